@@ -9,7 +9,7 @@ from counterfoil.context.discovery import discover
 from counterfoil.kernel.jsontext import decode, encode
 from counterfoil.models.wires import wire_for
 from counterfoil.project.folder import Folder
-from counterfoil.project.settings import ModelSettings
+from counterfoil.project.model_settings import ModelSettings
 from counterfoil.tools.hooks.config import parse_hooks
 from counterfoil.tools.mcp.config import config_digest, load_server
 from counterfoil.tools.schemas import Schema
@@ -172,7 +172,7 @@ def test_mcp_servers_are_read_or_refused(sqlite_world, data):
 def test_every_api_can_be_asked_for_any_schema_that_is_accepted(schema):
     if outcome(Schema, schema, "output_schema"):
         for api in APIS:
-            head, tail = wire_for(api).envelope(ModelSettings(api=api, model="m"), "", (), schema)
+            head, tail = wire_for(model := ModelSettings(api=api, model="m")).envelope(model, "", (), schema)
             assert decode(head + b"{}" + tail, max_depth=128)
 
 

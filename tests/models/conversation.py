@@ -7,7 +7,7 @@ from counterfoil.kernel.jsontext import encode
 from counterfoil.models.calling import ask
 from counterfoil.models.contract import OfferedTool, Reply, Said
 from counterfoil.models.wires import wire_for
-from counterfoil.project.settings import ModelSettings
+from counterfoil.project.model_settings import ModelSettings
 from counterfoil.testing.provider import Status
 
 APIS = ["openai-chat", "openai-responses", "anthropic"]
@@ -27,7 +27,7 @@ CITY = {
 class Conversation:
     def __init__(self, settings, system="Be brief.", tools=(WEATHER,), output_schema=None):
         self.settings = settings
-        self.wire = wire_for(settings.api)
+        self.wire = wire_for(settings)
         self.head, self.tail = self.wire.envelope(settings, system, tools, output_schema)
         self.messages = []
         self.taken_ids = set()

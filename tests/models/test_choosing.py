@@ -2,8 +2,8 @@ import pytest
 
 from counterfoil.kernel.errors import Invalid
 from counterfoil.models.choosing import choose
+from counterfoil.project.model_settings import ModelSettings
 from counterfoil.project.parsing import parse_settings
-from counterfoil.project.settings import ModelSettings
 from tests.models.conversation import Conversation
 
 

@@ -9,7 +9,7 @@ import pytest
 from counterfoil.models.calling import retrieve
 from counterfoil.models.choosing import choose
 from counterfoil.models.contract import Reply
-from counterfoil.project.settings import ModelSettings
+from counterfoil.project.model_settings import ModelSettings
 from tests.models.conversation import CITY, Conversation
 
 pytestmark = pytest.mark.live

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from counterfoil.models.schemas import for_anthropic, for_openai
-from counterfoil.project.settings import ModelSettings
+from counterfoil.project.model_settings import ModelSettings
 from tests.models.conversation import CITY, Conversation
 
 TREE = CITY | {"properties": {"city": {"$ref": "#/$defs/node"}}}

@@ -4,6 +4,7 @@ import pytest
 
 from counterfoil.models.contract import ProposedCall, Said, Usage
 from counterfoil.models.wires import wire_for
+from counterfoil.project.model_settings import ModelSettings
 from counterfoil.testing.script import call, say, together
 from tests.models.conversation import Conversation, recoverable, sse
 
@@ -145,7 +146,7 @@ def test_a_reply_is_read_whether_or_not_the_server_honours_stream(provider, api,
     [Said(""), Said("(no reply)"), Said("Hi", (ProposedCall("a", "f", '{"n":12345678901234567890}'),))],
 )
 def test_what_is_written_for_another_api_reads_back(api, said):
-    wire = wire_for(api)
+    wire = wire_for(ModelSettings(api=api, model="m"))
     assert wire.read(wire.write(said)) == said
 
 

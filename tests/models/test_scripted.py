@@ -7,7 +7,7 @@ import pytest
 from counterfoil.kernel.errors import Invalid
 from counterfoil.models.contract import ProposedCall, Said
 from counterfoil.models.scripted import check_script
-from counterfoil.project.settings import ModelSettings
+from counterfoil.project.model_settings import ModelSettings
 from counterfoil.testing.provider import LoopbackProvider
 from counterfoil.testing.script import call, say, together
 from tests.models.conversation import Conversation
@@ -69,7 +69,7 @@ def test_the_scripted_model_imports_no_http_client():
     program = """
 import sys
 from counterfoil.models import calling, choosing, wires
-from counterfoil.project.settings import ModelSettings
+from counterfoil.project.model_settings import ModelSettings
 calling.ask(ModelSettings(api="scripted"), b"", step=0, taken_ids=set())
 print({"httpx2", "ssl", "openai", "anthropic"} & set(sys.modules))
 """

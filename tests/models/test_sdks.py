@@ -15,7 +15,7 @@ from openai.types.chat.completion_create_params import CompletionCreateParams
 from openai.types.responses.response_create_params import ResponseCreateParams
 
 from counterfoil.models.contract import ProposedCall, Said
-from counterfoil.project.settings import ModelSettings
+from counterfoil.project.model_settings import ModelSettings
 from counterfoil.testing.script import call, say, together
 from tests.models.conversation import APIS, CITY, WEATHER, Conversation, recorded
 

@@ -11,7 +11,8 @@ from counterfoil.answers.evidence import Brief, Engine
 from counterfoil.answers.lookup import MIN_COVERAGE
 from counterfoil.catalogue.shelf import Shelf
 from counterfoil.context.manifest import Manifest
-from counterfoil.context.pinning import Choices, Pinned, limits_of, model_for, pin_tools
+from counterfoil.context.model_pinning import pin_model
+from counterfoil.context.pinning import Pinned, limits_of, pin_tools
 from counterfoil.journal import objects
 from counterfoil.kernel import jsontext, waiting
 from counterfoil.kernel.caller import Caller
@@ -139,7 +140,7 @@ def _pin(folder: Folder, engine: Engine) -> Manifest:
         max_history_bytes=10**9 if single else answers.max_prompt_bytes,
         max_result_bytes=2 * answers.sandbox.max_output_bytes + 2_000,
     )
-    model = model_for(folder, settings, agent, Choices())
+    model = pin_model(folder, settings, agent, agent.model)
     if single:  # Polling for a reply would be more requests.
         model = model.model_copy(update={"background": False})
     tools = [] if single else [prompts.RUN_CODE.model_copy(update={"timeout": answers.max_time})]

@@ -8,6 +8,7 @@ from typing import Any
 from counterfoil.context import pinning
 from counterfoil.context.contract import Change
 from counterfoil.context.manifest import Manifest
+from counterfoil.context.model_pinning import pin_model
 from counterfoil.context.pinning import Choices
 from counterfoil.context.sources import Discovered
 from counterfoil.kernel.errors import Invalid
@@ -25,7 +26,8 @@ def changes(folder: Folder, toolbox: Toolbox, manifest: Manifest, choices: Choic
     def settings() -> dict[str, str]:
         live = folder.settings()
         agent = live.require_agent(choices.agent)
-        model, schema = pinning.model_for(folder, live, agent, choices), pinning.output_schema_for(folder, agent)
+        model = pin_model(folder, live, agent, choices.model or agent.model)
+        schema = pinning.output_schema_for(folder, agent)
         return _settings(
             Manifest(model=model, limits=pinning.limits_of(agent), output_schema=schema, memory=agent.memory)
         )

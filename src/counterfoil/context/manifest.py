@@ -10,7 +10,8 @@ from counterfoil.journal.entries import ObjectRef, damaged
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.contract import Record, problems
 from counterfoil.kernel.errors import Corrupt
-from counterfoil.project.settings import AgentMemory, Limits, ModelSettings
+from counterfoil.project.model_settings import ModelSettings
+from counterfoil.project.settings import AgentMemory, Limits
 from counterfoil.store.transactions import Tx
 from counterfoil.tools.spec import ToolSpec
 

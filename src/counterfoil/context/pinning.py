@@ -6,15 +6,13 @@ from typing import Any
 
 from counterfoil.context.discovery import discover
 from counterfoil.context.manifest import Manifest
+from counterfoil.context.model_pinning import pin_model
 from counterfoil.context.prompt import LOAD_SKILL
 from counterfoil.context.sources import Discovered, Instructions
 from counterfoil.kernel.contract import Record
 from counterfoil.kernel.errors import Invalid, suggest
-from counterfoil.models.anthropic_messages import output_limit
-from counterfoil.models.choosing import choose
-from counterfoil.models.scripted import check_script
 from counterfoil.project.folder import SETTINGS_FILE, Folder
-from counterfoil.project.settings import AgentSettings, Limits, ModelSettings, Settings
+from counterfoil.project.settings import AgentSettings, Limits
 from counterfoil.tools import agents
 from counterfoil.tools.hooks import load_hooks
 from counterfoil.tools.listing import offered
@@ -22,8 +20,6 @@ from counterfoil.tools.mcp.config import config_digest
 from counterfoil.tools.schemas import Schema
 from counterfoil.tools.spec import ToolSpec
 from counterfoil.tools.toolbox import Toolbox, names_tool
-
-DEFAULT_OUTPUT_TOKENS = 4096
 
 
 class Choices(Record):
@@ -51,7 +47,7 @@ def pin_agent(folder: Folder, toolbox: Toolbox, choices: Choices) -> Pinned:
 def _pin_alone(folder: Folder, toolbox: Toolbox, choices: Choices) -> Pinned:
     settings = folder.settings()
     agent = settings.require_agent(choices.agent)
-    model = model_for(folder, settings, agent, choices)
+    model = pin_model(folder, settings, agent, choices.model or agent.model)
     found = sources_for(folder, agent, choices)
 
     known = [skill.name for skill in found.skills]
@@ -127,7 +123,7 @@ def _fit_for_budgets(folder: Folder, child: Manifest, above: Sequence[Limits]) -
     given = {name: [getattr(each, name) for each in (child.limits, *above)] for name in ("max_tokens", "max_cost")}
     tightest = {name: min((each for each in given[name] if each is not None), default=None) for name in given}
     agent = settings.require_agent(child.agent).model_copy(update=tightest)
-    return child.model_copy(update={"model": model_for(folder, settings, agent, Choices())})
+    return child.model_copy(update={"model": pin_model(folder, settings, agent, agent.model)})
 
 
 def sources_for(folder: Folder, agent: AgentSettings, choices: Choices) -> Discovered:
@@ -136,32 +132,6 @@ def sources_for(folder: Folder, agent: AgentSettings, choices: Choices) -> Disco
         return found
     own = Instructions(path=SETTINGS_FILE, text=agent.instructions)
     return found.model_copy(update={"instructions": (*found.instructions, own)})
-
-
-def model_for(folder: Folder, settings: Settings, agent: AgentSettings, choices: Choices) -> ModelSettings:
-    name = choices.model or agent.model
-    model = choose(name, settings.models)
-    costed = agent.max_cost is not None or settings.budgets.daily_cost is not None
-    if costed and model.price is None:
-        raise unpriced(name)
-    # A reservation bounds a call only if the reply is bounded.
-    token_limits = [most for most in (agent.max_tokens, settings.budgets.daily_tokens) if most]
-    if (costed or token_limits) and model.max_output_tokens is None:
-        thinking = model.thinking if isinstance(model.thinking, int) else 0
-        share = min([DEFAULT_OUTPUT_TOKENS, *(max(16, most // 4) for most in token_limits)])
-        model = model.model_copy(update={"max_output_tokens": share + thinking})
-    if model.api == "anthropic":
-        model = model.model_copy(update={"max_output_tokens": output_limit(model)})
-    if isinstance(model.script, str):
-        return model.model_copy(update={"script": check_script(folder.read_json(model.script), model.script)})
-    if model.script is not None:
-        check_script(model.script, SETTINGS_FILE)
-    return model
-
-
-def unpriced(model: str) -> Invalid:
-    hint = "Give its [models] table a price per million tokens, such as price = { input = 0.2, output = 0.8 }."
-    return Invalid("missing_price", f"A cost limit is set, but the model {model} has no price.", hint)
 
 
 def limits_of(agent: AgentSettings) -> Limits:

@@ -14,7 +14,6 @@ from counterfoil.erasure.retention import expire
 from counterfoil.erasure.sweeping import Target
 from counterfoil.erasure.tables import erasures
 from counterfoil.erasure.tracing import Found
-from counterfoil.erasure.wording import Wording
 from counterfoil.identity.users import find_user
 from counterfoil.intake.erasing import count_of, erase_owner
 from counterfoil.journal.entries import PartRef
@@ -36,6 +35,7 @@ from counterfoil.runs.record import read_run
 from counterfoil.runs.runtime import Runtime
 from counterfoil.runs.states import State
 from counterfoil.runs.tables import runs
+from counterfoil.search.wording import Wording
 from counterfoil.store.transactions import Store, Tx
 
 

@@ -11,7 +11,6 @@ from counterfoil.erasure.contract import Cause, Why
 from counterfoil.erasure.progress import Progress, save
 from counterfoil.erasure.tables import erasures
 from counterfoil.erasure.tracing import Found, Reach, where_in
-from counterfoil.erasure.wording import Wording
 from counterfoil.journal import erasing
 from counterfoil.journal.entries import Entry
 from counterfoil.journal.keys import Keyring
@@ -25,6 +24,7 @@ from counterfoil.memory.tables import memories
 from counterfoil.runs.entries import ErasureNoted
 from counterfoil.runs.record import edit_run
 from counterfoil.runs.states import State
+from counterfoil.search.wording import Wording
 from counterfoil.store.transactions import Tx
 
 _INTACT = select(parts.c.id, parts.c.chain, parts.c.owner).where(parts.c.erased_by.is_(None))

@@ -8,13 +8,13 @@ from typing import Any, TypeAlias
 
 from sqlalchemy import ColumnElement, Row, Select, bindparam, select
 
-from counterfoil.erasure.wording import Wording
 from counterfoil.journal.erasing import derived_from
 from counterfoil.journal.tables import entries, parts
 from counterfoil.memory.contract import ADD
 from counterfoil.memory.tables import memories
 from counterfoil.runs.record import read_run
 from counterfoil.runs.tables import calls, runs
+from counterfoil.search.wording import Wording
 from counterfoil.store.queries import batches
 from counterfoil.store.transactions import Tx
 

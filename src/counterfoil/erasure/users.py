@@ -4,7 +4,6 @@ from sqlalchemy import exists, select
 
 from counterfoil.erasure.progress import Progress
 from counterfoil.erasure.sweeping import Target
-from counterfoil.erasure.wording import Wording
 from counterfoil.identity.tables import memberships, tokens, users
 from counterfoil.identity.users import find_user
 from counterfoil.journal.tables import parts, request_keys
@@ -14,6 +13,7 @@ from counterfoil.knowledge.tables import documents, revisions
 from counterfoil.memory import records
 from counterfoil.memory.tables import memories
 from counterfoil.runs.tables import daily_spend, runs
+from counterfoil.search.wording import Wording
 from counterfoil.store.transactions import Tx
 
 OWNED = (request_keys, daily_spend)

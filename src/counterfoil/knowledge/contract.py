@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from counterfoil.kernel.contract import Contract, Name, Page, Paged, Positional, Skipped, View
 from counterfoil.kernel.jsontext import well_formed
 from counterfoil.kernel.operation import ADMINS, Effect, Exposure, Operation, Verdict
-from counterfoil.project.settings import Principal
+from counterfoil.project.field_types import Principal
 
 MAX_FILE_BYTES = 256 * 1024 * 1024
 MAX_QUERY_CHARACTERS = 10_000

@@ -9,7 +9,7 @@ from counterfoil.models import schemas
 from counterfoil.models.contract import Glue, OfferedTool, ProposedCall, Reply, Said, Stop, Usage
 from counterfoil.models.dialect import EndedEarly, Json, Malformed, Reported, dump, enclose, field, glue, label, tokens
 from counterfoil.models.screening import Screen, portable
-from counterfoil.project.settings import ModelSettings
+from counterfoil.project.model_settings import ModelSettings
 
 _ANSWER_TOKENS = 8_192
 _EFFORT_TOKENS = 16_384
@@ -89,6 +89,9 @@ class MessagesWire:
     def write(self, said: Said) -> bytes:
         text = [{"type": "text", "text": said.text}] if said.text.strip() else []
         return _fragment([*text, *(_use(portable(call)) for call in said.calls)])
+
+    def unbound(self, fragment: bytes) -> bytes:
+        return self.write(self.read(fragment))
 
     def gather(self, events: Iterable[Json], on_text: Callable[[str], None]) -> Json:
         document: Json = {}

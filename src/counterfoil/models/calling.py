@@ -8,7 +8,7 @@ from datetime import timedelta
 from counterfoil.kernel.errors import Invalid
 from counterfoil.models.contract import Failure, Reply
 from counterfoil.models.patience import Patience
-from counterfoil.project.settings import ModelSettings
+from counterfoil.project.model_settings import ModelSettings
 
 
 def ask(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pydantic import ValidationError
 
 from counterfoil.kernel.errors import Invalid, suggest
-from counterfoil.project.settings import Api, ModelSettings
+from counterfoil.project.model_settings import Api, ModelSettings
 
 
 class _Hosted(NamedTuple):

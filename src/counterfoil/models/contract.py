@@ -6,12 +6,13 @@ from datetime import timedelta
 from typing import Any, Literal, Protocol, TypeAlias
 
 from counterfoil.kernel.contract import Record, Sparse
-from counterfoil.project.settings import ModelSettings
+from counterfoil.project.model_settings import ModelSettings
 
 Glue: TypeAlias = tuple[str, ...]
 """The protocol's own syntax around n pieces of content: n + 1 strings. It never holds anyone's text."""
 
-Stop: TypeAlias = Literal["end", "tool_calls", "length", "refusal"]
+Stop: TypeAlias = Literal["end", "tool_calls", "length", "refusal", "malformed_call"]
+"""`malformed_call`: the model tried to call a tool, and wrote something that is no call."""
 
 
 class Usage(Record):
@@ -97,3 +98,6 @@ class Wire(Protocol):
 
     def write(self, said: Said) -> bytes:
         """An assistant fragment in this format, for a thread that began on another API or model."""
+
+    def unbound(self, fragment: bytes) -> bytes:
+        """The fragment as it can still be sent once anything before it has changed. Often the same bytes."""

@@ -11,7 +11,7 @@ from typing import Literal
 
 from counterfoil.kernel.jsontext import BadJson, decode
 from counterfoil.models.contract import Failure
-from counterfoil.project.settings import ModelSettings
+from counterfoil.project.model_settings import ModelSettings
 
 _LONGEST_WAIT = timedelta(days=1)
 _QUOTA = re.compile(r"insufficient_quota|billing_(error|hard_limit|not_active)|credit balance|spend_limit", re.I)

@@ -20,7 +20,7 @@ from counterfoil.models.dialect import (
     tokens,
 )
 from counterfoil.models.screening import Screen, portable
-from counterfoil.project.settings import ModelSettings
+from counterfoil.project.model_settings import ModelSettings
 
 _STOPS: dict[str, Stop] = {"length": "length", "model_length": "length", "content_filter": "refusal"}
 _BROKEN_OFF = ("error", "abort")
@@ -66,6 +66,9 @@ class ChatWire:
 
     def write(self, said: Said) -> bytes:
         return dump(_message(said.text, [_call(portable(call)) for call in said.calls]))
+
+    def unbound(self, fragment: bytes) -> bytes:
+        return fragment
 
     def gather(self, events: Iterable[Json], on_text: Callable[[str], None]) -> Json:
         document: Json = {}

@@ -19,7 +19,7 @@ from counterfoil.models.dialect import (
     tokens,
 )
 from counterfoil.models.screening import Screen, portable
-from counterfoil.project.settings import ModelSettings
+from counterfoil.project.model_settings import ModelSettings
 
 UNDER_WAY = ("queued", "in_progress")
 
@@ -68,6 +68,9 @@ class ResponsesWire:
 
     def write(self, said: Said) -> bytes:
         return _fragment([*([_message(said.text)] if said.text else []), *(_call(portable(c)) for c in said.calls)])
+
+    def unbound(self, fragment: bytes) -> bytes:
+        return fragment
 
     def gather(self, events: Iterable[Json], on_text: Callable[[str], None]) -> Json:
         finished: list[Json] = []

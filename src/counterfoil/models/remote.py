@@ -16,7 +16,7 @@ from counterfoil.models.patience import Patience
 from counterfoil.models.screening import Screen
 from counterfoil.models.transport import exchange
 from counterfoil.models.wires import DIALECTS
-from counterfoil.project.settings import ModelSettings
+from counterfoil.project.model_settings import ModelSettings
 
 _HEADERS = {"content-type": "application/json", "accept-encoding": "identity", "user-agent": "counterfoil"}
 _FIRST_POLL_SECONDS = 0.05

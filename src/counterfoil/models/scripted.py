@@ -15,7 +15,7 @@ from counterfoil.models.dialect import Json
 from counterfoil.models.openai_chat import ChatWire
 from counterfoil.models.patience import Patience
 from counterfoil.models.screening import Screen
-from counterfoil.project.settings import ModelSettings
+from counterfoil.project.model_settings import ModelSettings
 
 _BYTES_PER_TOKEN = 4
 _FINISH_REASONS = {"end": "stop", "tool_calls": "tool_calls", "length": "length", "refusal": "content_filter"}

@@ -5,7 +5,7 @@ from counterfoil.models.contract import Wire
 from counterfoil.models.dialect import Dialect
 from counterfoil.models.openai_chat import ChatWire
 from counterfoil.models.openai_responses import ResponsesWire
-from counterfoil.project.settings import Api
+from counterfoil.project.model_settings import Api, ModelSettings
 
 DIALECTS: dict[Api, Dialect] = {
     "openai-chat": ChatWire(),
@@ -15,5 +15,5 @@ DIALECTS: dict[Api, Dialect] = {
 }
 
 
-def wire_for(api: Api) -> Wire:
-    return DIALECTS[api]
+def wire_for(settings: ModelSettings) -> Wire:
+    return DIALECTS[settings.api]

@@ -8,7 +8,7 @@ from datetime import timedelta
 from functools import partial
 from typing import Any
 
-from counterfoil.context.pinning import DEFAULT_OUTPUT_TOKENS, unpriced
+from counterfoil.context.model_pinning import DEFAULT_OUTPUT_TOKENS, unpriced
 from counterfoil.kernel import faults
 from counterfoil.kernel.caller import Caller
 from counterfoil.kernel.errors import Error
@@ -17,7 +17,7 @@ from counterfoil.kernel.ids import new_id
 from counterfoil.models import calling as provider
 from counterfoil.models.contract import Failure, ProposedCall, Reply, Usage
 from counterfoil.project.folder import Folder
-from counterfoil.project.settings import ModelSettings
+from counterfoil.project.model_settings import ModelSettings
 from counterfoil.runs import entries as e
 from counterfoil.runs import history, ledger
 from counterfoil.runs.access import OWNER_GONE, owner_of

@@ -42,11 +42,10 @@ def keeps_dying(deaths: int) -> Error:
 
 def of_call(pen: Pen) -> Stop:
     """A run of one call ends as that call did."""
-    finished = pen.run.open_calls[0].finished
-    assert finished is not None
-    if finished.ending == "succeeded":
-        return Stop(State.SUCCEEDED, output=finished.result)
-    return Stop(State.FAILED, Error(f"call_{finished.ending}", pen.contents.value(finished.result)))
+    call = pen.run.open_calls[0]
+    if call.stage == "succeeded":
+        return Stop(State.SUCCEEDED, output=call.result)
+    return Stop(State.FAILED, Error(f"call_{call.stage}", pen.contents.value(call.result)))
 
 
 def of_answer(

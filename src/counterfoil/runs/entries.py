@@ -13,8 +13,8 @@ from counterfoil.runs.states import State
 
 RunKind: TypeAlias = Literal["agent", "call", "answer", "procedure"]
 Role: TypeAlias = Literal["user", "assistant", "results"]
-Ending: TypeAlias = Literal["succeeded", "failed", "refused"]
-"""Of a call. `failed` ran and had no effect; `refused` never ran."""
+Ending: TypeAlias = Literal["succeeded", "failed", "errored", "refused"]
+"""Of a call. `failed` ran and had no effect, `errored` ran and may have had one, and `refused` never ran."""
 
 
 class Value(Record):
@@ -77,6 +77,11 @@ class RunAccepted(Entry, kind="run.accepted"):
     parent: Parent | None = None
     brief: PartRef | None = None
     """What its kind works from: an answer's evidence, or a procedure's definition."""
+
+    @property
+    def source(self) -> str | None:
+        """The run that this one continues, was forked from, or is a child of."""
+        return self.follows or (self.fork and self.fork.run) or (self.parent and self.parent.run) or None
 
 
 class RunTaken(Entry, kind="run.taken"):
@@ -175,6 +180,8 @@ class HooksRan(Entry, kind="call.hooks_ran"):
     event: Literal["PreToolUse", "PostToolUse"]
     hooks: tuple[str, ...]
     feedback: PartRef | None = None
+    output: Value | None = None
+    """What a hook put in place of the result. The model, and the run's output, get this and not the result."""
 
 
 class ApprovalRequested(Entry, kind="approval.requested"):
@@ -228,6 +235,8 @@ class CallUnknown(Entry, kind="call.unknown"):
     call: str
     cause: Literal["crash", "timeout", "exception", "bad_result"]
     detail: PartRef
+    diagnostic: PartRef | None = None
+    """An exception's own text, with secrets masked. It is for operators, and never for a model or a member."""
 
 
 class StatusQueried(Entry, kind="call.status_queried"):
@@ -242,6 +251,8 @@ class StatusAnswered(Entry, kind="call.status_answered"):
     query: str
     verdict: Literal["happened", "did_not_happen", "unknown"]
     detail: PartRef | None = None
+    diagnostic: PartRef | None = None
+    """As in `CallUnknown`."""
 
 
 class CallResolved(Entry, kind="call.resolved"):

@@ -81,6 +81,12 @@ class Call:
         return self.stage == "unknown" and self.has_effect
 
     @property
+    def result(self) -> e.Value | None:
+        """What the call gave, or what a hook put in its place."""
+        replaced = (ran.output for ran in reversed(self.hooks) if ran.output)
+        return next(replaced, self.finished.result) if self.finished else None
+
+    @property
     def settled(self) -> bool:
         """Nothing more is to be done for it."""
         hooked = bool(self.hooks) and self.hooks[-1].event == "PostToolUse"

@@ -24,7 +24,7 @@ _KEPT_AFTER_A_CUT = 0.75
 
 def wire_of(manifest: Manifest) -> Wire:
     assert manifest.model is not None
-    return wire_for(manifest.model.api)
+    return wire_for(manifest.model)
 
 
 def publish_envelope(tx: Tx, manifest: Manifest) -> ObjectRef:
@@ -54,10 +54,10 @@ def results_message(pen: Pen, calls: Sequence[Call]) -> tuple[Message, tuple[str
 
 
 def _as_shown(pen: Pen, call: Call) -> tuple[PartRef, bool]:
-    if call.finished is None:
+    if call.result is None:
         doubt = "It is not known whether this call took effect. Do not repeat it."
         return pen.put_text(doubt if call.in_doubt else "This call did not run."), False
-    result, limit = call.finished.result.text, pen.manifest.limits.max_result_bytes
+    result, limit = call.result.text, pen.manifest.limits.max_result_bytes
     if pen.contents.erased(result):
         return result, False  # A request that needs it holds the run, and a thread replaces it.
     feedback = [ran.feedback for ran in call.hooks if ran.feedback and not pen.contents.erased(ran.feedback)]

@@ -17,12 +17,14 @@ from counterfoil.store.transactions import Store, Tx
 
 _UPDATE_RUN = Prepared(runs.update().where(runs.c.id == bindparam("run")))
 _UPDATE_CALL = Prepared(calls.update().where(calls.c.id == bindparam("call")))
+_CONVERSATION = Prepared(select(runs.c.conversation).where(runs.c.id == bindparam("run")))
 _INSERT_CALL = Prepared(calls.insert())
 
 
 def insert(tx: Tx, run: Run, *, agent: str | None, thread: str | None, turn: int, priority: int) -> bool:
     """`False` if another run has just taken that turn of the thread."""
     row = run_row(run) | {"agent": agent, "thread": thread, "turn": turn, "priority": priority}
+    row["conversation"] = conversation_of(tx, source) if (source := run.accepted.source) else run.id
     times = {"created_at": tx.now, "updated_at": tx.now, "due_at": tx.now}
     if not tx.execute(tx.insert(runs).values(row | times).on_conflict_do_nothing().returning(runs.c.id)).first():
         return False
@@ -30,6 +32,11 @@ def insert(tx: Tx, run: Run, *, agent: str | None, thread: str | None, turn: int
         tx.run(_INSERT_CALL, [call_row(run, call) for call in run.calls.values()])
     tx.announce()
     return True
+
+
+def conversation_of(tx: Tx, id: str) -> str:
+    """The id that a run shares with the other turns of its thread, their forks and their children."""
+    return str(tx.run(_CONVERSATION, {"run": id})[0].conversation)
 
 
 def update(tx: Tx, run: Run, added: Sequence[Recorded], lease: timedelta | None) -> None:

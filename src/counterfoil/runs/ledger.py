@@ -9,7 +9,8 @@ from sqlalchemy import bindparam
 from counterfoil.kernel.clock import format_duration
 from counterfoil.kernel.errors import Error
 from counterfoil.models.contract import Usage
-from counterfoil.project.settings import BudgetSettings, Limits, Price
+from counterfoil.project.model_settings import Price
+from counterfoil.project.settings import BudgetSettings, Limits
 from counterfoil.runs.contract import UsageView
 from counterfoil.runs.entries import ModelFailed, ModelReplied, ModelRequested
 from counterfoil.runs.tables import daily_spend

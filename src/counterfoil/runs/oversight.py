@@ -12,7 +12,7 @@ from counterfoil.runs.states import State, verdict_of
 
 ApprovalState: TypeAlias = Literal["pending", "approved", "denied", "expired", "cancelled"]
 CallState: TypeAlias = Literal[
-    "proposed", "accepted", "waiting", "running", "unknown", "succeeded", "failed", "refused"
+    "proposed", "accepted", "waiting", "running", "unknown", "succeeded", "failed", "errored", "refused"
 ]
 Reason: TypeAlias = Annotated[str, Field(max_length=4000, pattern=r"\S")]
 

@@ -13,6 +13,8 @@ runs = Table(
     Column("manifest", Text, nullable=False),
     Column("prompt", JSON, nullable=False),
     Column("parent", Key),
+    # The first run of the thread that it continues, was forked from or is a child of, at any remove.
+    Column("conversation", Key),
     Column("thread", Key),
     Column("turn", BigInteger, nullable=False),
     Column("state", Text, nullable=False),
@@ -31,6 +33,7 @@ runs = Table(
     Index("runs_in_thread", "tenant", "thread", "created_at", "id"),
     Index("runs_by_due", "due_at"),
     Index("runs_by_parent", "parent"),
+    Index("runs_by_conversation", "conversation"),
 )
 
 calls = Table(
@@ -77,6 +80,7 @@ daily_spend = Table(
     tenant_column(),
     Column("tokens", BigInteger, nullable=False),
     Column("cost", Double, nullable=False),
+    Column("unpriced_tokens", BigInteger, nullable=False, server_default="0"),
 )
 
 # Each worker that has been up lately. A worker serves every tenant.
