@@ -107,11 +107,13 @@ def test_thinking_is_replayed_unchanged_and_is_not_part_of_the_text(provider, ap
     assert (reply.said.text, talk.heard) == ("", [])
     first = json.loads(b"[" + reply.fragment + b"]")[0]
     if api == "anthropic":
-        assert first["content"][0] == {"type": "thinking", "thinking": "They want weather.", "signature": "signed-1"}
+        assert first["content"][0]["thinking"] == "They want weather."
     elif api == "openai-responses":
-        assert (first["type"], first["id"], first["encrypted_content"]) == ("reasoning", "rs_1", "sealed-1")
+        assert first["summary"][0]["text"] == "They want weather."
     else:
         assert first["reasoning_content"] == "They want weather."
+    talk.results(reply.said.calls).ask()
+    assert provider.refusals == []
 
 
 def test_a_lone_surrogate_never_goes_back_to_the_provider(provider, api, stream):

@@ -1,28 +1,29 @@
-"""A model provider on 127.0.0.1 that speaks all three APIs, answers from a script, and fails when told to."""
+"""A model provider on 127.0.0.1 that speaks all three APIs, answers from a script, and fails when told to.
 
-import json
+It refuses what the real provider would refuse: see `rules`.
+"""
+
 import socket
 import threading
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from email.message import Message
+from dataclasses import dataclass, field, replace
 from http.server import BaseHTTPRequestHandler
-from itertools import pairwise
 from socketserver import ThreadingTCPServer
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, get_args
 
+from counterfoil.kernel.errors import Invalid
 from counterfoil.kernel.jsontext import encode
-from counterfoil.models.dialect import Json
 from counterfoil.models.scripted import Turn, check_script, turn_at
-from counterfoil.testing import rendering
+from counterfoil.testing import rendering, replies
+from counterfoil.testing.conversation import Conversation, Json
+from counterfoil.testing.request import Request, conversation_of, endpoint
+from counterfoil.testing.rules.context_window import BYTES_PER_TOKEN, tokens, truncated
+from counterfoil.testing.rules.profiles import Profile, ProviderName, profile_for
+from counterfoil.testing.rules.violation import Violation
 
-_APIS = {
-    "/v1/chat/completions": rendering.chat,
-    "/v1/responses": rendering.responses,
-    "/v1/messages": rendering.messages,
-}
+_MAKERS_PATHS = ("/v1/chat/completions", "/v1/responses", "/v1/messages")
 
 
 @dataclass(frozen=True)
@@ -54,23 +55,14 @@ Item: TypeAlias = dict[str, Any] | str
 
 
 @dataclass(frozen=True)
-class Request:
-    method: str
-    path: str
-    headers: Message
-    """Looked up by name, in any case."""
-    body: bytes
-    client_port: int
-    """The same for requests that shared a connection."""
+class Refusal:
+    """A request that broke one of the provider's rules."""
 
-    @property
-    def json(self) -> Any:
-        return json.loads(self.body) if self.body else None
-
-    @property
-    def step(self) -> int:
-        """How many turns the assistant has had since the user last spoke."""
-        return _step(self.json)
+    rule: str
+    """Such as `paired_calls` or `context_length`."""
+    message: str
+    """In the provider's words."""
+    request: Request = field(repr=False)
 
 
 class LoopbackProvider:
@@ -78,11 +70,28 @@ class LoopbackProvider:
 
     Item N of `script` answers a request whose history has N assistant turns since the last user message, so a request
     that is sent again gets the same answer. `script` may instead be a function from the request to an item.
+
+    It refuses what `provider` would refuse, by default the API's own maker, unless `strict` is false. `context_window`
+    is in tokens of four bytes, and by default has no limit.
     """
 
-    def __init__(self, script: Sequence[Item] | Callable[[Request], Item] = ()) -> None:
+    def __init__(
+        self,
+        script: Sequence[Item] | Callable[[Request], Item] = (),
+        *,
+        provider: ProviderName | None = None,
+        context_window: int | None = None,
+        strict: bool = True,
+    ) -> None:
+        if provider not in (None, *(names := get_args(ProviderName))):
+            hint = f"Leave it out for OpenAI or Anthropic, or use one of {', '.join(names)}."
+            raise Invalid("invalid_request", f"LoopbackProvider cannot imitate {provider!r}.", hint)
+        self.provider = provider
+        self.context_window = context_window
+        self.strict = strict
         self.script = script if callable(script) else check_script(list(script), "the script")
         self.requests: list[Request] = []
+        self.refusals: list[Refusal] = []
         self._changed = threading.Condition()
         self._faults: deque[tuple[Fault, threading.Event]] = deque()
         self._gate = threading.Event()
@@ -142,7 +151,7 @@ class LoopbackProvider:
             peer.close_connection = True
         elif isinstance(fault, Status):
             peer.send(fault)
-        elif request.method == "POST" and path in _APIS:
+        elif request.method == "POST" and (endpoint(path) if self.provider else path in _MAKERS_PATHS):
             self._answer(request, path, peer, hold)
         elif request.method == "GET" and (stored := self._stored.get(path)):
             if hold:
@@ -155,38 +164,41 @@ class LoopbackProvider:
 
     def _answer(self, request: Request, path: str, peer: "_Handler", hold: threading.Event | None) -> None:
         try:
-            asked = request.json
-            step = _step(asked)
-        except (ValueError, TypeError, KeyError, AttributeError):
-            return peer.send(Status(400))
+            asked = conversation_of(request)
+            profile = profile_for(self.provider, asked.api)
+            broken = self._violation(request, asked, profile)
+        except (ValueError, TypeError, LookupError, AttributeError) as error:
+            profile = profile_for(None, "messages" if path.endswith("/messages") else "chat")
+            broken = Violation("malformed", f"The request is not in this API's form: {error!r}")
+        seen, counted = request, request.body
+        if broken:
+            self.refusals.append(Refusal(broken.rule, broken.message, request))
+            if not (profile.truncates and self.context_window):
+                return peer.send(Status(broken.status, body=profile.error(broken)))
+            seen = replace(request, body=truncated(asked, self.context_window))
+            counted = seen.body[: self.context_window * BYTES_PER_TOKEN - 1]
         try:
-            turn = Turn.of(self.script(request)) if callable(self.script) else turn_at(self.script, step)
+            turn = Turn.of(self.script(seen)) if callable(self.script) else turn_at(self.script, asked.step)
         except Exception as error:
             self._errors.append(error)
             return peer.send(Status(400, body={"error": {"message": f"The script raised {error!r}"}}))
-        rendered = _APIS[path](turn.played(step, request.body), asked, peer.number)
+        rendered = replies.render(turn, asked, counted, profile, peer.number)
         if turn.delay:
             self._closed.wait(turn.delay.total_seconds())
-        if background := asked.get("background"):
+        if background := asked.body.get("background"):
             self._stored[f"{path}/{rendered.document['id']}"] = rendered.document, hold
         elif hold:
             hold.wait()
-        if asked.get("stream"):
+        if asked.body.get("stream"):
             return peer.stream(list(rendered.events()), hold)
         document = rendering.unfinished(rendered.document, "queued") if background else rendered.document
         return peer.send(Status(200, body=document))
 
-
-def _step(request: Json) -> int:
-    history = request.get("messages") or request["input"]
-    speaking = [False]
-    for message in [] if isinstance(history, str) else reversed(history):
-        content = message.get("content")
-        results = isinstance(content, list) and all(block.get("type") == "tool_result" for block in content)
-        if message.get("role") == "user" and not results:
-            break
-        speaking.append(message.get("role") == "assistant" or message.get("type") in ("function_call", "reasoning"))
-    return sum(now and not before for before, now in pairwise(speaking))  # In Responses, one turn is several items.
+    def _violation(self, request: Request, asked: Conversation, profile: Profile) -> Violation | None:
+        broken = next((found for rule in profile.rules for found in rule(asked)), None) if self.strict else None
+        if broken or self.context_window is None:
+            return broken
+        return profile.overflow(asked, tokens(request.body), self.context_window)
 
 
 class _Server(ThreadingTCPServer):
@@ -241,7 +253,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.close_connection |= self.cut
 
     def _head(self, status: int, headers: dict[str, str]) -> bytes:
-        request_id = {"request-id" if self.path.startswith("/v1/messages") else "x-request-id": f"req_{self.number}"}
+        request_id = {"request-id" if "/v1/messages" in self.path else "x-request-id": f"req_{self.number}"}
         lines = [f"HTTP/1.1 {status} Scripted", *(f"{name}: {value}" for name, value in (request_id | headers).items())]
         return "\r\n".join([*lines, "", ""]).encode()
 

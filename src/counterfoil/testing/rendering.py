@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from counterfoil.kernel.jsontext import BadJson, decode, encode
 from counterfoil.models.contract import Usage
-from counterfoil.models.dialect import Json
 from counterfoil.models.scripted import Turn
+from counterfoil.testing.conversation import Json
+from counterfoil.testing.rules.profiles import SignatureField, ThinkingField
 
 _STOP_REASONS = {"end": "end_turn", "tool_calls": "tool_use", "length": "max_tokens", "refusal": "refusal"}
 _INCOMPLETE = {"length": "max_output_tokens", "refusal": "content_filter"}
@@ -18,8 +19,35 @@ class Rendered:
     events: Callable[[], Iterator[bytes]]
 
 
-def chat(turn: Turn, request: Json, number: int) -> Rendered:
+@dataclass(frozen=True)
+class Thinking:
+    """How a reply carries its thinking."""
+
+    signature: str = "signed"
+    link: str = ""
+    """In Responses, what the ids of the reply's items share."""
+    field: ThinkingField = "reasoning_content"
+    """In Chat Completions, where the text goes."""
+    signature_field: SignatureField | None = None
+    """In Chat Completions, where the signature goes, if there is one."""
+
+
+_PLAIN = Thinking()
+
+
+def chat(turn: Turn, request: Json, number: int, thinking: Thinking = _PLAIN) -> Rendered:
     choice = turn.as_chat_choice()
+    message = choice["message"]
+    if message.pop("reasoning_content", None):
+        message |= _thought(turn.thinking, thinking)
+        if thinking.field == "content" and turn.text:
+            message["content"].append({"type": "text", "text": turn.text})
+    details: list[Json] = []
+    if thinking.signature_field == "extra_content":
+        message["tool_calls"][0]["extra_content"] = {"google": {"thought_signature": thinking.signature}}
+    elif thinking.signature_field == "reasoning_details":
+        details = [_detail("encrypted", 1, id=turn.calls[0].id, data=thinking.signature)]
+        message["reasoning_details"] = message.get("reasoning_details", []) + details
     head = {"id": f"chatcmpl-{number}", "created": 0, "model": request.get("model")}
     usage = turn.usage and {
         "prompt_tokens": turn.usage.input,
@@ -36,31 +64,45 @@ def chat(turn: Turn, request: Json, number: int) -> Rendered:
 
     def events() -> Iterator[bytes]:
         yield delta(role="assistant")
-        yield from (delta(reasoning_content=piece) for piece in _pieces(turn.thinking))
+        yield from (delta(**_thought(piece, thinking)) for piece in _pieces(turn.thinking))
         yield from (delta(content=piece) for piece in _pieces(turn.text))
-        for index, call in enumerate(choice["message"].get("tool_calls", ())):
+        if details:
+            yield delta(reasoning_details=details)
+        for index, call in enumerate(message.get("tool_calls", ())):
             yield delta(tool_calls=[call | {"index": index, "function": call["function"] | {"arguments": ""}}])
             for piece in _pieces(call["function"]["arguments"]):
                 yield delta(tool_calls=[{"index": index, "function": {"arguments": piece}}])
         yield delta(choice["finish_reason"])
-        if usage and request.get("stream_options", {}).get("include_usage"):
+        if usage and (request.get("stream_options") or {}).get("include_usage"):
             yield chunk(choices=[], usage=usage)
         yield b"data: [DONE]\n\n"
 
     return Rendered(head | {"object": "chat.completion", "choices": [choice], "usage": usage}, events)
 
 
-def responses(turn: Turn, request: Json, number: int) -> Rendered:
+def _thought(text: str, thinking: Thinking) -> Json:
+    if thinking.field == "content":
+        return {"content": [{"type": "thinking", "thinking": [{"type": "text", "text": text}]}]}
+    detailed = thinking.signature_field == "reasoning_details"
+    return {thinking.field: text} | ({"reasoning_details": [_detail("text", 0, text=text)]} if detailed else {})
+
+
+def _detail(kind: str, index: int, **fields: object) -> Json:
+    return {"type": f"reasoning.{kind}", "format": "google-gemini-v1", "index": index, **fields}
+
+
+def responses(turn: Turn, request: Json, number: int, thinking: Thinking = _PLAIN) -> Rendered:
+    link = thinking.link or number
     output: list[Json] = []
     if turn.thinking:
         summary = [{"type": "summary_text", "text": turn.thinking}]
-        output.append({"type": "reasoning", "id": f"rs_{number}", "summary": summary})
-        output[-1]["encrypted_content"] = f"sealed-{number}"
+        output.append({"type": "reasoning", "id": f"rs_{link}", "summary": summary})
+        output[-1]["encrypted_content"] = thinking.signature
     if turn.text:
         content = [{"type": "output_text", "text": turn.text, "annotations": []}]
-        output.append({"type": "message", "id": f"msg_{number}", "role": "assistant", "content": content})
+        output.append({"type": "message", "id": f"msg_{link}", "role": "assistant", "content": content})
     for index, call in enumerate(turn.calls):
-        named = {"type": "function_call", "id": f"fc_{number}_{index}", "name": call.name, "arguments": call.written}
+        named = {"type": "function_call", "id": f"fc_{link}_{index}", "name": call.name, "arguments": call.written}
         output.append(named | ({"call_id": call.id} if call.id else {}))
     reason = _INCOMPLETE.get(turn.stop or "")
     document = {
@@ -112,11 +154,11 @@ def _steps(response: Json) -> Iterator[tuple[str, Json]]:
     yield response["status"], {"response": response}
 
 
-def messages(turn: Turn, request: Json, number: int) -> Rendered:
+def messages(turn: Turn, request: Json, number: int, thinking: Thinking = _PLAIN) -> Rendered:
     blocks: list[tuple[Json, Json, list[Json]]] = []  # Each block whole, as it starts, and its deltas.
 
     if turn.thinking:
-        block = {"type": "thinking", "thinking": turn.thinking, "signature": f"signed-{number}"}
+        block = {"type": "thinking", "thinking": turn.thinking, "signature": thinking.signature}
         deltas = [{"type": "thinking_delta", "thinking": piece} for piece in _pieces(turn.thinking)]
         deltas.append({"type": "signature_delta", "signature": block["signature"]})
         blocks.append((block, block | {"thinking": "", "signature": ""}, deltas))

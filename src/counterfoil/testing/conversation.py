@@ -1,0 +1,139 @@
+"""Reads a request in any of the three APIs as one kind of conversation."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import Any, Literal, TypeAlias
+
+Json: TypeAlias = dict[str, Any]
+Api: TypeAlias = Literal["chat", "responses", "messages"]
+
+
+@dataclass(frozen=True)
+class Call:
+    """A tool call in a request's history."""
+
+    id: str
+    name: str
+    arguments: Any
+    """Decoded. Text that is not JSON is left as it is."""
+    result: str | None = None
+    """None if the request holds no result for it."""
+
+
+@dataclass(frozen=True)
+class Message:
+    role: str
+    """`system`, `user`, `assistant`, or `tool` for one call's result."""
+    text: str
+    calls: tuple[Call, ...] = ()
+    call_id: str | None = None
+    """The call that a result answers."""
+    index: int = field(default=0, repr=False, compare=False)
+    """Where it is in the request's own list, as a provider's errors count."""
+
+
+@dataclass(frozen=True)
+class Conversation:
+    api: Api
+    model: str
+    body: Json
+    system: str
+    messages: tuple[Message, ...]
+    """What follows the system text."""
+
+    @classmethod
+    def read(cls, api: Api, body: Json, model: str) -> "Conversation":
+        found = [message for index, item in enumerate(_items(api, body)) for message in _messages(item, index)]
+        start = next((n for n, message in enumerate(found) if message.role != "system"), len(found))
+        system = [text_of(body.get("system") or body.get("instructions")), *(each.text for each in found[:start])]
+        return cls(api, model, body, "\n".join(filter(None, system)), _with_results(found[start:]))
+
+    @property
+    def items(self) -> list[Json]:
+        """The history, in the API's own form."""
+        return _items(self.api, self.body)
+
+    @property
+    def tools(self) -> list[Json]:
+        """The definition of each function that is offered."""
+        offered = self.body.get("tools") or ()
+        kinds = (None, "custom") if self.api == "messages" else ("function",)
+        return [tool["function"] if self.api == "chat" else tool for tool in offered if tool.get("type") in kinds]
+
+    @property
+    def calls(self) -> list[Call]:
+        return [call for message in self.messages for call in message.calls]
+
+    @property
+    def current_turn(self) -> tuple[Message, ...]:
+        """The messages since the user last spoke."""
+        start = max((n + 1 for n, message in enumerate(self.messages) if message.role == "user"), default=0)
+        return self.messages[start:]
+
+    @property
+    def step(self) -> int:
+        speaking = [False, *(message.role == "assistant" for message in self.current_turn)]
+        return sum(now and not before for before, now in pairwise(speaking))  # In Responses, a turn is several items.
+
+    @property
+    def text(self) -> str:
+        pieces = []
+        for message in self.messages:
+            pieces += [message.text, *(json.dumps(call.arguments, ensure_ascii=False) for call in message.calls)]
+        return "\n".join(filter(None, pieces))
+
+
+def blocks_of(content: str | list[Json] | None) -> list[Json]:
+    """A message's content as a list, which a bare string is short for."""
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content or []
+
+
+def text_of(content: str | list[Json] | None) -> str:
+    return "\n".join(block["text"] for block in blocks_of(content) if "text" in block)
+
+
+def _items(api: Api, body: Json) -> list[Json]:
+    history = body["input" if api == "responses" else "messages"]
+    return [{"role": "user", "content": history}] if api == "responses" and isinstance(history, str) else history
+
+
+def _messages(item: Json, index: int) -> Iterator[Message]:
+    match item:
+        case {"type": "function_call"}:
+            yield Message("assistant", "", (_call(item["call_id"], item),), index=index)
+        case {"type": "function_call_output"}:
+            yield Message("tool", text_of(item["output"]), call_id=item["call_id"], index=index)
+        case {"type": "reasoning"}:
+            yield Message("assistant", "", index=index)
+        case {"role": "tool"}:
+            yield Message("tool", text_of(item["content"]), call_id=item["tool_call_id"], index=index)
+        case {"role": role}:
+            blocks = blocks_of(item.get("content"))
+            results = [block for block in blocks if block["type"] == "tool_result"]
+            for result in results:
+                yield Message("tool", text_of(result.get("content")), call_id=result["tool_use_id"], index=index)
+            calls = [Call(use["id"], use["name"], use["input"]) for use in blocks if use["type"] == "tool_use"]
+            calls += [_call(call["id"], call["function"]) for call in item.get("tool_calls") or ()]
+            if not results or len(results) < len(blocks):
+                yield Message("system" if role == "developer" else role, text_of(blocks), tuple(calls), index=index)
+
+
+def _call(call_id: str, function: Json) -> Call:
+    try:
+        return Call(call_id, function["name"], json.loads(function["arguments"]))
+    except ValueError:
+        return Call(call_id, function["name"], function["arguments"])
+
+
+def _with_results(messages: list[Message]) -> tuple[Message, ...]:
+    """Give each call the first result after it that has its id."""
+    results: dict[str | None, str] = {}
+    joined = []
+    for message in reversed(messages):
+        if message.role == "tool":
+            results[message.call_id] = message.text
+        calls = tuple(replace(call, result=results.pop(call.id, None)) for call in message.calls)
+        joined.append(replace(message, calls=calls) if calls else message)
+    return tuple(reversed(joined))
