@@ -38,7 +38,7 @@ def authenticate(tx: Tx, credential: Credential) -> Caller:
             live = (tokens.c.revoked_at.is_(None), tokens.c.expires_at > tx.now)
             row = tx.execute(select(tokens).where(tokens.c.hash == token_hash(credential.token), *live)).first()
             if caller := row and active_user(tx, row.user_id, "token", row.scopes):
-                return caller
+                return replace(caller, issuers=tuple(row.issuers or ()))
             hint = "Ask an admin for a new one: counterfoil tokens create USER"
             raise Unauthenticated("invalid_token", "The token is unknown, expired or revoked.", hint)
         case OnBehalf():

@@ -45,6 +45,8 @@ class TokenView(View):
     expires_at: datetime
     state: Literal["active", "expired", "revoked"]
     session: bool = False
+    issued_by: list[str] = Field(default_factory=list)
+    """Who made it for its user, then who made that person's token, and so on."""
 
 
 class NewToken(TokenView):

@@ -42,5 +42,6 @@ tokens = Table(
     Column("expires_at", Instant, nullable=False),
     Column("revoked_at", Instant),
     Column("session_of", Key),  # For a session: the token that opened it or, if it was opened locally, its user.
+    Column("issuers", JSON(none_as_null=True)),
     UniqueConstraint("hash", name="tokens_by_hash"),
 )

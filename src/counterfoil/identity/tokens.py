@@ -1,13 +1,13 @@
 """Making, listing and revoking tokens."""
 
 import secrets
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import Any
 
 from sqlalchemy import Row, Select, select
 
-from counterfoil.identity.callers import token_hash
+from counterfoil.identity.callers import names_of, token_hash
 from counterfoil.identity.contract import CreateToken, NewToken, RevokeToken, TokenView
 from counterfoil.identity.tables import tokens, users
 from counterfoil.identity.users import admit_participant, find_user
@@ -60,6 +60,7 @@ def mint(
             tenant=tx.caller.tenant,
             user_id=user,
             session_of=session_of,
+            issuers=list(tx.caller.issuers_for(user)) or None,
             hash=token_hash(secret),
             scopes=scopes,
             created_at=tx.now,
@@ -67,7 +68,7 @@ def mint(
         )
     )
     record_act(tx, keys, made)
-    return NewToken(**dict(_view(tx, _find(tx, made.token))), token=secret)
+    return NewToken(**dict(_views(tx, [_find(tx, made.token)])[0]), token=secret)
 
 
 def revoke(tx: Tx, keys: Keyring, request: RevokeToken) -> TokenView:
@@ -77,12 +78,12 @@ def revoke(tx: Tx, keys: Keyring, request: RevokeToken) -> TokenView:
         sessions = tokens.update().where(tokens.c.session_of == id, tokens.c.revoked_at.is_(None))
         tx.execute(sessions.values(revoked_at=tx.now))
         record_act(tx, keys, TokenRevoked(token=id))
-    return _view(tx, _find(tx, id))
+    return _views(tx, [_find(tx, id)])[0]
 
 
 def list_tokens(tx: Tx, request: Paged) -> Page[TokenView]:
     rows, cursor = newest_first(tx, _visible(tx), tokens.c.created_at, tokens.c.id, request)
-    return Page[TokenView](items=[_view(tx, row) for row in rows], next=cursor)
+    return Page[TokenView](items=_views(tx, rows), next=cursor)
 
 
 def _visible(tx: Tx) -> Select[*tuple[Any, ...]]:
@@ -93,12 +94,17 @@ def _find(tx: Tx, prefix: str) -> Row[*tuple[Any, ...]]:
     return find_by_prefix(tx, _visible(tx), tokens.c.id, prefix, noun="token", kind="tok")
 
 
-def _view(tx: Tx, row: Row[*tuple[Any, ...]]) -> TokenView:
-    return TokenView(
-        id=row.id,
-        user=row.name,
-        scopes=row.scopes,
-        expires_at=row.expires_at,
-        session=row.session_of is not None,
-        state="revoked" if row.revoked_at else "active" if tx.now < row.expires_at else "expired",
-    )
+def _views(tx: Tx, rows: Sequence[Row[*tuple[Any, ...]]]) -> list[TokenView]:
+    names = names_of(tx, (issuer for row in rows for issuer in row.issuers or ()))
+    return [
+        TokenView(
+            id=row.id,
+            user=row.name,
+            scopes=row.scopes,
+            expires_at=row.expires_at,
+            session=row.session_of is not None,
+            state="revoked" if row.revoked_at else "active" if tx.now < row.expires_at else "expired",
+            issued_by=[names[issuer] for issuer in row.issuers or ()],
+        )
+        for row in rows
+    ]

@@ -5,11 +5,11 @@ from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Row, or_, select
+from sqlalchemy import Row, and_, or_, select
 
 from counterfoil.identity.contract import AddUser, CallerView, DisableUser, EditUser, UserView
-from counterfoil.identity.tables import memberships, tenants, users
-from counterfoil.journal.entries import Entry
+from counterfoil.identity.tables import memberships, tenants, tokens, users
+from counterfoil.journal.entries import Actor, Entry
 from counterfoil.journal.keys import Keyring
 from counterfoil.journal.register import record_act
 from counterfoil.kernel.caller import OPERATOR, Caller, Federated, Role
@@ -113,11 +113,17 @@ def find_user(tx: Tx, name: str, *, lock: bool = False) -> Row[*tuple[Any, ...]]
     return row
 
 
-def anyone_in(tx: Tx, tenant: str, group: str, *, besides: str) -> bool:
-    """Whether a group has a member who may act, other than `besides`."""
-    able = (users.c.tenant == tenant, users.c.id != besides, ~users.c.disabled, users.c.role.not_in(_ONLOOKERS))
-    members = select(users.c.id).join(memberships).where(*able, memberships.c.group_name == group)
-    return tx.execute(members.limit(1)).first() is not None
+def members_of(tx: Tx, group: str) -> set[Actor]:
+    """A group's members who may act: once for each live token that they hold, or once if they hold none."""
+    able = (users.c.tenant == tx.caller.tenant, ~users.c.disabled, users.c.role.not_in(_ONLOOKERS))
+    live = and_(tokens.c.user_id == users.c.id, tokens.c.revoked_at.is_(None), tokens.c.expires_at > tx.now)
+    members = (
+        select(users.c.id, tokens.c.hash, tokens.c.issuers).select_from(users).join(memberships).outerjoin(tokens, live)
+    )
+    return {
+        Actor(user=row.id, via="token" if row.hash else "local", issuers=row.issuers or ())
+        for row in tx.execute(members.where(*able, memberships.c.group_name == group))
+    }
 
 
 def _join(tx: Tx, user: str, groups: Collection[str]) -> None:

@@ -40,7 +40,7 @@ class Chain:
         self._lineage: list[dict[str, Any]] = []
 
     def append(self, entry: Entry, by: Caller | None = None) -> Recorded:
-        recorded = Recorded(self.length + 1, self.tx.now, Actor(user=by.id, via=by.via) if by else None, entry)
+        recorded = Recorded(self.length + 1, self.tx.now, Actor.of(by) if by else None, entry)
         body = form.encode(self.id, self.hash, recorded)
         self.length, self.hash = recorded.seq, digest(body)
         self._entries.append({"chain": self.id, "seq": self.length, "tenant": self.tenant, "body": body.decode()})

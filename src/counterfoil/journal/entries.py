@@ -4,16 +4,17 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, ValidationError
 
-from counterfoil.kernel.caller import Authentication
+from counterfoil.kernel.caller import Authentication, Caller
 from counterfoil.kernel.contract import Record, problems
 from counterfoil.kernel.digests import canonical
 from counterfoil.kernel.errors import Corrupt
 
 ENTRY_VERSION = 1
+RECORD_DAMAGED = "record_damaged"
 
 Digest = Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
 
@@ -39,6 +40,12 @@ class ObjectRef(Record):
 class Actor(Record):
     user: str
     via: Authentication
+    issuers: tuple[str, ...] = ()
+    """Those of the token that they acted with. It is left out of an entry when there are none."""
+
+    @classmethod
+    def of(cls, caller: Caller) -> Self:
+        return cls(user=caller.id, via=caller.via, issuers=caller.issuers)
 
 
 class Entry(Record):
@@ -75,7 +82,7 @@ def encode(chain: str, previous: str | None, recorded: Recorded) -> bytes:
             "seq": recorded.seq,
             "prev": previous,
             "at": recorded.at.isoformat(),
-            "by": recorded.by and recorded.by.model_dump(),
+            "by": recorded.by and recorded.by.model_dump(mode="json", exclude_defaults=True),
             "kind": recorded.entry.kind,
             "data": recorded.entry.model_dump(mode="json", exclude_none=True),
         }
@@ -121,4 +128,4 @@ def references(data: Any) -> Iterator[PartRef | ObjectRef]:
 
 def damaged(message: str) -> Corrupt:
     hint = "It was changed after it was written. See what else was with `counterfoil verify`, and restore a good copy."
-    return Corrupt("record_damaged", message, hint)
+    return Corrupt(RECORD_DAMAGED, message, hint)

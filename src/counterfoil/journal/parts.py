@@ -10,6 +10,7 @@ from sqlalchemy import select
 from counterfoil.journal.entries import PartRef, damaged
 from counterfoil.journal.tables import parts
 from counterfoil.kernel.digests import digest
+from counterfoil.kernel.errors import Corrupt
 from counterfoil.kernel.ids import new_id
 from counterfoil.store.queries import batches
 from counterfoil.store.transactions import Tx
@@ -44,19 +45,37 @@ class Erased:
     by: str
 
 
-def load_parts(tx: Tx, tenant: str, refs: Iterable[PartRef]) -> dict[str, Part | Erased]:
-    """Each part by its id, checked against its digest."""
+@dataclass(frozen=True, slots=True)
+class Damaged:
+    """Stands for a part that was changed or removed behind the journal's back."""
+
+    problem: str
+
+
+def read_parts(tx: Tx, tenant: str, refs: Iterable[PartRef]) -> dict[str, Part | Erased | Damaged]:
+    """Each part by its id, checked against its digest. One that is damaged does not keep the others from being read."""
     wanted = {ref.part: ref for ref in refs}
-    found: dict[str, Part | Erased] = {}
+    found: dict[str, Part | Erased | Damaged] = {}
     for batch in batches(wanted):
         for row in tx.execute(select(parts).where(parts.c.id.in_(batch), parts.c.tenant == tenant)):
             if row.erased_by is not None and row.content is None:
                 found[row.id] = Erased(row.erased_by)
-            else:
+                continue
+            try:
                 found[row.id] = Part.checked(wanted[row.id], _bytes(row.salt), _bytes(row.content))
-    if missing := wanted.keys() - found.keys():
-        raise damaged(f"Part {min(missing)} is missing, and no erasure names it.")
-    return found
+            except Corrupt as error:
+                found[row.id] = Damaged(error.message)
+    return found | {id: Damaged(f"Part {id} is missing, and no erasure names it.") for id in wanted if id not in found}
+
+
+def load_parts(tx: Tx, tenant: str, refs: Iterable[PartRef]) -> dict[str, Part | Erased]:
+    """As `read_parts`, but raises `Corrupt` if any is damaged."""
+    whole = {}
+    for id, part in read_parts(tx, tenant, refs).items():
+        if isinstance(part, Damaged):
+            raise damaged(part.problem)
+        whole[id] = part
+    return whole
 
 
 def _bytes(stored: object) -> bytes:

@@ -38,6 +38,17 @@ class Caller:
     """The most that the credential allows. `None` leaves it to the role."""
     run: str | None = None
     """The run that is acting for them, if one is."""
+    issuers: tuple[str, ...] = ()
+    """Who made their token, then who made that person's, and so on. Any of them could be the one who is using it."""
+
+    def issuers_for(self, user: str) -> tuple[str, ...]:
+        """The issuers of a credential that this caller makes for `user`.
+
+        Each is a user's id, but for the local operator, who is given by name and so matches no user. Whoever can open
+        the store can act as anyone, so counting them as a person would stop nothing but honest approvals.
+        """
+        issuer = OPERATOR if (self.name, self.via) == (OPERATOR, "local") else self.id
+        return self.issuers if user == self.id else tuple(dict.fromkeys((issuer, *self.issuers)))
 
     @property
     def principals(self) -> frozenset[str]:

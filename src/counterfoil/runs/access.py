@@ -6,10 +6,12 @@ from typing import Any
 from sqlalchemy import ColumnElement, Row, Select, and_, exists, or_, select, true
 
 from counterfoil.identity.callers import active_user, names_of
+from counterfoil.journal.entries import Actor
 from counterfoil.kernel.caller import Caller, Role
 from counterfoil.kernel.errors import Error
 from counterfoil.kernel.operation import OVERSEERS
 from counterfoil.runs.record import Pen
+from counterfoil.runs.separation import as_requester, same_person
 from counterfoil.runs.tables import approvals, calls, runs
 from counterfoil.store.queries import find_by_prefix
 from counterfoil.store.transactions import Tx
@@ -38,11 +40,17 @@ def former_owner(pen: Pen) -> Caller:
 
 
 def may_decide(caller: Caller, requester: str, group: str | None) -> bool:
+    """Whether the caller is among those who are asked. To approve, they must also pass `separation`."""
     return caller.id == requester if group is None else group in caller.groups and caller.id != requester
 
 
-def may_resolve(caller: Caller, requester: str, groups: Collection[str]) -> bool:
-    return any(may_decide(caller, requester, group) for group in groups) if groups else caller.role is Role.ADMIN
+def may_resolve(
+    caller: Caller, requester: str, groups: Collection[str], issuers: Collection[str] | None = None
+) -> bool:
+    """`issuers` are those of the requester's credential."""
+    if not groups:
+        return caller.role is Role.ADMIN
+    return not caller.groups.isdisjoint(groups) and not same_person(Actor.of(caller), as_requester(requester, issuers))
 
 
 def may_read(caller: Caller, owner: str) -> bool:
@@ -60,16 +68,16 @@ def visible_approvals(caller: Caller) -> Select[*tuple[Any, ...]]:
 
 def described_approvals() -> Select[*tuple[Any, ...]]:
     """Each approval, with the call that it is for and the request that led to it."""
-    about = (calls.c.tool, calls.c.arguments, runs.c.owner, runs.c.prompt, runs.c.state.label("run_state"))
+    about = (calls.c.tool, calls.c.arguments, runs.c.owner, runs.c.issuers, runs.c.prompt, runs.c.conversation)
     joined = approvals.join(calls, calls.c.id == approvals.c.call).join(runs, runs.c.id == approvals.c.run)
-    return select(approvals, *about, runs.c.last_move).select_from(joined)
+    return select(approvals, *about, runs.c.state.label("run_state"), runs.c.last_move).select_from(joined)
 
 
 def visible_calls(caller: Caller) -> Select[*tuple[Any, ...]]:
     its_approvals = and_(approvals.c.run == calls.c.run, approvals.c.call == calls.c.id)
     asked = exists().where(its_approvals, approvals.c.group_name.in_(caller.groups))
     mine = or_(_reads_the_run(caller), asked)
-    return select(calls, runs.c.owner).join(runs).where(calls.c.tenant == caller.tenant, mine)
+    return select(calls, runs.c.owner, runs.c.issuers).join(runs).where(calls.c.tenant == caller.tenant, mine)
 
 
 def find_run(tx: Tx, prefix: str) -> Row[*tuple[Any, ...]]:

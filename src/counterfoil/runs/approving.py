@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 from counterfoil.journal import outbox
+from counterfoil.journal.entries import Actor
 from counterfoil.kernel.digests import canonical, digest
 from counterfoil.kernel.errors import Error
 from counterfoil.kernel.ids import new_id
@@ -10,7 +11,9 @@ from counterfoil.project.folder import Folder
 from counterfoil.runs.access import may_act, may_decide
 from counterfoil.runs.entries import ApprovalDecided, ApprovalRequested
 from counterfoil.runs.fold import Approval, Call
+from counterfoil.runs.index import issuers_of
 from counterfoil.runs.record import Pen
+from counterfoil.runs.separation import as_requester, same_person
 
 Needs = dict[str | None, timedelta]
 
@@ -76,6 +79,15 @@ def obstacle(pen: Pen, call: Call, needs: Needs | None = None) -> str | None:
             approver = may_act(pen.tx, decision.by.user)
             if approver is None or not may_decide(approver, pen.run.accepted.owner, request.group):
                 return "The call did not run: its approver may no longer approve it."
+            if request.group and any(same_person(decision.by, other) for other in _others(pen, call, approval)):
+                return "The call did not run: each approval needs a different person, who is not its requester."
             if decision.entry.digest != approval_digest(pen, call):
                 return "The call did not run: it is not the call that was approved."
     return None
+
+
+def _others(pen: Pen, call: Call, approval: Approval) -> list[Actor]:
+    """The requester, and those who approved the call for other groups."""
+    decisions = (each.decision for each in call.approvals if each is not approval and each.request.group)
+    requester = as_requester(pen.run.accepted.owner, issuers_of(pen.tx, pen.run.id))
+    return [requester, *(decision.by for decision in decisions if decision and decision.by)]

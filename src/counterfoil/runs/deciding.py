@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from sqlalchemy import Row
 
-from counterfoil.journal.entries import damaged
+from counterfoil.journal.entries import Actor, damaged
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.caller import Caller
 from counterfoil.kernel.errors import Conflict, Error, Forbidden, Interrupted, Invalid
@@ -18,6 +18,7 @@ from counterfoil.runs.invoking import result_of_record
 from counterfoil.runs.oversight import ApprovalView, ApproveCall, CallRecord, DenyCall, OneCall, ResolveCall
 from counterfoil.runs.record import Pen, edit_run
 from counterfoil.runs.runtime import Runtime
+from counterfoil.runs.separation import Separation
 from counterfoil.runs.states import State
 from counterfoil.runs.steering import see_through
 from counterfoil.store.transactions import Tx
@@ -62,9 +63,10 @@ def resolve(tx: Tx, runtime: Runtime, request: ResolveCall) -> CallRecord:
     with edit_run(tx, runtime.keys, row.run) as pen:
         run, call = pen.run, pen.run.calls[row.id]
         groups = [approval.request.group for approval in call.approvals if approval.request.group]
-        if not may_resolve(caller, run.accepted.owner, groups):
+        if not may_resolve(caller, run.accepted.owner, groups, row.issuers):
             who = f"a member of {' or '.join(groups)} other than the requester" if groups else "an admin"
-            raise Forbidden("not_a_resolver", f"Only {who} can resolve {call.id}.", "Ask one of them.")
+            hint = "Ask one of them. A token also counts as whoever issued it." if groups else "Ask one of them."
+            raise Forbidden("not_a_resolver", f"Only {who} can resolve {call.id}.", hint)
         if not call.in_doubt:
             raise Conflict("call_not_unknown", f"{call.id} is {call.state}.", "Only an unknown outcome is resolved.")
         if request.did_not_happen and doubt.still_running(runtime.folder, call):
@@ -101,9 +103,11 @@ def _decide(
 
             if tx.now >= request.expires_at:
                 approving.expire(pen, approval)
-            elif verdict == "approved" and not _shows_the_record(row, pen, approval):
-                raise damaged(f"What is listed for {row.id} is not what its run recorded.")
             else:
+                if verdict == "approved":
+                    _check_shown(row, pen, approval)
+                    if objection := Separation(tx, [row]).objection(row, Actor.of(caller)):
+                        raise objection
                 said = None if reason is None else pen.put(reason)
                 pen.add(ApprovalDecided(approval=row.id, verdict=verdict, digest=request.digest, reason=said), caller)
             if pen.run.state is State.WAITING:
@@ -111,11 +115,14 @@ def _decide(
         return views.approval_by_id(tx, row.id), owner
 
 
-def _shows_the_record(row: Row[*tuple[Any, ...]], pen: Pen, approval: Approval) -> bool:
+def _check_shown(row: Row[*tuple[Any, ...]], pen: Pen, approval: Approval) -> None:
     """The approver read the index, which is not signed. What they read must be what will run."""
     call = pen.run.calls[approval.request.call]
     assert call.accepted is not None
-    return (row.call, row.tool, row.arguments) == (call.id, call.proposal.tool, call.accepted.arguments.model_dump())
+    if (row.call, row.tool, row.arguments) != (call.id, call.proposal.tool, call.accepted.arguments.model_dump()):
+        raise damaged(f"What is listed for {row.id} is not what its run recorded.")
+    if damage := pen.contents.damage([call.accepted.arguments, pen.run.accepted.prompt]):
+        raise damaged(damage)
 
 
 def _now(runtime: Runtime, caller: Caller, id: str) -> ApprovalView:

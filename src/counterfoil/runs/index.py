@@ -25,6 +25,8 @@ def insert(tx: Tx, run: Run, *, agent: str | None, thread: str | None, turn: int
     """`False` if another run has just taken that turn of the thread."""
     row = run_row(run) | {"agent": agent, "thread": thread, "turn": turn, "priority": priority}
     row["conversation"] = conversation_of(tx, source) if (source := run.accepted.source) else run.id
+    starter = run.accepted.parent.run if run.accepted.parent else tx.caller.run
+    row["issuers"] = list(issuers_of(tx, starter) if starter else tx.caller.issuers) or None
     times = {"created_at": tx.now, "updated_at": tx.now, "due_at": tx.now}
     if not tx.execute(tx.insert(runs).values(row | times).on_conflict_do_nothing().returning(runs.c.id)).first():
         return False
@@ -37,6 +39,11 @@ def insert(tx: Tx, run: Run, *, agent: str | None, thread: str | None, turn: int
 def conversation_of(tx: Tx, id: str) -> str:
     """The id that a run shares with the other turns of its thread, their forks and their children."""
     return str(tx.run(_CONVERSATION, {"run": id})[0].conversation)
+
+
+def issuers_of(tx: Tx, id: str) -> tuple[str, ...]:
+    """Who, besides its owner, could have started a run."""
+    return tuple(tx.execute(select(runs.c.issuers).where(runs.c.id == id)).scalar_one() or ())
 
 
 def update(tx: Tx, run: Run, added: Sequence[Recorded], lease: timedelta | None) -> None:
@@ -103,6 +110,7 @@ def approval_row(run: Run, approval: Approval) -> dict[str, Any]:
         "state": approval.state,
         "decided_by": decision and decision.by and decision.by.user,
         "decided_via": decision and decision.by and decision.by.via,
+        "decided_issuers": (decision and decision.by and list(decision.by.issuers)) or None,
         "decided_at": decision and decision.at,
         "reason": _json(approval.reason),
         "created_at": approval.at,

@@ -28,13 +28,29 @@ def signature(tool: str | None, arguments: dict[str, Any] | None) -> str:
     return f"{tool}({', '.join(written)})"
 
 
+class LikeCall(View):
+    """Another call of the same tool, in the same thread, its forks or its children, that took effect or may have."""
+
+    id: str
+    arguments: dict[str, Any] | None
+    """`None` if they are erased or damaged."""
+    identical: bool
+    """Whether its arguments are those of the call to be approved."""
+    state: CallState
+    created_at: datetime
+
+    @property
+    def outcome(self) -> str:
+        return {"succeeded": "succeeded", "running": "is under way"}.get(self.state, "may have taken effect")
+
+
 class ApprovalView(View):
     id: str
     run: str
     call: str
     tool: str
     arguments: dict[str, Any] | None
-    """Exactly what will run. `None` once erased."""
+    """Exactly what will run. `None` once erased, or if damaged."""
     digest: str
     group: str | None
     """Whose members may decide it. `None` asks the requester to confirm."""
@@ -43,18 +59,26 @@ class ApprovalView(View):
     """The request that led to the call."""
     state: ApprovalState
     may_decide: bool = False
-    """Whether the caller could decide it now."""
+    """Whether the caller could approve it now."""
     created_at: datetime
     expires_at: datetime
     decided_by: str | None
     decided_via: str | None
     """How the decider was authenticated: `local`, `token` or `oidc`."""
+    token_issued_by: list[str] = Field(default_factory=list)
+    """Who made the token that it was decided with, then who made that person's, and so on."""
     decided_at: datetime | None
     reason: str | None
     run_state: State
     run_reason: str | None
     hint: str | None
-    """Set when nobody could decide it, with the command that adds someone."""
+    """Why nobody could approve it, or why the caller cannot though their group is asked, and what to do."""
+    damage: str | None = None
+    """What is wrong with its run's record, if that is known to be damaged. It cannot then be approved."""
+    like_calls: list[LikeCall] = Field(default_factory=list)
+    """While it is pending, up to 20: identical ones first, then those in doubt, then the newest."""
+    more_like_calls: int = 0
+    """How many others there are."""
     quoted: Annotated[list[str], Field(exclude=True, repr=False)] = Field(default_factory=list)
 
     def quotes(self) -> list[str]:
@@ -70,12 +94,15 @@ class CallView(View):
     state: CallState
     requester: str
     created_at: datetime
+    damage: str | None = None
+    """What is wrong with the record of its arguments, if that is damaged."""
 
 
 class Resolution(View):
     happened: bool
     by: str
     via: str
+    token_issued_by: list[str] = Field(default_factory=list)
     at: datetime
     reason: str
 

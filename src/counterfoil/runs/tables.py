@@ -8,6 +8,8 @@ runs = Table(
     Column("id", Key, primary_key=True),
     tenant_column(),
     Column("owner", Key, nullable=False),
+    # Those of the credential that started it, or that started the run which did.
+    Column("issuers", JSON(none_as_null=True)),
     Column("kind", Text, nullable=False),
     Column("agent", Text),
     Column("manifest", Text, nullable=False),
@@ -64,6 +66,7 @@ approvals = Table(
     Column("state", Text, nullable=False),
     Column("decided_by", Key),
     Column("decided_via", Text),
+    Column("decided_issuers", JSON(none_as_null=True)),
     Column("decided_at", Instant),
     Column("reason", JSON(none_as_null=True)),
     Column("created_at", Instant, nullable=False),

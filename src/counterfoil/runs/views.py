@@ -1,6 +1,5 @@
 """Runs and approvals as they are listed. These read the index, and no chain."""
 
-import shlex
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,17 +7,19 @@ from sqlalchemy import ColumnElement, Row, and_, func, or_, select, true
 
 from counterfoil.identity.callers import names_of
 from counterfoil.identity.tables import users
-from counterfoil.identity.users import anyone_in
-from counterfoil.journal.entries import PartRef
+from counterfoil.journal.entries import RECORD_DAMAGED, Actor, PartRef
 from counterfoil.kernel.caller import Caller
 from counterfoil.kernel.contract import Page
+from counterfoil.kernel.errors import Error
 from counterfoil.runs import family
 from counterfoil.runs.access import described_approvals, find_approval, may_decide, visible_approvals, visible_runs
 from counterfoil.runs.contents import ERASED, Contents
 from counterfoil.runs.contract import ListRecent, ListRuns, RecentRuns, RunView
 from counterfoil.runs.entries import RunMoved
+from counterfoil.runs.like_calls import LikeCalls
 from counterfoil.runs.oversight import DENY, ApprovalView, ListApprovals, OneApproval
 from counterfoil.runs.runtime import Runtime
+from counterfoil.runs.separation import Separation
 from counterfoil.runs.states import State
 from counterfoil.runs.tables import approvals, calls, runs, workers
 from counterfoil.store.queries import newest_first
@@ -87,14 +88,20 @@ def run_views(tx: Tx, rows: Rows) -> list[RunView]:
         for each in below:
             if each.parent in theirs:
                 theirs.add(each.id)
+        asked = [approval for approval in pending if approval.run in theirs]
+        damage = _damage(row, row.id, contents, refs) or next((each.damage for each in asked if each.damage), None)
+        if damage:
+            way_out = "erase" if State(row.state).final else "cancel"
+            hint = f"Restore a good copy, or give it up: counterfoil runs {way_out} {row.id}"
+            problem = {"message": damage, "hint": hint}
         worked_out = {
-            "reason": move.reason,
+            "reason": RECORD_DAMAGED if damage else move.reason,
             "detail": problem.get("message"),
             "hint": problem.get("hint"),
             "owner": names[row.owner],
             "prompt": contents.shown(refs[0]),
             "output": contents.value(move.output),
-            "approvals": [approval for approval in pending if approval.run in theirs],
+            "approvals": asked,
             "unknown_calls": [call.id for call in unknown if call.run in theirs],
             "wake_at": move.wake_at,
             "quoted": [ref.part for ref in refs if ref],
@@ -133,33 +140,56 @@ def _in_state(tx: Tx, state: str) -> ColumnElement[bool]:
 def _approval_views(tx: Tx, rows: Rows) -> list[ApprovalView]:
     if not rows:
         return []
-    names = names_of(tx, (user for row in rows for user in (row.owner, row.decided_by)))
+    names = names_of(tx, (user for row in rows for user in (row.owner, row.decided_by, *(row.decided_issuers or ()))))
     contents = Contents(tx, tx.caller.tenant)
-    contents.fetch(PartRef(**ref) for row in rows for ref in (row.arguments, row.prompt, row.reason) if ref)
+    shown = {row.id: [ref and PartRef(**ref) for ref in (row.arguments, row.prompt, row.reason)] for row in rows}
+    contents.fetch(ref for refs in shown.values() for ref in refs)
+    pending = [row for row in rows if row.state == "pending" and tx.now < row.expires_at]
+    separation, earlier = Separation(tx, pending), LikeCalls(tx, contents, pending)
     acts = DENY.allows(tx.caller.role) and tx.caller.holds(DENY.scope)
 
     def view(row: Row[*tuple[Any, ...]]) -> ApprovalView:
+        arguments, prompt, reason = shown[row.id]
         state = "expired" if row.state == "pending" and row.expires_at <= tx.now else row.state
+        damage = _damage(row, row.run, contents, [arguments, prompt])
         worked_out = {
-            "arguments": contents.shown(PartRef(**row.arguments), None),
+            "arguments": contents.shown(arguments, None),
             "group": row.group_name,
             "requester": names[row.owner],
-            "prompt": contents.shown(PartRef(**row.prompt)),
+            "prompt": contents.shown(prompt),
             "state": state,
-            "may_decide": state == "pending" and acts and may_decide(tx.caller, row.owner, row.group_name),
             "decided_by": names.get(row.decided_by),
-            "reason": contents.shown(row.reason and PartRef(**row.reason)),
+            "token_issued_by": [names[issuer] for issuer in row.decided_issuers or ()],
+            "reason": contents.shown(reason),
             "run_reason": row.last_move.get("reason"),
-            "hint": _if_nobody_could(tx, row) if state == "pending" else None,
-            "quoted": [ref["part"] for ref in (row.arguments, row.prompt, row.reason) if ref],
+            "hint": None,
+            "damage": damage,
+            "quoted": [ref.part for ref in shown[row.id] if ref],
         }
+        if state == "pending" and damage:
+            worked_out["hint"] = f"{damage} It cannot be approved. To end it: counterfoil runs cancel {row.run}"
+        elif state == "pending":
+            asked = acts and may_decide(tx.caller, row.owner, row.group_name)
+            objection = separation.objection(row, Actor.of(tx.caller)) if asked else None
+            like, quoted, more = earlier.of(row)
+            worked_out |= {
+                "may_decide": asked and not objection,
+                "hint": _hint(objection, separation.shortage(row)),
+                "like_calls": like,
+                "more_like_calls": more,
+                "quoted": worked_out["quoted"] + quoted,
+            }
         return ApprovalView(**row._asdict() | worked_out)
 
     return [view(row) for row in rows]
 
 
-def _if_nobody_could(tx: Tx, row: Row[*tuple[Any, ...]]) -> str | None:
-    if row.group_name is None or anyone_in(tx, row.tenant, row.group_name, besides=row.owner):
-        return None
-    group = shlex.quote(row.group_name)
-    return f"Nobody can approve this yet. Add someone: counterfoil users add NAME --group {group}"
+def _hint(objection: Error | None, shortage: str | None) -> str | None:
+    return f"{objection.message} {shortage or objection.hint}" if objection else shortage
+
+
+def _damage(row: Row[*tuple[Any, ...]], run: str, contents: Contents, refs: Sequence[PartRef | None]) -> str | None:
+    """What is wrong with a run, as far as these parts and its row tell. A list checks no more than it shows."""
+    if problem := contents.damage(refs):
+        return f"The record of {run} is damaged: {problem}"
+    return f"The record of {run} is damaged." if row.last_move.get("reason") == RECORD_DAMAGED else None

@@ -5,6 +5,7 @@ wherever one dies, it gives one run. Firings that were missed while no worker wa
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from sqlalchemy import Row, Select, select
@@ -67,7 +68,8 @@ def add(tx: Tx, folder: Folder, keys: Keyring, request: AddSchedule) -> Schedule
         prompt = chain.put(jsontext.encode(request.prompt), owner=owner).ref
         chain.append(ScheduleAdded(schedule=id, prompt=prompt, **terms), caller)
     scopes = None if caller.scopes is None else sorted(caller.scopes)
-    row = {"id": id, "tenant": caller.tenant, "scopes": scopes, "prompt": prompt.model_dump(), **terms}
+    row: dict[str, Any] = {"id": id, "tenant": caller.tenant, "scopes": scopes, "prompt": prompt.model_dump(), **terms}
+    row["issuers"] = list(caller.issuers_for(owner)) or None
     added = tx.execute(schedules.insert().values(**row, next_at=next_at, created_at=tx.now).returning(schedules))
     return _views(tx, added.all())[0]
 
@@ -123,6 +125,7 @@ def _start(runtime: Runtime, schedule: Schedule) -> str:
         owner = may_act(tx, schedule.owner) and active_user(tx, schedule.owner, "run", schedule.scopes)
     if owner is None:
         raise _cannot_run("The schedule's owner")
+    owner = replace(owner, issuers=tuple(schedule.issuers or ()))
     request = StartRun(prompt=prompt, agent=schedule.agent, key=f"{schedule.id}@{to_ticks(schedule.next_at)}")
     return admit_agent(runtime, owner, unobserved, request, drives=False)
 

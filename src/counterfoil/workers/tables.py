@@ -9,6 +9,7 @@ schedules = Table(
     tenant_column(),
     Column("owner", Key, nullable=False),
     Column("scopes", JSON(none_as_null=True)),
+    Column("issuers", JSON(none_as_null=True)),
     Column("agent", Text, nullable=False),
     Column("prompt", JSON, nullable=False),
     Column("cron", Text, nullable=False),

@@ -9,7 +9,7 @@ def on_list(screen: Screen, page: Page[ApprovalView]) -> None:
     rows = [
         (
             each.id,
-            f"expires {until(each.expires_at)}" if each.state == "pending" else each.state,
+            _standing(each),
             each.requester,
             each.group or "confirmation",
             signature(each.tool, each.arguments),
@@ -17,6 +17,10 @@ def on_list(screen: Screen, page: Page[ApprovalView]) -> None:
         for each in page.items
     ]
     screen.page(page, ("ID", "STATE", "ASKED BY", "NEEDS", "CALL"), rows, empty="No approvals to show.")
+    for each in page.items:
+        if each.damage:
+            screen.line(f"{each.id}: {each.hint or each.damage}")
+        like_calls(screen, each)
 
 
 def on_show(screen: Screen, approval: ApprovalView) -> None:
@@ -29,11 +33,14 @@ def on_show(screen: Screen, approval: ApprovalView) -> None:
             "Needs": approval.group or "the requester's confirmation",
             "Expires": approval.expires_at,
             "Decided by": approval.decided_by and f"{approval.decided_by} ({approval.decided_via})",
+            "Token issued by": ", ".join(approval.token_issued_by) or None,
+            "Damage": approval.damage,
             "Reason": approval.reason,
             "Run": f"{approval.run} ({approval.run_state})",
             "Digest": approval.digest,
         }
     )
+    like_calls(screen, approval)
     if approval.state == "pending":
         screen.line(approval.hint or f"Next: {screen.command(f'approvals approve {approval.id}')}")
 
@@ -46,6 +53,23 @@ def on_approve(screen: Screen, approval: ApprovalView) -> None:
 def on_deny(screen: Screen, approval: ApprovalView) -> None:
     screen.line(f"Denied {signature(approval.tool, approval.arguments)}. The model will be told why.")
     run_standing(screen, approval.run, approval.run_state, approval.requester, approval.run_reason)
+
+
+def like_calls(screen: Screen, approval: ApprovalView) -> None:
+    """What its approver must know has been done already."""
+    if approval.like_calls:
+        screen.line(f"Before you approve {approval.id}: this conversation has already called {approval.tool}.")
+    for call in approval.like_calls:
+        made = f"{call.created_at:%Y-%m-%d %H:%M} UTC  {signature(approval.tool, call.arguments)} {call.outcome}"
+        screen.line(f"  {made}{', with IDENTICAL arguments' * call.identical} ({call.id})")
+    if approval.more_like_calls:
+        screen.line(f"  and {approval.more_like_calls} more")
+
+
+def _standing(approval: ApprovalView) -> str:
+    if approval.state != "pending":
+        return approval.state
+    return "damaged" if approval.damage else f"expires {until(approval.expires_at)}"
 
 
 def run_standing(screen: Screen, run: str, state: State, owner: str, reason: str | None = None) -> None:

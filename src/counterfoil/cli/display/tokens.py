@@ -10,11 +10,18 @@ def on_create(screen: Screen, token: NewToken) -> None:
 
 def on_list(screen: Screen, page: Page[TokenView]) -> None:
     rows = [
-        (each.id, each.user + " (session)" * each.session, each.state, each.expires_at, each.scopes or "all")
+        (
+            each.id,
+            each.user + " (session)" * each.session,
+            each.state,
+            each.expires_at,
+            each.issued_by or each.user,
+            each.scopes or "all",
+        )
         for each in page.items
     ]
     empty = f"No tokens. Make one: {screen.command('tokens create USER')}"
-    screen.page(page, ("ID", "USER", "STATE", "EXPIRES", "SCOPES"), rows, empty=empty)
+    screen.page(page, ("ID", "USER", "STATE", "EXPIRES", "ISSUED BY", "SCOPES"), rows, empty=empty)
 
 
 def on_revoke(screen: Screen, token: TokenView) -> None:
