@@ -47,7 +47,7 @@ def trace(tx: Tx, sources: Collection[str], wording: Wording, *, whole: Collecti
         reach.runs |= found
         gone: list[Found] = []
         for memory in where_in(tx, select(memories), memories.c.origin, found if follow else ()):
-            goes = memory.method == "run" or whole is None or memory.origin in whole or wording.restated_in(memory.text)
+            goes = memory.method == "run" or whole is None or memory.origin in whole or wording.quoted_in(memory.text)
             (gone if goes else reach.spared).append(memory)
         reach.derived += gone
         copies = derived_from(tx, [*found, *(memory.id for memory in gone)])

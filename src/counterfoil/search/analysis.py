@@ -42,7 +42,7 @@ _SNOWBALL = {
 }
 _PREFIXING = ("ARABIC", "HEBREW", "ETHIOPIC")
 """These join articles and prepositions to the front of a word, so any three letters may be its real start."""
-_STOP_WORDS = frozenset(
+STOP_WORDS = frozenset(
     b"""a about after all also am an and any are as at be because been before being between both but by can could d did
     do does doing during each for from had has have having he her here hers him his how i if in into is it its ll m me
     my of on or our ours re s she should so some such t than that the their theirs them then there these they this those
@@ -60,7 +60,7 @@ class Analyzer(dict[bytes, bytes]):
         """Every term of `text` in order, as little-endian 64-bit integers."""
         if len(self) > _REMEMBERED_WORDS:
             self.clear()
-        return b"".join(map(self.__getitem__, _words(text)))
+        return b"".join(map(self.__getitem__, split_words(text)))
 
     def __missing__(self, word: bytes) -> bytes:
         packed = b"".join(map(_hashed, self.spelled(word.decode())))
@@ -116,13 +116,13 @@ def query_terms(query: str) -> list[int]:
 
 def query_words(query: str) -> list[tuple[int, ...]]:
     """The same terms, grouped by the word that they came from."""
-    analyzer, words = Analyzer(), dict.fromkeys(_words(query))
-    telling = [word for word in words if word not in _STOP_WORDS and analyzer[word]]
+    analyzer, words = Analyzer(), dict.fromkeys(split_words(query))
+    telling = [word for word in words if word not in STOP_WORDS and analyzer[word]]
     packed = filter(None, (analyzer[word] for word in telling or words))
     return [tuple(int.from_bytes(each[at : at + 8], "little") for at in range(0, len(each), 8)) for each in packed]
 
 
-def _words(text: str) -> list[bytes]:
+def split_words(text: str) -> list[bytes]:
     # Punctuation outside ASCII is left for `spelled`, but for the apostrophe, which decides what is a stop word.
     return text.replace("\u2019", "'").encode("utf-8", "replace").translate(_ASCII_FOLD).split()
 
