@@ -46,8 +46,8 @@ def anthropic_blocks(asked: Conversation) -> Iterator[Violation]:
             words = f"messages.{index}: The final block in an assistant message cannot be `thinking`."
             yield Violation("thinking_order", words)
     binding = (asked.body.get("thinking") or {}).get("block_binding") or {}
-    binds = "claude" not in asked.model or _CLAUDE_BINDING.search(asked.model)
-    binds = binds and binding.get("prefix_mismatch_behavior") != "drop_block"
+    model_binds = "claude" not in asked.model or _CLAUDE_BINDING.search(asked.model)
+    binds = model_binds and binding.get("prefix_mismatch_behavior") != "drop_block"
     prefix = _Prefix(asked)
     for at, block in prefix.blocks():
         if _is_dropped(asked, block):
@@ -173,7 +173,7 @@ class _Prefix:
 
 def _signed(block: Json) -> list[str] | None:
     """The digests in a block's signature, or None if it was not signed here."""
-    signature: str = block.get("signature", block.get("data", ""))
+    signature: str = block.get("signature") or block.get("data") or ""
     return signature.removeprefix(_OURS).split(".") if not signature or signature.startswith(_OURS) else None
 
 
