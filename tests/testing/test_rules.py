@@ -1,5 +1,6 @@
 """Each rule refuses a request that breaks it, and accepts the same request once it is put right."""
 
+import httpx2
 import pytest
 
 from counterfoil.kernel.errors import Invalid
@@ -182,7 +183,9 @@ def test_ollama_cuts_the_oldest_messages_and_reports_only_the_tokens_that_it_kep
     with LoopbackProvider(lambda seen: f"{seen.system}|{seen.text}", provider="ollama", context_window=100) as provider:
         cut = post(provider, "chat", history).json()
         alone = post(provider, "chat", [user("x" * 900)]).json()
+        loaded = httpx2.get(provider.url.replace("/v1", "/api/ps"), trust_env=False).json()
 
+    assert loaded == {"models": [{"name": "m", "context_length": 100}]}
     assert cut["choices"][0]["message"]["content"] == "Be brief.|Seen.\nHi"
     assert cut["usage"]["prompt_tokens"] < 50
     assert alone["usage"]["prompt_tokens"] == 100

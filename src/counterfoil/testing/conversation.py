@@ -3,11 +3,14 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, Literal, TypeAlias
 
 Json: TypeAlias = dict[str, Any]
 Api: TypeAlias = Literal["chat", "responses", "messages"]
+
+_READABLE = json.JSONEncoder(ensure_ascii=False)
 
 
 @dataclass(frozen=True)
@@ -66,22 +69,22 @@ class Conversation:
     def calls(self) -> list[Call]:
         return [call for message in self.messages for call in message.calls]
 
-    @property
+    @cached_property
     def current_turn(self) -> tuple[Message, ...]:
         """The messages since the user last spoke."""
         start = max((n + 1 for n, message in enumerate(self.messages) if message.role == "user"), default=0)
         return self.messages[start:]
 
-    @property
+    @cached_property
     def step(self) -> int:
         speaking = [False, *(message.role == "assistant" for message in self.current_turn)]
         return sum(now and not before for before, now in pairwise(speaking))  # In Responses, a turn is several items.
 
-    @property
+    @cached_property
     def text(self) -> str:
         pieces = []
         for message in self.messages:
-            pieces += [message.text, *(json.dumps(call.arguments, ensure_ascii=False) for call in message.calls)]
+            pieces += [message.text, *(_READABLE.encode(call.arguments) for call in message.calls)]
         return "\n".join(filter(None, pieces))
 
 
@@ -134,6 +137,10 @@ def _with_results(messages: list[Message]) -> tuple[Message, ...]:
     for message in reversed(messages):
         if message.role == "tool":
             results[message.call_id] = message.text
-        calls = tuple(replace(call, result=results.pop(call.id, None)) for call in message.calls)
-        joined.append(replace(message, calls=calls) if calls else message)
+        elif message.calls:
+            calls = tuple(
+                Call(call.id, call.name, call.arguments, results.pop(call.id, None)) for call in message.calls
+            )
+            message = replace(message, calls=calls)
+        joined.append(message)
     return tuple(reversed(joined))

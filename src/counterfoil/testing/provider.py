@@ -98,6 +98,7 @@ class LoopbackProvider:
         self._closed = threading.Event()
         self._stored: dict[str, tuple[Json, threading.Event | None]] = {}
         self._connections: set[socket.socket] = set()
+        self._models: set[str] = set()
         self._errors: list[Exception] = []
         self._server = _Server(self)
         self.url = f"http://127.0.0.1:{self._server.server_address[1]}/v1"
@@ -159,12 +160,16 @@ class LoopbackProvider:
             document, held = stored
             under_way = held and not held.is_set()
             peer.send(Status(200, body=rendering.unfinished(document, "in_progress") if under_way else document))
+        elif request.method == "GET" and path == "/api/ps" and self.provider == "ollama":
+            loaded = [{"name": name, "context_length": self.context_window} for name in sorted(self._models)]
+            peer.send(Status(200, body={"models": loaded}))
         else:
             peer.send(Status(404))
 
     def _answer(self, request: Request, path: str, peer: "_Handler", hold: threading.Event | None) -> None:
         try:
             asked = conversation_of(request)
+            self._models.add(asked.model)
             profile = profile_for(self.provider, asked.api)
             broken = self._violation(request, asked, profile)
         except (ValueError, TypeError, LookupError, AttributeError) as error:

@@ -177,7 +177,7 @@ def messages(turn: Turn, request: Json, number: int, thinking: Thinking = _PLAIN
         "output_tokens": counted.output,
     }
     head = {"id": f"msg_{number}", "type": "message", "role": "assistant", "model": request.get("model")}
-    ending = {"stop_reason": _STOP_REASONS[turn.stop or "end"], "stop_sequence": None}
+    ending = {"stop_reason": _STOP_REASONS.get(turn.stop or "end", turn.stop), "stop_sequence": None}
 
     def events() -> Iterator[bytes]:
         begun: Json = {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 0}}

@@ -15,6 +15,7 @@ from counterfoil.testing.conversation import Conversation, Json, Message, blocks
 from counterfoil.testing.rules.violation import Violation
 
 _OURS = "loopback."
+_SORTED = json.JSONEncoder(sort_keys=True)
 _THINKING = ("thinking", "redacted_thinking")
 _CLAUDE_BINDING = re.compile(r"claude-(fable-5-[12]|mythos-5-2|(opus|sonnet|haiku)-5-5)")
 _LINKED_ID = re.compile(r"(?:rs|msg|fc)_(r\d+x[0-9a-f]+)")
@@ -72,7 +73,7 @@ def anthropic_blocks(asked: Conversation) -> Iterator[Violation]:
 
 def sign_reasoning(asked: Conversation, item_tag: str) -> str:
     """The encrypted content of the reasoning item `rs_<item_tag>`."""
-    return _OURS + digest(item_tag) + ("" if asked.model.startswith("gpt-") else f".{digest(asked.model)}")
+    return _OURS + digest(item_tag) + ("" if "gpt-" in asked.model else f".{digest(asked.model)}")
 
 
 def link(body: bytes, number: int) -> str:
@@ -191,7 +192,7 @@ def _unmarked(block: Json) -> Json:
 
 
 def _canonical(value: object) -> bytes:
-    return json.dumps(value, sort_keys=True).encode()
+    return _SORTED.encode(value).encode()
 
 
 def _tag(item: Json) -> str | None:
