@@ -87,7 +87,7 @@ def test_one_process_sees_what_another_has_added_resolved_and_forgotten(world):
         assert recalled(world, "colour") == [first.text]
         other.memory.forget(first.id)
 
-    assert recalled(world, "colour") == []
+    assert recalled(world, "colour") == [second.text]
     assert world.memory.show(second.id).reason is None
 
 

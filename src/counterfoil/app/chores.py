@@ -1,6 +1,7 @@
 """The periodic work of every worker. To add some, add a line."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from sqlalchemy import select
 
@@ -23,13 +24,18 @@ EMBEDDING_BATCH = 256
 def chores(wiring: Wiring) -> list[Chore]:
     return [
         Chore("schedules", 5, lambda: schedules.fire_due(wiring.runtime)),
-        Chore("outbox", 3, lambda: outbox.drain(wiring.store, wiring.consumers)),
+        # Each chore has a thread of its own, so a consumer that hangs holds up no other topic.
+        *(Chore(f"outbox {topic}", 3, partial(_drain, wiring, topic)) for topic in wiring.consumers),
         Chore("embeddings", 10, lambda: _embed(wiring)),
         Chore("intake", 300, lambda: apply_retention(wiring.intake, wiring.folder)),
         Chore("memory embeddings", 10, lambda: embed_pending(wiring.store, wiring.indexes, wiring.embedders)),
         Chore("erasures", 30, lambda: finish_deferred(wiring.store, wiring.keys, wiring.folder)),
         Chore("retention", 600, lambda: expire(wiring.store, wiring.keys, wiring.folder)),
     ]
+
+
+def _drain(wiring: Wiring, topic: str) -> int:
+    return outbox.drain(wiring.store, {topic: wiring.consumers[topic]})
 
 
 def _embed(wiring: Wiring) -> bool:

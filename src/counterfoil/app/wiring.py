@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from counterfoil.knowledge.audiences import Audiences
     from counterfoil.memory.columns import ColumnCache
     from counterfoil.memory.places import PlaceOfRun
+    from counterfoil.memory.quotations import Documents
     from counterfoil.procedures.checking import Operations
     from counterfoil.runs.entries import RunKind
     from counterfoil.runs.kinds import Kind
@@ -154,6 +155,12 @@ class Wiring:
         from counterfoil.runs.places import place_of_run
 
         return place_of_run
+
+    @provided
+    def documents(self) -> Documents:
+        from counterfoil.runs.quotable import QuotableDocuments
+
+        return QuotableDocuments()
 
     @provided
     def columns(self) -> ColumnCache:

@@ -77,9 +77,11 @@ class Memory(View):
     steps: list[JsonValue] | None
     stored_at: datetime
     expires_at: datetime | None
+    revisions: list[str] | None = Field(default=None, exclude=True)
+    """Those of documents that it may quote. They go into the lineage of whatever carries it."""
 
     def quotes(self) -> Sequence[str]:
-        return (self.id,)
+        return (self.id, *(self.revisions or ()))
 
 
 class Added(Memory):

@@ -12,6 +12,7 @@ from counterfoil.memory.columns import ColumnCache
 from counterfoil.memory.contract import Hit, Hits, Recall
 from counterfoil.memory.cues import read_question
 from counterfoil.memory.places import PlaceOfRun, place_of
+from counterfoil.memory.quotations import Documents, withdrawn_among
 from counterfoil.memory.scenes import Scene
 from counterfoil.memory.scoring import Scores
 from counterfoil.memory.tables import memories
@@ -24,6 +25,7 @@ from counterfoil.store.transactions import Store
 _BY_ROW = select(memories).where(
     memories.c.owner == bindparam("owner"), memories.c.row.in_(bindparam("rows", expanding=True))
 )
+_QUOTING = select(memories).where(memories.c.owner == bindparam("owner"), memories.c.revisions.is_not(None))
 
 
 def recall(
@@ -34,6 +36,7 @@ def recall(
     vectors: Vectors,
     embedders: Embedders,
     place_of_run: PlaceOfRun,
+    documents: Documents,
     request: Recall,
 ) -> Hits:
     question, index = read_question(request.query), records.index_of(caller.tenant, caller.id)
@@ -54,13 +57,22 @@ def recall(
                 )
             except Unavailable as error:
                 warning = keywords_only(error)
-        scene, postings = Scene.of(known, reader.lengths, visible), _postings(reader, question.terms)
-        scores = Scores(scene, question, postings, request.as_of or tx.now, similarities, floor)
-        rows = best(scores.totals, request.limit)
-        found = {
-            each["row"]: each
-            for each in records.shown(tx, tx.execute(_BY_ROW, {"owner": caller.id, "rows": rows}).all())
-        }
+        postings = _postings(reader, question.terms)
+
+        def ranked() -> tuple[Scores, Sequence[int], Sequence[records.Stored]]:
+            scene = Scene.of(known, reader.lengths, visible)
+            scores = Scores(scene, question, postings, request.as_of or tx.now, similarities, floor)
+            rows = best(scores.totals, request.limit)
+            return scores, rows, tx.execute(_BY_ROW, {"owner": caller.id, "rows": rows}).all()
+
+        scores, rows, stored = ranked()
+        if (withdrawn := withdrawn_among(tx, documents, stored)).rows:  # Seldom, so only now are the rest checked.
+            withdrawn = withdrawn_among(tx, documents, tx.execute(_QUOTING, {"owner": caller.id}).all())
+            visible = visible & ~np.isin(np.arange(len(visible)), withdrawn.rows)
+            scores, rows, stored = ranked()
+        found = {each["row"]: each for each in records.shown(tx, stored)}
+    for fields in found.values():  # It has been found not to quote those that are withdrawn.
+        fields["revisions"] = sorted(set(fields["revisions"] or ()) - withdrawn.revisions) or None
     explained = ((found[row], scores.explain(row)) for row in rows)
     hits = [Hit(**fields, score=round(sum(parts.values()), 4), explain=parts) for fields, parts in explained]
     return Hits(items=sorted(hits, key=lambda hit: -hit.score), vectors_pending=pending, warning=warning)

@@ -17,6 +17,8 @@ from counterfoil.store.transactions import Tx
 
 Stored: TypeAlias = Row[*tuple[Any, ...]]
 
+UNRESOLVED = dict.fromkeys(("superseded_by", "superseded_from", "superseded_to", "resolved_at", "reason"))
+
 
 def index_of(tenant: str, owner: str) -> Index:
     return Index(tenant, f"memory:{owner}")
@@ -83,14 +85,14 @@ def delete(tx: Tx, tenant: str, owner: str, ids: Sequence[str]) -> int:
     if not ids:
         return 0
     index, theirs = index_of(tenant, owner), memories.c.owner == owner
-    index.advance(tx)
+    version = index.advance(tx)
     rows: list[int] = []
     for batch in batches(ids):
         gone = tx.execute(memories.delete().where(memories.c.id.in_(batch)).returning(memories.c.row, memories.c.claim))
         deleted = gone.all()
         rows += [each.row for each in deleted]
-        if claims := {each.claim for each in deleted if each.claim}:  # The reason that a fact won may well repeat it.
+        if claims := {each.claim for each in deleted if each.claim}:  # The facts that these had beaten stand again.
             beaten = (theirs, memories.c.claim.in_(claims), memories.c.superseded_by.in_(batch))
-            tx.execute(memories.update().where(*beaten).values(superseded_by=None, reason=None))
+            tx.execute(memories.update().where(*beaten).values(**UNRESOLVED, version=version))
     index.remove(tx, rows)
     return len(rows)

@@ -16,6 +16,7 @@ from counterfoil.memory.contract import Added, AddMemory, Method
 from counterfoil.memory.cues import cues_of
 from counterfoil.memory.dates import EARLIEST
 from counterfoil.memory.places import Place, PlaceOfRun, place_of
+from counterfoil.memory.quotations import Documents
 from counterfoil.memory.records import Stored, folded, index_of, searchable
 from counterfoil.memory.tables import memories
 from counterfoil.project.folder import Folder
@@ -30,7 +31,6 @@ Draft = dict[str, Any]
 _SWEPT_AT_ONCE = 5000
 _AS_GIVEN = {"speaker", "at", "source", "importance", "verification", "subject", "predicate", "value"}
 _AS_GIVEN |= {"valid_from", "valid_to", "name", "steps"}
-_UNRESOLVED = dict.fromkeys(("superseded_by", "superseded_from", "superseded_to", "resolved_at", "reason"))
 _BY_IDENTITY = select(memories).where(
     memories.c.owner == bindparam("owner"), memories.c.identity.in_(bindparam("identities", expanding=True))
 )
@@ -41,12 +41,13 @@ class Kept(NamedTuple):
     repeated: list[tuple[Draft, Stored]]
 
 
-def add(tx: Tx, folder: Folder, place_of_run: PlaceOfRun, request: AddMemory) -> Added:
+def add(tx: Tx, folder: Folder, place_of_run: PlaceOfRun, documents: Documents, request: AddMemory) -> Added:
     if tx.caller.run and request.verification != "unverified":
         raise Forbidden("cannot_verify", "An agent cannot vouch for a memory. Leave out verification.")
     settings, place = folder.settings(), place_of(tx, place_of_run, request)
     record = draft(request, settings, place, "tool" if tx.caller.run else "add", tx.now)
-    record["origin"] = tx.caller.run
+    if run := tx.caller.run:  # Reading the documents, to see which it does quote, would keep other writers waiting.
+        record |= {"origin": run, "revisions": sorted(documents.given_to(tx, run)) or None}
     if request.chosen_kind == "episodic" and place.thread and not (request.at or request.source):
         record["identity"] = record["id"]  # Said now, it is at a new point of the conversation.
 
@@ -64,6 +65,7 @@ def add(tx: Tx, folder: Folder, place_of_run: PlaceOfRun, request: AddMemory) ->
             keep(tx, [record])
     (view,) = records.shown(tx, tx.execute(select(memories).where(memories.c.id == id)).all())
     evicted = evict(tx, settings, record["scope"]) if record["kind"] == "working" else []
+    view["revisions"] = None  # The caller is only handed back their own words.
     return Added(**view, repeated=repeated, evicted=evicted)
 
 
@@ -83,7 +85,7 @@ def draft(given: AddMemory, settings: Settings, place: Place, method: Method, no
     begins = given.valid_from or (EARLIEST if given.valid_to and given.valid_to <= learned else learned)
     return (
         {name: getattr(given, name) for name in _AS_GIVEN}
-        | _UNRESOLVED
+        | records.UNRESOLVED
         | {
             "id": new_id("mem"),
             "identity": fingerprint(kind, scope, *same),
@@ -95,6 +97,7 @@ def draft(given: AddMemory, settings: Settings, place: Place, method: Method, no
             "at": at,
             "method": method,
             "origin": None,
+            "revisions": None,
             "seen": 1,
             "many": many,
             "claim": fingerprint(about) if about and not many else None,

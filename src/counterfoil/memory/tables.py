@@ -21,6 +21,7 @@ memories = Table(
     Column("source", Text),
     Column("method", Text, nullable=False),
     Column("origin", Key),  # The run that wrote it.
+    Column("revisions", JSON(none_as_null=True)),  # Those of documents that it may quote.
     Column("importance", Double, nullable=False),
     Column("verification", Text, nullable=False),
     Column("seen", BigInteger, nullable=False),

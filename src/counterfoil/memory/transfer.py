@@ -89,6 +89,8 @@ class _Import:
             raise Invalid("invalid_line", f"{line.place}: {error.message}", f"Add the field {given.scope}.") from None
 
     def put(self, line: Line, given: _Line, record: Draft) -> None:
+        if given.ttl is None:  # [retention] is for what piles up by itself.
+            record["expires_at"] = None
         record |= {name: getattr(given, name) for name in _HISTORY if getattr(given, name) is not None}
         if given.resolved_at:
             record["identity"] = storing.fingerprint(record["identity"], given.resolved_at)
@@ -114,8 +116,12 @@ class _Import:
                     self._batch.pop(self._former_ids[still_here.id], None)
             kept = storing.keep(tx, list(self._batch.values()))
             for record, earlier in kept.repeated:
+                changing = memories.update().where(memories.c.id == earlier.id)
                 if record["seen"] > earlier.seen:
-                    tx.execute(memories.update().where(memories.c.id == earlier.id).values(seen=record["seen"]))
+                    tx.execute(changing.values(seen=record["seen"]))
+                if earlier.expires_at and not record["expires_at"]:
+                    version = records.index_of(tx.caller.tenant, tx.caller.id).advance(tx)
+                    tx.execute(changing.values(expires_at=None, version=version))
             for scope in {each["scope"] for each in kept.new if each["kind"] == "working"}:
                 storing.evict(tx, self._settings, scope)
         self.added += len(kept.new)

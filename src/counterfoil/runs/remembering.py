@@ -21,6 +21,7 @@ from counterfoil.runs.contents import Contents
 from counterfoil.runs.fold import Run
 from counterfoil.runs.history import add_user_message
 from counterfoil.runs.places import place_of_run
+from counterfoil.runs.quotable import QuotableDocuments
 from counterfoil.runs.record import EPISODE, Pen, read_run
 from counterfoil.runs.runtime import Runtime
 from counterfoil.runs.tables import runs
@@ -56,34 +57,37 @@ def recall_for(
 def add_recalled(pen: Pen, hits: Sequence[Hit]) -> None:
     """Journal as many as fit, as one message of their own, which is erased if any of them is forgotten."""
     assert pen.manifest.memory is not None
-    room, lines = pen.manifest.memory.max_bytes - len(_OPENING + _CLOSING), {}
+    room, lines, sources = pen.manifest.memory.max_bytes - len(_OPENING + _CLOSING), [], set[str]()
     for place, hit in enumerate(hits):
         # A long one takes at most half of what is left, so that it cannot crowd out all the rest.
         line = _line(hit, room if place == len(hits) - 1 else max(room // 2, min(room, 400)))
-        if line and not any_erased(pen.tx, pen.run.tenant, [hit.id]):
-            lines[hit.id] = line
+        if line and not any_erased(pen.tx, pen.run.tenant, hit.quotes()):
+            lines.append(line)
+            sources.update(hit.quotes())
             room -= len(line.encode())
     if lines:
-        add_user_message(pen, pen.put_text("".join([_OPENING, *lines.values(), _CLOSING]), lines))
+        add_user_message(pen, pen.put_text("".join([_OPENING, *lines, _CLOSING]), sources))
 
 
 def write_episode(store: Store, folder: Folder, message: Message) -> None:
     """Turn a finished run into one episode, unless it has been exposed to anything that has since been erased."""
     settings = folder.settings()
-    with store.write() as tx:
+    with store.read() as tx:  # Looking for quotations reads whole documents, so no writer waits for it.
         known = read_run(tx, message.subject, message.tenant)
-        run, owner = known.run, may_act(tx, known.run.accepted.owner)
-        contents, scopes = Contents(tx, run.tenant), run.accepted.scopes
-        allowed = scopes is None or not {"memory:write", "memory:*"}.isdisjoint(scopes)
-        if outbox.settle(tx, message) and owner and allowed and not contents.erased(run.accepted.prompt):
-            assert known.manifest.memory is not None
+        run, contents = known.run, Contents(tx, message.tenant)
+        text = None if contents.erased(run.accepted.prompt) else _transcript(run, contents)
+        revisions = QuotableDocuments().quoted_by(tx, run.id, text) if text else []
+    assert known.manifest.memory is not None
+    allowed = run.accepted.scopes is None or not {"memory:write", "memory:*"}.isdisjoint(run.accepted.scopes)
+    with store.write() as tx:
+        owner = may_act(tx, run.accepted.owner)
+        if outbox.settle(tx, message) and owner and allowed and text:
             tx.caller = owner
             ended = tx.execute(select(runs.c.updated_at).where(runs.c.id == run.id)).scalar_one()
-            text, scope = _transcript(run, contents), known.manifest.memory.scope
-            episode = AddMemory(text=text, kind="episodic", source=run.id, at=ended, scope=scope)
+            episode = AddMemory(text=text, kind="episodic", source=run.id, at=ended, scope=known.manifest.memory.scope)
             with suppress(Conflict):
                 draft = storing.draft(episode, settings, place_of_run(tx, run.id), "run", tx.now)
-                storing.keep(tx, [draft | {"origin": run.id}])
+                storing.keep(tx, [draft | {"origin": run.id, "revisions": revisions or None}])
 
 
 def _transcript(run: Run, contents: Contents) -> str:

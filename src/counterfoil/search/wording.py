@@ -32,50 +32,10 @@ _CODE = re.compile(r"(?!(?:19|20)\d\d$|\d+00$)(?=.*\d).{4,}|.*[b-df-hj-np-tv-xz]
 _HEADING = re.compile(r"^#+ .*", re.MULTILINE)
 _SENTENCE_END = re.compile(r"(?<=[.!?\u061f\u0964])\s+|(?<=[\u3002\uff01\uff1f])|\n\s*\n|\n(?=\s*[-*|\d])")
 _STATES_SOMETHING = re.compile(r"\d|[.!?\u061f\u0964\u3002\uff01\uff1f]\W*$")
-_COMMON = {word.decode() for word in STOP_WORDS} | set(
-    [
-        "anything",
-        "assist",
-        "contact",
-        "else",
-        "feel",
-        "free",
-        "further",
-        "glad",
-        "happy",
-        "hello",
-        "help",
-        "here",
-        "hesitate",
-        "hi",
-        "information",
-        "just",
-        "know",
-        "let",
-        "may",
-        "more",
-        "need",
-        "no",
-        "not",
-        "now",
-        "ok",
-        "okay",
-        "other",
-        "please",
-        "question",
-        "questions",
-        "regards",
-        "sorry",
-        "sure",
-        "thank",
-        "thanks",
-        "today",
-        "us",
-        "very",
-        "welcome",
-        "yes",
-    ]
-)
+_COURTESIES = b"""anything assist contact else feel free further glad happy hello help here hesitate hi information just
+    know let may more need no not now ok okay other please question questions regards sorry sure thank thanks today us
+    very welcome yes"""
+_COMMON = {word.decode() for word in (*STOP_WORDS, *_COURTESIES.split())}
 
 
 class Wording:
