@@ -47,7 +47,8 @@ def test_a_sequence_orders_updates_and_a_replay_undoes_nothing(world):
         send(5, "another five")
     assert (found(world, "five"), world.knowledge.show(document="a").allow) == (["a"], [])
 
-    assert (send(7, "five").updated, send(6, "six").stale) == (1, 1)
+    assert (send(7, "five").unchanged, send(6, "six").stale) == (1, 1)
+    assert world.knowledge.show(document="a").allow == []
     assert not world.knowledge.remove(document="a", sequence=6).removed
     assert world.knowledge.remove(document="a", sequence=8).removed
     assert (send(7, "five").stale, found(world, "five")) == (1, [])

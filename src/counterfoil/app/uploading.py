@@ -11,6 +11,7 @@ from counterfoil.kernel.operation import Call
 from counterfoil.knowledge import files, importing
 from counterfoil.knowledge.contract import AddFiles, ImportLines, Ingested, Storing
 from counterfoil.knowledge.ingesting import Report
+from counterfoil.knowledge.restrictions import REMOVED_AT_SOURCE
 from counterfoil.project.folder import Folder
 
 
@@ -31,7 +32,7 @@ def add(call: Call, folder: Folder, observe: Observer, request: AddFiles) -> Ing
 
 def import_lines(call: Call, folder: Folder, observe: Observer, request: ImportLines) -> Ingested:
     uploads = _Uploads(call, observe, request)
-    for place, record in importing.records(folder, observe, request.file, uploads):
+    for place, record in importing.records(folder, observe, request, uploads):
         try:
             if record.removed:
                 uploads.remove(record.id, record.sequence)
@@ -58,6 +59,7 @@ class _Uploads(Report):
 
     def put(self, document: str, allow: list[str] | None, **fields: Any) -> None:
         allow = self._request.allow if allow is None else allow
+        fields |= {"sync": True, "override": self._request.override}
         done = self._patiently(
             "knowledge.upload", document=document, collection=self._collection, allow=allow, **fields
         )
@@ -68,7 +70,7 @@ class _Uploads(Report):
     def remove(self, document: str, sequence: int | None) -> None:
         # With no sequence number, a collection's bare name would also mean other users' collections of that name.
         collection = f"{self._owner}/{self._collection}" if sequence is None else self._collection
-        fields = {"collection": collection, "sequence": sequence, "reason": importing.REMOVAL}
+        fields = {"collection": collection, "sequence": sequence, "reason": REMOVED_AT_SOURCE}
         try:
             done = self._patiently("knowledge.remove", document=document, **fields)
         except NotFound:

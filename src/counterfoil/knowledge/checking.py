@@ -13,6 +13,7 @@ from counterfoil.knowledge.access import may_read
 from counterfoil.knowledge.contract import Check, Checked, Problem
 from counterfoil.knowledge.passages import Content, searchable
 from counterfoil.knowledge.publishing import point, tombstone
+from counterfoil.knowledge.restrictions import DAMAGED
 from counterfoil.knowledge.revisions import (
     IS_LATEST,
     Published,
@@ -136,7 +137,7 @@ def _republish(tx: Tx, ids: Sequence[str | None]) -> None:
     for row, content in zip(rows, contents, strict=True):
         revision = Published.from_row(row).revision
         if content is None:  # Nothing can vouch for it now. Its sequence is dropped, so its source can send it again.
-            revision = tombstone(tx, revision, "It was found damaged.", sequence=None, sequence_hash=None)
+            revision = tombstone(tx, revision, DAMAGED, sequence=None, sequence_hash=None)
             tx.execute(revisions.insert(), revision._asdict())
         pointers.append(Published.of(revision, next_row))
         next_row += revision.size

@@ -157,6 +157,8 @@ class Storing(Contract):
     """Who may read: everyone, group:NAME or user:NAME. By default, as before, or only you if it is new."""
     collection: Name | None = None
     """A collection of yours. By default, the one that has your name."""
+    override: bool = False
+    """Also bring back documents that were removed by hand, and add readers to those that were narrowed by hand."""
 
 
 class AddFiles(Storing):
@@ -169,6 +171,8 @@ class AddFiles(Storing):
 class ImportLines(Storing):
     file: Annotated[Path, Positional()]
     """A JSON Lines file, with _id, text and optionally title, allow and sequence on each line."""
+    ignore_field: Annotated[list[Name], BeforeValidator(_listed)] = Field(default_factory=list)
+    """A field that says nothing of who may read, such as metadata.url. A line with any other stays private."""
 
 
 class Upload(Storing):
@@ -184,6 +188,10 @@ class Upload(Storing):
     """A title, in place of the one that the content gives."""
     sequence: SequenceNumber | None = None
     """The source's number for this version. An older one is ignored, and a repeat changes nothing."""
+    sync: bool = False
+    """As add and import do, do not undo a removal or a narrowing that was made by hand. A sequence implies it."""
+    new: bool = False
+    """Refuse to replace a document that has this id already."""
 
     @model_validator(mode="after")
     def _has_one_content(self) -> Self:

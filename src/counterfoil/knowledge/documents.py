@@ -121,7 +121,7 @@ def _view(revision: Revision, names: Mapping[str, str]) -> DocumentView:
         sequence=revision.sequence,
         updated_at=revision.at,
         removed=revision.content is None,
-        reason=revision.reason,
+        reason=None if revision.content else revision.reason,
     )
 
 

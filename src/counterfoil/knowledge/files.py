@@ -15,6 +15,7 @@ from counterfoil.knowledge.contract import MAX_FILE_BYTES, AddFiles, Ingested, d
 from counterfoil.knowledge.formats.reading import check_file_size, is_document, read
 from counterfoil.knowledge.ingesting import Ingestion, Report
 from counterfoil.knowledge.publishing import Change
+from counterfoil.knowledge.restrictions import FILE_GONE
 from counterfoil.knowledge.revisions import PUBLISHED
 from counterfoil.knowledge.tables import documents, revisions
 from counterfoil.project.folder import Folder
@@ -41,7 +42,7 @@ def add(store: Store, caller: Caller, folder: Folder, observe: Observer, request
     tops = [_id_of(folder, folder.locate(written)) for written in request.path]
     for name in {name for top in tops for name in _below(prunable, top)} - found.keys():
         if _is_gone(folder.root, name):
-            ingestion.put(Change(name, removal="Its file is gone."))
+            ingestion.put(Change(name, removal=FILE_GONE))
     return ingestion.finish()
 
 

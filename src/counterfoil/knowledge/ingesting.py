@@ -22,6 +22,11 @@ from counterfoil.store.transactions import Store
 BATCH_DOCUMENTS = 5000
 BATCH_CHARACTERS = 6_000_000
 
+_LEFT = {
+    "removed": "{} was removed by hand, and stays removed. To bring it back, add --override.",
+    "narrowed": "{} was narrowed by hand, and gets no new reader. To change that, use `knowledge share` or --override.",
+}
+
 
 class Report(Remarks):
     def __init__(self) -> None:
@@ -46,8 +51,10 @@ class Report(Remarks):
 class Ingestion(Report):
     """One command's changes to one of the caller's collections. What a batch has committed stays, come what may."""
 
-    def __init__(self, store: Store, caller: Caller, folder: Folder, request: Storing) -> None:
+    def __init__(self, store: Store, caller: Caller, folder: Folder, request: Storing, *, loaded: bool = True) -> None:
         super().__init__()
+        self._loaded = loaded
+        self._override = request.override
         self._store = store
         self._caller = caller
         self._embeds = folder.settings().embeddings is not None
@@ -70,7 +77,7 @@ class Ingestion(Report):
         return self._audiences[written]
 
     def put(self, change: Change) -> None:
-        self._batch.append(change)
+        self._batch.append(change._replace(loaded=self._loaded, override=self._override))
         self._characters += sum(len(passage.text) for passage in change.content.passages) if change.content else 0
         if len(self._batch) >= BATCH_DOCUMENTS or self._characters >= BATCH_CHARACTERS:
             self._flush()
@@ -97,18 +104,20 @@ class Ingestion(Report):
                 publishing.commit(tx, planned, blocks, version)
         self._outcomes += planned.outcomes
         self._new_text |= bool(planned.contents)
+        self.warnings += [_LEFT[why].format(name) for name, why in planned.restricted.items()]
         self.refusals += [(change.source or change.document, error) for change, error in planned.refused]
 
 
 def upload(store: Store, caller: Caller, folder: Folder, request: Upload) -> Ingested:
-    ingestion = Ingestion(store, caller, folder, request)
+    ingestion = Ingestion(store, caller, folder, request, loaded=request.sync or request.sequence is not None)
     if request.plain:
         content = verbatim(request.document, request.title or "", request.text or "")
     else:
         content = read(request.document, _bytes_of(request), ingestion.warnings)
     if request.title:
         content = content._replace(title=label(request.title))
-    ingestion.put(Change(request.document, content, ingestion.allow, sequence=request.sequence, origin="upload"))
+    change = Change(request.document, content, ingestion.allow, sequence=request.sequence, origin="upload")
+    ingestion.put(change._replace(new=request.new))
     result = ingestion.finish()
     if ingestion.refusals:
         raise ingestion.refusals[0][1]

@@ -7,10 +7,12 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from sqlalchemy.exc import IntegrityError
 
+from counterfoil.identity.callers import names_of
 from counterfoil.kernel.errors import Conflict, Error
 from counterfoil.kernel.ids import new_id
-from counterfoil.knowledge.access import acl_of, check_may_publish, principals_in
+from counterfoil.knowledge.access import acl_of, check_may_publish, principals_in, shown, users_in
 from counterfoil.knowledge.passages import Content, searchable
+from counterfoil.knowledge.restrictions import READERS_FROM_SOURCE, Restriction, common_readers, restrictions_on
 from counterfoil.knowledge.revisions import (
     Published,
     Revision,
@@ -45,6 +47,12 @@ class Change(NamedTuple):
     file_hash: str | None = None
     source: str | None = None
     """What to call it in an error, if not by its id."""
+    loaded: bool = False
+    """It is part of a load from a source, and not a person's decision about this one document."""
+    override: bool = False
+    """The load may undo such a decision."""
+    new: bool = False
+    """It is refused if the document exists."""
 
 
 @dataclass
@@ -58,6 +66,8 @@ class Plan:
     """By the revision that brings each."""
     outcomes: Counter[Outcome] = field(default_factory=Counter)
     refused: list[tuple[Change, Error]] = field(default_factory=list)
+    restricted: dict[str, Restriction] = field(default_factory=dict)
+    """The documents that a load would have brought back, or shown to more readers."""
 
     def to_index(self) -> list[tuple[str, Content]]:
         return [
@@ -71,12 +81,20 @@ class Plan:
 def plan(tx: Tx, owner: str, collection: str, changes: Sequence[Change]) -> Plan:
     """Writes nothing. A change that is refused holds up no other."""
     planned = Plan(published(tx, owner, collection, (change.document for change in changes)))
+    widening = {each.document for each in changes if _may_undo(each, planned.before.get(each.document))}
+    restrictions = restrictions_on(tx, owner, collection, widening)
     for change in changes:
         try:
             last = planned.latest.get(change.document)
             if last is None and change.document in planned.before:
                 last = planned.before[change.document].verified().revision  # A new hash must not vouch for damage.
-            outcome, revision = _decided(tx, last or first_revision(tx, owner, collection, change.document), change)
+            last = last or first_revision(tx, owner, collection, change.document)
+            outcome, revision = _decided(tx, last, change)
+            if revision and revision.content and (restriction := restrictions.get(change.document)):
+                planned.restricted[change.document] = restriction
+                outcome, revision = (
+                    ("unchanged", None) if restriction == "removed" else _decided(tx, last, change, no_new_readers=True)
+                )
         except Error as error:
             planned.refused.append((change, error))
             continue
@@ -159,13 +177,25 @@ def tombstone(tx: Tx, last: Revision, reason: str, **changed: Any) -> Revision:
     return successor(tx, last, **_NO_CONTENT, acl=acl_of(last.owner, ()), reason=reason, **changed)
 
 
-def _decided(tx: Tx, last: Revision, change: Change) -> tuple[Outcome, Revision | None]:
+def _may_undo(change: Change, before: Published | None) -> bool:
+    """Whether a load would bring a document back, or give it another reader."""
+    if before is None or not change.loaded or change.override or change.removal is not None:
+        return False
+    allow = change.allow or frozenset()
+    return before.revision.content is None or common_readers(allow, principals_in(before.revision.acl)) != allow
+
+
+def _decided(
+    tx: Tx, last: Revision, change: Change, *, no_new_readers: bool = False
+) -> tuple[Outcome, Revision | None]:
+    if change.new and last.content:
+        raise _exists(tx, last)
     hashes = change.content and passage_hashes(change.content.passages)
     hashed = change.content and content_hash(change.content.title, hashes)
     changed: dict[str, Any] = {}
     if change.sequence is not None:
         said = hash_of(hashed, None if change.allow is None else sorted(change.allow))
-        if last.sequence is not None and change.sequence <= last.sequence:
+        if last.sequence is not None and change.sequence <= last.sequence and not _corrects(last, change, hashed):
             return _replayed(last, change, said), None
         changed = {"sequence": change.sequence, "sequence_hash": said}
 
@@ -174,7 +204,8 @@ def _decided(tx: Tx, last: Revision, change: Change) -> tuple[Outcome, Revision 
             return "unchanged", None
         return "removed" if last.content else "unchanged", tombstone(tx, last, change.removal, **changed)
 
-    acl = last.acl if change.allow is None else acl_of(last.owner, change.allow)
+    allow = principals_in(last.acl) if change.allow is None else change.allow
+    acl = acl_of(last.owner, common_readers(principals_in(last.acl), allow) if no_new_readers else allow)
     if change.content is not None and hashed != last.content_hash:
         check_may_publish(tx.caller, principals_in(acl))
         id = new_id("rev")
@@ -185,8 +216,22 @@ def _decided(tx: Tx, last: Revision, change: Change) -> tuple[Outcome, Revision 
         raise Conflict("document_removed", f"{change.document} has been removed.", "Add it again.")
     if acl != last.acl:
         check_may_publish(tx.caller, set(principals_in(acl)) - set(principals_in(last.acl)))
-        return "updated", successor(tx, last, acl=acl, **changed)
+        reason = READERS_FROM_SOURCE if change.loaded else None
+        return "updated", successor(tx, last, acl=acl, reason=reason, **changed)
     return "unchanged", successor(tx, last, **changed) if changed else None
+
+
+def _corrects(last: Revision, change: Change, hashed: str | None) -> bool:
+    """Whether the last version is sent again, either now or the first time with its readers withheld."""
+    if change.sequence != last.sequence or hashed is None or hashed != last.content_hash:
+        return False
+    return (last.sequence_hash == hash_of(hashed, [])) != (change.allow == frozenset())
+
+
+def _exists(tx: Tx, last: Revision) -> Conflict:
+    readers = shown(last.acl, last.owner, names_of(tx, users_in(last.acl)))
+    message = f"You already have a document {last.document}, which can be read by {', '.join(readers) or 'you alone'}."
+    return Conflict("document_exists", message, "Choose another name, or leave out --new to replace it.")
 
 
 def _replayed(last: Revision, change: Change, said: str) -> Outcome:

@@ -37,8 +37,10 @@ def note_skipped(screen: Screen, skipped: Sequence[Skipped], warnings: Sequence[
         screen.aside(f"Skipped: {place}{each.message} {each.hint or ''}".rstrip())
     if len(skipped) > _SHOWN_PROBLEMS:
         screen.aside(f"Skipped {len(skipped) - _SHOWN_PROBLEMS:,} more. To see them all, add --json.")
-    for warning in warnings:
+    for warning in warnings[:_SHOWN_PROBLEMS]:
         screen.aside(f"Warning: {warning}")
+    if len(warnings) > _SHOWN_PROBLEMS:
+        screen.aside(f"There are {len(warnings) - _SHOWN_PROBLEMS:,} more warnings. To see them all, add --json.")
 
 
 def on_search(screen: Screen, hits: Hits) -> None:

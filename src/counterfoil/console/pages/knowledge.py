@@ -7,7 +7,7 @@ from starlette.responses import Response
 
 from counterfoil.console.rendering import url
 from counterfoil.console.visit import Visit
-from counterfoil.kernel.errors import Invalid
+from counterfoil.kernel.errors import Conflict, Invalid
 
 HITS = 20
 
@@ -30,7 +30,15 @@ async def upload(visit: Visit) -> Response:
     if not isinstance(file, UploadFile) or not file.filename:
         raise Invalid("invalid_request", "No file was chosen.", "Choose one, and upload again.")
     content = base64.b64encode(await file.read()).decode()
-    done = await visit.call("knowledge.upload", document=file.filename, base64=content, allow=_readers(visit) or None)
+    fields = {"base64": content, "allow": _readers(visit) or None, "new": not visit.field("replace")}
+    if visit.field("allow") == "private":
+        fields["allow"] = []
+    try:
+        done = await visit.call("knowledge.upload", document=file.filename, **fields)
+    except Conflict as error:
+        if error.code == "document_exists":
+            error.hint = "Replace it? Then choose who may read this file, and tick the box. Or rename the file."
+        raise
     collection = f"{visit.me.name}/{done.collection}"
     return visit.go(url("/knowledge/document", id=file.filename, collection=collection, done="uploaded"))
 

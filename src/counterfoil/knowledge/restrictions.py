@@ -1,0 +1,64 @@
+"""What a person has decided about a document, which loading its source again must not undo.
+
+It is read from the document's revisions. A revision that a source made brings content, a new sequence number or one of
+the reasons below. Any other was made by hand, with `share` or `remove`.
+"""
+
+from collections.abc import Collection
+from itertools import groupby, pairwise
+from operator import attrgetter
+from typing import Any, Literal, TypeAlias
+
+from sqlalchemy import Row, select
+
+from counterfoil.knowledge.access import principals_in
+from counterfoil.knowledge.tables import revisions
+from counterfoil.store.queries import batches
+from counterfoil.store.transactions import Tx
+
+Restriction: TypeAlias = Literal["removed", "narrowed"]
+
+FILE_GONE = "Its file is gone."
+REMOVED_AT_SOURCE = "Removed at its source."
+READERS_FROM_SOURCE = "Its source set who may read it."
+DAMAGED = "It was found damaged."
+
+_HISTORY = select(*(revisions.c[name] for name in ("id", "document", "acl", "content", "sequence", "reason"))).order_by(
+    revisions.c.document, revisions.c.number
+)
+
+
+def restrictions_on(tx: Tx, owner: str, collection: str, names: Collection[str]) -> dict[str, Restriction]:
+    """Those of the named documents that are removed by hand, or from which a person has ever taken a reader."""
+    found: dict[str, Restriction] = {}
+    theirs = (revisions.c.tenant == tx.caller.tenant, revisions.c.owner == owner, revisions.c.collection == collection)
+    for batch in batches(names):
+        rows = tx.execute(_HISTORY.where(*theirs, revisions.c.document.in_(batch)))
+        for name, history in groupby(rows, attrgetter("document")):
+            removed = False
+            for before, after in pairwise(history):
+                by_hand = _by_hand(before, after)
+                removed = after.content is None and (removed or by_hand)
+                if by_hand and after.content and lost_readers(before.acl, after.acl):
+                    found[name] = "narrowed"
+            if removed:
+                found[name] = "removed"
+    return found
+
+
+def lost_readers(before: str, after: str) -> set[str]:
+    """The principals of one access list that may no longer read under another."""
+    kept = principals_in(after)
+    return set() if "everyone" in kept else set(principals_in(before)).difference(kept)
+
+
+def common_readers(one: Collection[str], other: Collection[str]) -> frozenset[str]:
+    """The principals that both lists let in."""
+    if "everyone" in other:
+        return frozenset(one)
+    return frozenset(other) if "everyone" in one else frozenset(one).intersection(other)
+
+
+def _by_hand(before: Row[*tuple[Any, ...]], after: Row[*tuple[Any, ...]]) -> bool:
+    automatic = after.reason in (FILE_GONE, REMOVED_AT_SOURCE, READERS_FROM_SOURCE, DAMAGED)
+    return not (automatic or after.content == after.id or after.sequence != before.sequence)
