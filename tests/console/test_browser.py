@@ -56,8 +56,11 @@ def test_a_request_in_chat_is_approved_by_a_second_user_and_its_export_verifies(
         expect(clerk.get_by_text("re_77", exact=True)).to_be_visible()
         clerk.get_by_role("link", name="Proof").click()
         expect(clerk.get_by_text("This record verifies.")).to_be_visible()
-        record = download(clerk, "Download the record", tmp_path / "run.jsonl")
-        keys = download(clerk, "Download the public keys", tmp_path / "keys.pem")
+        expect(clerk.get_by_role("link", name=re.compile("Export|Context|Download"))).to_have_count(0)
+        shop.users.add("auditor", role="auditor")
+        auditor = open_as(served, "auditor", clerk.url.partition("/console")[2])
+        record = download(auditor, "Download the record", tmp_path / "run.jsonl")
+        keys = download(auditor, "Download the public keys", tmp_path / "keys.pem")
 
     assert shop.cli("verify", record, "--public-key", keys, "--json").json["ok"]
     assert [(effect["user"], effect["amount"]) for effect in shop.effects()] == [("clerk", 40)]
@@ -174,6 +177,24 @@ def test_a_document_is_uploaded_and_shared_with_no_script_in_the_browser(shop, s
 
     expect(page.get_by_text("Saved who may read it.")).to_be_visible()
     assert shop.manager.knowledge.search("café").items[0].document == "our leave & é.txt"
+
+
+def test_another_file_under_an_existing_name_is_not_given_to_its_readers_unasked(shop, served, open_as):
+    shop.clerk.knowledge.upload("notes.txt", text="The picnic is on Friday.", allow=["user:manager"])
+    page = open_as(served, "clerk", "/knowledge")
+
+    press(page, "Upload")
+    file = {"name": "notes.txt", "mimeType": "text/plain", "buffer": b"My salary complaint."}
+    page.locator("[type=file]").set_input_files(file)
+    press(page, "Upload it")
+
+    expect(page.get_by_text("can be read by user:manager. Replace it?")).to_be_visible()
+    assert shop.manager.knowledge.show("notes.txt").items[0].text == "The picnic is on Friday."
+    page.get_by_label("Who may read it").select_option("private")
+    page.get_by_label("Replace my document").check()
+    press(page, "Upload it")
+    expect(page.get_by_text("My salary complaint.")).to_be_visible()
+    assert shop.manager.knowledge.list().items == []
 
 
 def fill_every_field(shop, text, answer):

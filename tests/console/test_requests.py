@@ -165,7 +165,9 @@ def test_a_run_is_forked_cancelled_and_sent_only_once(shop, served):
     (run,) = shop.runs.list().items
     assert shop.runs.wait(run.id).prompt == "One\nTwo"
 
-    assert tab.get(f"/runs/{run.id}/requests/1?download=1").text == shop.runs.request(run.id, 1).body
+    exact = f"/runs/{run.id}/requests/1"
+    assert (tab.get(exact).status_code, exact in tab.get(f"/runs/{run.id}").text) == (403, False)
+    assert Tab(served, token_of(shop, "operator")).get(f"{exact}?download=1").text == shop.runs.request(run.id, 1).body
     assert (
         f'Forked from <a class="id" href="/console/runs/{run.id}"'
         in tab.get(served.url + tab.submit(f"/runs/{run.id}/fork", at="0").headers["location"]).text

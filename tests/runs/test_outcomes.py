@@ -211,7 +211,7 @@ def test_the_record_of_a_call_binds_what_the_model_never_sees(shop):
     assert (record.tenant, record.subject) == ("default", shop.users.edit(name="clerk").id)
     assert (record.revision, record.idempotency_key) == ("r7", shop.effects()[0]["key"])
     assert record.contract == next(each.contract for each in clerk.tools.list().items if each.name == "refund")
-    export = clerk.runs.export(id=run.id).content
+    export = shop.runs.export(id=run.id).content
     assert all(digest in export for digest in (record.request_digest, record.result_digest, record.contract))
     assert shop.told(run) == ['{"refunded":40}']
 

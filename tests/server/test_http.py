@@ -133,9 +133,11 @@ def test_the_command_line_watches_exports_and_fails_alike_through_a_server(shop,
     there, here = shop.cli("runs", "watch", run.id, "--url", served.url), shop.cli("runs", "watch", run.id)
     assert (there.status, there.stderr) == (8, here.stderr)
     assert f"approvals approve {run.approvals[0].id} --url {served.url}" in there.text
+    monkeypatch.setenv("COUNTERFOIL_TOKEN", shop.tokens.create("operator").token)
     assert shop.cli("--url", served.url, "runs", "export", run.id, "--out", tmp_path / "run.jsonl").status == 0
     assert shop.cli("verify", tmp_path / "run.jsonl").status == 0
 
+    monkeypatch.setenv("COUNTERFOIL_TOKEN", shop.clerk)
     shop.as_user("clerk").memory.add("I like tea.")
     for name, where in (("there", ["--url", served.url]), ("here", ["--as", "clerk"])):
         assert shop.cli("memory", "export", "--out", tmp_path / name, *where).status == 0

@@ -68,7 +68,7 @@ class _Child:
         faults.listeners.clear()
         if run.unknown_calls:
             # "Not found" is believed only after a tool's time-out, so skip to then, where a wrong answer would show.
-            tools = self.user.runs.context(id=run.id).manifest["tools"]
+            tools = self.operator.runs.context(id=run.id).manifest["tools"]
             self.skipped = max(parse_duration(tool["timeout"]) for tool in tools)
             self.user.runs.resume(id=run.id)
             run = self.see_through(trial)

@@ -13,6 +13,7 @@ from starlette.responses import Response
 
 from counterfoil.console import text
 from counterfoil.kernel.digests import digest
+from counterfoil.runs.instructions import READERS
 from counterfoil.runs.oversight import signature
 from counterfoil.surface.web import CONSOLE
 
@@ -77,7 +78,7 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.globals.update(url=url, asset=_asset_url, signature=signature)
+    environment.globals.update(url=url, asset=_asset_url, signature=signature, instruction_readers=READERS)
     environment.filters.update(
         exact=text.exact,
         hint=text.hint,

@@ -26,9 +26,10 @@ from counterfoil.runs.contract import (
     RunView,
     ShowRequest,
 )
-from counterfoil.runs.entries import RunMoved, RunTaken
+from counterfoil.runs.entries import CallFinished, RunMoved, RunTaken
 from counterfoil.runs.fold import Run
 from counterfoil.runs.history import rebuild
+from counterfoil.runs.instructions import hides_result, require_reader
 from counterfoil.runs.narrating import summarise
 from counterfoil.runs.record import fold, read_entries, read_run
 from counterfoil.runs.runtime import Runtime
@@ -77,6 +78,7 @@ def watch(runtime: Runtime, caller: Caller, observe: Observer, request: OneRun) 
 
 def request(tx: Tx, request: ShowRequest) -> RequestView:
     row = find_run(tx, request.id)
+    require_reader(tx.caller, "A model request")
     known = read_run(tx, row.id, row.tenant)
     if request.number > len(known.run.attempts):
         message = f"{row.id} has made {len(known.run.attempts)} model requests, so it has no request {request.number}."
@@ -103,6 +105,7 @@ def replay(tx: Tx, request: OneRun) -> Replay:
 def context(runtime: Runtime, caller: Caller, request: OneRun) -> ContextView:
     with runtime.store.read(caller) as tx:
         row = find_run(tx, request.id)
+        require_reader(caller, "A run's context")
         known = read_run(tx, row.id, row.tenant)
     accepted = known.run.accepted
     return ContextView(
@@ -121,11 +124,17 @@ def events_of(tx: Tx, run: Run, entries: Sequence[Recorded], contents: Contents 
             at=each.at,
             kind=each.entry.kind,
             by=names[each.by.user] if each.by else None,
-            summary=summarise(run, contents, each),
+            summary=_summary(tx, run, contents, each),
             state=State.RUNNING if isinstance(each.entry, RunTaken) else _moved_to(each),
         )
         for each in entries
     ]
+
+
+def _summary(tx: Tx, run: Run, contents: Contents, recorded: Recorded) -> str:
+    if isinstance(recorded.entry, CallFinished) and hides_result(tx.caller, call := run.calls[recorded.entry.call]):
+        return f"{call.proposal.tool} succeeded."
+    return summarise(run, contents, recorded)
 
 
 def _moved_to(recorded: Recorded) -> State | None:

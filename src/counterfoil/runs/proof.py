@@ -27,6 +27,7 @@ from counterfoil.runs import index
 from counterfoil.runs.access import find_run
 from counterfoil.runs.contract import Export, ExportRun, Finding, OneRun, Verification, VerifyStore
 from counterfoil.runs.entries import RunAccepted
+from counterfoil.runs.instructions import require_reader
 from counterfoil.runs.record import fold
 from counterfoil.runs.tables import approvals, calls, runs
 from counterfoil.store.transactions import Tx
@@ -38,6 +39,7 @@ def export(tx: Tx, request: ExportRun) -> Export:
     if request.out is not None and tx.caller.via != "local":
         raise Forbidden("local_only", "A token cannot write a file on this machine.", "Leave out `out`.")
     id = find_run(tx, request.id).id
+    require_reader(tx.caller, "An export")
     lines, count = exports.export(tx, id)
     content = b"\n".join(lines)  # With no line end after the last, so that cutting even one byte off is noticed.
     if request.out is None:
