@@ -10,6 +10,7 @@ from __future__ import annotations
 import inspect
 import pkgutil
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
@@ -19,8 +20,8 @@ from counterfoil.app import registry
 from counterfoil.app.wiring import Wiring
 from counterfoil.kernel.caller import Caller, Credential, Local
 from counterfoil.kernel.contract import Contract, problems
-from counterfoil.kernel.errors import Conflict, Forbidden, Invalid, NotFound, suggest
-from counterfoil.kernel.events import Observer, unobserved
+from counterfoil.kernel.errors import Error, Forbidden, Invalid, Unavailable, suggest
+from counterfoil.kernel.events import Observer, guarded, unobserved
 from counterfoil.kernel.operation import Effect, Exposure, Operation
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ def dispatch(
     """With a `key`, a write that is sent again takes effect once."""
     if operation.exposure is Exposure.LOCAL and not isinstance(credential, Local):
         raise local_only(operation)
+    observe = guarded(observe)
     if key is not None:
         fields, key = _place_key(operation, fields, key)
 
@@ -135,13 +137,15 @@ def _once(
             return once.finish(tx, handle())
     try:
         result = handle()
-    except (Invalid, Forbidden, NotFound, Conflict) as error:
-        if not error._took_effect:
+    except Error as error:
+        if error.refusal:
             with wiring.store.write(caller) as tx:
                 once.refused(tx)
         raise
-    with wiring.store.write(caller) as tx:
-        return once.finish(tx, result)
+    # The work is done, so the caller must hear of it. The key stays bound even if the reply cannot be kept.
+    with suppress(Unavailable), wiring.store.write(caller) as tx:
+        once.finish(tx, result)
+    return result
 
 
 def admit(tx: Tx, credential: Credential, operation: Operation[..., Any]) -> Caller:

@@ -1,12 +1,14 @@
 """Everything that the command line prints. Text from users, models and tools cannot drive the terminal."""
 
 import io
+import os
 import shlex
 import sys
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import Any
+from pathlib import Path
+from typing import Any, TextIO, cast
 
 from pydantic import BaseModel
 
@@ -18,12 +20,32 @@ from counterfoil.kernel.events import Event, Notice, Progress, Text
 from counterfoil.kernel.text import prose, visible
 
 
+class _Asides:
+    """Standard error, which goes nowhere once its reader has gone. A tool that prints must not fail for that."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        try:
+            self._stream.write(text)
+            self._stream.flush()
+        except BrokenPipeError:
+            with Path(os.devnull).open("w") as nowhere:
+                os.dup2(nowhere.fileno(), self._stream.fileno())
+        return len(text)
+
+
 class Screen:
     def __init__(self, common: Common) -> None:
         self._common = common
         self._out = sys.stdout
         if isinstance(self._out, io.TextIOWrapper):
             self._out.reconfigure(errors="backslashreplace")
+        self.stderr = cast(TextIO, _Asides(sys.stderr))
         self._lock = threading.Lock()
         self._mid_line = False
         self._bar: Any = None
@@ -40,7 +62,7 @@ class Screen:
     def aside(self, text: str) -> None:
         """For the person, and not for whatever the output is piped to."""
         self._out.flush()
-        print(visible(text), file=sys.stderr, flush=True)
+        print(visible(text), file=self.stderr)
 
     def raw(self, data: bytes) -> None:
         self._out.flush()

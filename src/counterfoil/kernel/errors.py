@@ -23,6 +23,20 @@ class Error(Exception):
     def __str__(self) -> str:
         return f"{self.message} {self.hint}" if self.hint else self.message
 
+    @property
+    def refusal(self) -> bool:
+        """Whether it shows that the request changed nothing."""
+        return isinstance(self, Invalid | Forbidden | NotFound | Conflict) and not self._took_effect
+
+    def name_run(self, run: str) -> None:
+        """Say that this came after `run` was accepted, so that nobody takes it for a refusal and starts another."""
+        self._took_effect = True
+        if run not in self.message:
+            self.message += f" The run {run} was accepted, and is kept."
+        if run not in (self.hint or ""):
+            self.hint = f"{self.hint or ''} Do not start it again. Then: counterfoil runs wait {run}".lstrip()
+        self.args = (self.code, self.message, self.hint)
+
     def as_json(self) -> dict[str, Any]:
         return {"error": {"code": self.code, "message": self.message, "hint": self.hint}}
 

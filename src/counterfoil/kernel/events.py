@@ -1,5 +1,6 @@
 """What a long operation tells whoever is waiting for it. None of this is part of the record."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -34,6 +35,28 @@ Observer: TypeAlias = Callable[[Event], None]
 
 def unobserved(event: Event) -> None:
     """The observer of a call that nobody is watching."""
+
+
+def guarded(observe: Observer) -> Observer:
+    """An observer that cannot fail the work that it watches. Its first failure is logged, and it is still told more."""
+    if observe is unobserved:
+        return observe
+    failed = False
+
+    def tell(event: Event) -> None:
+        nonlocal failed
+        try:
+            observe(event)
+        except (KeyboardInterrupt, SystemExit):  # A signal arrives in whatever code is running.
+            raise
+        except BaseException as error:
+            if not failed:
+                logging.getLogger("counterfoil").warning(
+                    "An observer raised %s. The work goes on.", type(error).__name__
+                )
+            failed = True
+
+    return tell
 
 
 class Drafts:

@@ -1,7 +1,9 @@
 """Waiting for a run, and what its owner can do to it meanwhile."""
 
+import logging
 import time
 from collections.abc import Callable
+from typing import TypeVar
 
 from counterfoil.journal import outbox
 from counterfoil.kernel import waiting
@@ -19,11 +21,15 @@ from counterfoil.runs.loop import drive
 from counterfoil.runs.record import EPISODE, Pen, edit_run
 from counterfoil.runs.runtime import Runtime
 from counterfoil.runs.states import State
+from counterfoil.runs.steps import sharing_context
 from counterfoil.runs.views import view_of
 
 FIRST_POLL_SECONDS = 0.02
 LAST_POLL_SECONDS = 0.5
 CANCEL_PATIENCE_SECONDS = 5.0
+OUTAGE_PATIENCE_SECONDS = 60.0
+
+T = TypeVar("T")
 
 
 def run(runtime: Runtime, caller: Caller, observe: Observer, request: RunAgent) -> RunView:
@@ -39,17 +45,13 @@ def call_tool(runtime: Runtime, caller: Caller, observe: Observer, request: Call
 
 def fork(runtime: Runtime, caller: Caller, observe: Observer, request: ForkRun) -> RunView:
     id = admission.admit_fork(runtime, caller, observe, request)
-    try:
-        return outcome(runtime, caller, id, observe, detach=request.detach)
-    except Error as error:
-        error._took_effect = True  # Or its key would be freed, and a second fork would repeat this one's writes.
-        raise
+    return outcome(runtime, caller, id, observe, detach=request.detach)
 
 
 def wait(runtime: Runtime, caller: Caller, observe: Observer, request: OneRun) -> RunView:
     with runtime.store.read(caller) as tx:
         id = find_run(tx, request.id).id
-    return outcome(runtime, caller, id, observe)
+    return outcome(runtime, caller, id, observe, requested=False)
 
 
 def resume(runtime: Runtime, caller: Caller, observe: Observer, request: OneRun) -> RunView:
@@ -63,7 +65,7 @@ def resume(runtime: Runtime, caller: Caller, observe: Observer, request: OneRun)
         row = find_run(tx, request.id)
     if row.state == State.HELD:
         _change_line(runtime, row.id, lift)
-    return outcome(runtime, caller, row.id, observe)
+    return outcome(runtime, caller, row.id, observe, requested=False)
 
 
 def cancel(runtime: Runtime, caller: Caller, request: OneRun) -> RunView:
@@ -83,26 +85,34 @@ def cancel(runtime: Runtime, caller: Caller, request: OneRun) -> RunView:
     _change_line(runtime, id, request_cancel)
     with waiting.as_waiter(waiting.Waiter()):  # Ending a run starts nothing, so it needs no worker.
         see_through(runtime, id, unobserved, patience=CANCEL_PATIENCE_SECONDS)
-    return view_of(runtime, caller, id)
+    return _view(runtime, caller, id)
 
 
-def see_through(runtime: Runtime, id: str, observe: Observer, *, patience: float = float("inf")) -> None:
+def see_through(
+    runtime: Runtime, id: str, observe: Observer, *, patience: float = float("inf"), requested: bool = False
+) -> None:
     """Return when the run has ended or needs a person, driving it and its children if nobody else is.
 
-    A server only waits, and leaves the driving to workers.
+    A server only waits, and leaves the driving to workers. `requested` says that this very call asked for the run, so
+    that its tools may see the caller's context variables.
     """
     give_up, pause = time.monotonic() + patience, FIRST_POLL_SECONDS
-    try:
-        while True:
-            with runtime.store.read() as tx:
-                row, *below = family.line_of(tx, id)
-                line = [] if row.state == State.HELD else [*reversed(below), row]
-                free = next((each.id for each in line if may_take(tx, runtime.folder, each)), None)
-            if free and waiting.may_drive():
+
+    def goes_on() -> bool:
+        with runtime.store.read() as tx:
+            row, *below = family.line_of(tx, id)
+            line = [] if row.state == State.HELD else [*reversed(below), row]
+            free = next((each.id for each in line if may_take(tx, runtime.folder, each)), None)
+        if free and waiting.may_drive():
+            with sharing_context(requested):
                 drive(runtime, free, observe if free == id else notices_only(observe))
-            elif (State(row.state).stopped and not free) or time.monotonic() > give_up or not waiting.pause(id, pause):
-                outbox.drain(runtime.store, runtime.consumers, subject=id, overtake=[EPISODE])
-                return
+        elif (State(row.state).stopped and not free) or time.monotonic() > give_up or not waiting.pause(id, pause):
+            outbox.drain(runtime.store, runtime.consumers, subject=id, overtake=[EPISODE])
+            return False
+        return True
+
+    try:
+        while _for_accepted_run(id, goes_on):
             pause = min(pause * 1.2, LAST_POLL_SECONDS)
     except KeyboardInterrupt:
         # A driver holds its own run. This is for a run that nobody is driving, as in a back-off.
@@ -110,15 +120,41 @@ def see_through(runtime: Runtime, id: str, observe: Observer, *, patience: float
         raise
 
 
-def outcome(runtime: Runtime, caller: Caller, id: str, observe: Observer, *, detach: bool = False) -> RunView:
+def outcome(
+    runtime: Runtime, caller: Caller, id: str, observe: Observer, *, detach: bool = False, requested: bool = True
+) -> RunView:
+    """The reply to the call that asked for a run or, without `requested`, to one that only waits for it."""
     try:
         if not detach:
-            see_through(runtime, id, observe)
+            see_through(runtime, id, observe, requested=requested)
     except KeyboardInterrupt:
         if (held := view_of(runtime, caller, id)).state is State.HELD:
             raise Interrupted(held) from None
         raise
-    return view_of(runtime, caller, id)
+    return _view(runtime, caller, id)
+
+
+def _view(runtime: Runtime, caller: Caller, id: str) -> RunView:
+    return _for_accepted_run(id, lambda: view_of(runtime, caller, id))
+
+
+def _for_accepted_run(id: str, work: Callable[[], T]) -> T:
+    """Do `work`, waiting out a restart of the database. Any error names the run, or its caller would start another."""
+    give_up = float("inf")
+    while True:
+        try:
+            return work()
+        except Error as error:
+            give_up = min(give_up, time.monotonic() + OUTAGE_PATIENCE_SECONDS)
+            in_outage = error.code == "database_unavailable" and time.monotonic() < give_up
+            if not (in_outage and waiting.pause(id, LAST_POLL_SECONDS)):
+                error.name_run(id)
+                raise
+        except Exception as error:
+            logging.getLogger("counterfoil").exception("The wait for %s failed.", id)
+            unexpected = Error("internal_error", "The wait failed unexpectedly.", "The log has the cause.")
+            unexpected.name_run(id)
+            raise unexpected from error
 
 
 def _change_line(runtime: Runtime, id: str, change: Callable[[Pen], None]) -> None:

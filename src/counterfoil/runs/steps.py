@@ -1,11 +1,11 @@
 """Work that happens between commits: a model call, a tool call, a check. Each has a thread to itself."""
 
-import contextvars
 import queue
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import Context, ContextVar, copy_context
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import partial
@@ -34,6 +34,21 @@ class Step:
 
 
 MODEL = "model"
+
+_shared = ContextVar("shares_context", default=False)
+
+
+@contextmanager
+def sharing_context(shared: bool) -> Iterator[None]:
+    """Whether the steps of a run that is driven in this block see its context variables. By default they see none.
+
+    Only the call that asked for a run may share them. An approver's or a worker's may name another customer.
+    """
+    before = _shared.set(shared)
+    try:
+        yield
+    finally:
+        _shared.reset(before)
 
 
 @dataclass(frozen=True)
@@ -80,7 +95,8 @@ class Flight:
             flying = _Flying(step, since + step.timeout.total_seconds() if step.timeout else float("inf"))
             self._flying[step.key] = flying
             self._holder.retain()
-            self._to_fly.put(partial(contextvars.copy_context().run, self._fly, flying))
+            context = copy_context() if _shared.get() else Context()
+            self._to_fly.put(partial(context.run, self._fly, flying))
             if self._idle:
                 self._idle -= 1
             else:

@@ -1,5 +1,6 @@
 """PostgreSQL, through psycopg 3."""
 
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -114,16 +115,17 @@ class Postgres:
         return True
 
     def explain(self, error: BaseException) -> Error | None:
-        cause = str(error).partition("\n")[0]
+        """These errors reach clients, so they leave out the server's address and whatever else libpq quotes."""
+        cause = re.sub(r"connection to server .* failed: +|\s(\"[^\"]*\"|'[^']*')", "", str(error).partition("\n")[0])
         if isinstance(error, psycopg.errors.DiskFull):
             hint = "Free some space on the server, then try again. Everything that was accepted is still there."
-            return Unavailable("disk_full", f"The disk that holds {self.name} is full.", hint)
+            return Unavailable("disk_full", "The disk that holds the database is full.", hint)
         if isinstance(error, psycopg.errors.InsufficientPrivilege | psycopg.errors.ReadOnlySqlTransaction):
             hint = "Connect to the primary server, as a role that owns the database."
-            return Unavailable("storage_failed", f"{self.name} refused: {cause}.", hint)
+            return Unavailable("storage_failed", f"The database refused: {cause}.", hint)
         if isinstance(error, psycopg.OperationalError | psycopg.errors.IdleInTransactionSessionTimeout):
             hint = "Check that the server is up, and the URL in COUNTERFOIL_DATABASE_URL or [store]."
-            return Unavailable("database_unavailable", f"{self.name} cannot be used: {cause}.", hint)
+            return Unavailable("database_unavailable", f"The database cannot be used: {cause}.", hint)
         return None
 
     def close(self) -> None:
