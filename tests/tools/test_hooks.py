@@ -164,15 +164,18 @@ def test_later_hooks_see_rewritten_arguments_and_an_allow_does_not_undo_an_ask(r
         (f"./hooks.json {SECRET}", "not executable"),
         (f"echo {SECRET} >&2; exit 1", "exit status 1"),
         ("kill -9 $$", "exit status -9"),
-        (f"if then {SECRET}", "gave no reason"),
-        (f"echo '{SECRET}", "gave no reason"),
+        (f"if then {SECRET}", "syntax error"),
+        (f"echo '{SECRET}", "syntax error"),
         (f"set -x; TOKEN={SECRET}; exit 2", "gave no reason"),
-        (f"{sys.executable} -S $CLAUDE_PROJECT_DIR/{SECRET}.py", "can't open file"),
+        (f"{sys.executable} -S $CLAUDE_PROJECT_DIR/{SECRET}.py", "script is missing"),
         (f"ls --token={SECRET}; exit 2", "option"),
         (f"{SECRET}\0", "could not start"),
         ("echo '{\"decision\": '", "JSON that is not valid"),
         (decides(permissionDecision="defer"), "permissionDecision"),
         (decides(updatedInput=[]), "updatedInput"),
+        (decides(updatedToolOutput="x"), "updatedToolOutput, which cannot be obeyed"),
+        (decides(updatedPermissions=[]), "updatedPermissions, which cannot be obeyed"),
+        (decides(decision="block"), "decision, which cannot be obeyed"),
         ("yes", "more than 1,048,576 bytes"),
     ],
     ids=lambda text: ascii(text[-24:]),
@@ -207,13 +210,17 @@ def test_a_hook_that_has_exited_is_not_waited_for_because_of_a_child(root):
     (root / "go").touch()
 
 
-def test_after_a_call_objections_and_failures_are_only_feedback(root):
+def test_after_a_call_objections_are_only_feedback(root):
     commands = [
         "echo One >&2; exit 2",
         says(decision="block", reason="Two"),
         decides(additionalContext="Three"),
-        "false",
     ]
     outcome = hooks(root, *commands, event="PostToolUse").after(REFUND, context(), "done")
-    failure = f"The PostToolUse hook {outcome.ran[3][7:15]} failed with exit status 1."
-    assert outcome == HookOutcome(ran=outcome.ran, feedback=f"One\nTwo\nThree\n{failure}")
+    assert outcome == HookOutcome(ran=outcome.ran, feedback="One\nTwo\nThree")
+
+
+def test_after_a_call_each_hook_sees_the_result_as_the_one_before_left_it(root):
+    commands = [decides(updatedToolOutput={"card": "****"}), "cat > seen", says(suppressOutput=True)]
+    outcome = hooks(root, *commands, event="PostToolUse").after(REFUND, context(), {"card": "4111"})
+    assert outcome.output == json.loads((root / "seen").read_text())["tool_response"] == {"card": "****"}

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from counterfoil.kernel.errors import Invalid
 from counterfoil.project.settings import ToolSettings
-from counterfoil.tools.calls import DidNotHappen, Happened, ToolError
+from counterfoil.tools.calls import DidNotHappen, Errored, Happened, OutcomeUnknown, ToolError
 from counterfoil.tools.http import MAX_RESPONSE_BYTES, http_tool
 from tests.support.calling import context, eventually
 from tests.support.service import DROP, HANG, Service
@@ -31,8 +31,9 @@ def tool(service, path="/refunds?key=${SHOP_TOKEN}", **settings):
 def failure(kind, function, ctx):
     with pytest.raises(kind) as raised:
         function(ctx)
-    assert SECRET not in str(raised.value)
-    return str(raised.value)
+    said = f"{raised.value} {vars(raised.value)}"
+    assert SECRET not in said
+    return said
 
 
 def test_a_call_sends_its_key_fills_its_placeholders_and_records_the_references(service):
@@ -126,8 +127,9 @@ def test_the_binding_is_of_the_settings_as_written(service, monkeypatch):
 
 @pytest.mark.parametrize(
     ("status", "kind"),
-    [(status, ToolError) for status in (400, 401, 403, 404, 422, 429)]
-    + [(status, RuntimeError) for status in (302, 303, 307, 408, 409, 499, 500, 503)],
+    [(status, ToolError) for status in (401, 405, 415, 429)]
+    + [(status, Errored) for status in (400, 403, 404, 422)]
+    + [(status, OutcomeUnknown) for status in (302, 303, 307, 408, 409, 499, 500, 503)],
 )
 def test_only_a_refusal_means_that_it_did_not_happen_and_nothing_is_sent_twice(service, status, kind):
     service.answer = status, {"error": f"Bad key {SECRET}"}, {"Location": "/b", "Retry-After": "0", "Request-Id": "r"}
@@ -149,7 +151,7 @@ def test_only_a_refusal_means_that_it_did_not_happen_and_nothing_is_sent_twice(s
 )
 def test_a_broken_answer_is_unknown(service, answer, cause):
     service.answer = answer
-    assert cause in failure((ConnectionError, RuntimeError), tool(service).invoke, context())
+    assert cause in failure(OutcomeUnknown, tool(service).invoke, context())
     assert len(service.received) == 1
 
 
@@ -170,7 +172,7 @@ def test_a_result_is_json_text_or_a_description(service, status, body, content_t
 def test_stopping_a_call_ends_it_as_unknown(service):
     service.answer, ctx = HANG, context()
     with ThreadPoolExecutor(1) as pool:
-        call = pool.submit(failure, ConnectionError, tool(service).invoke, ctx)
+        call = pool.submit(failure, OutcomeUnknown, tool(service).invoke, ctx)
         eventually(lambda: service.received)
         ctx.stop.set()
         assert "stopped" in call.result()
@@ -179,7 +181,7 @@ def test_stopping_a_call_ends_it_as_unknown(service):
 def test_a_call_that_could_not_be_sent_did_not_happen_but_such_a_status_query_settles_nothing(service, monkeypatch):
     refund = tool(service, status_url=service.url + "/{idempotency_key}")
     service.__exit__()
-    for function, kind in ((refund.invoke, ToolError), (refund.reconcile, ConnectionError)):
+    for function, kind in ((refund.invoke, ToolError), (refund.reconcile, OutcomeUnknown)):
         monkeypatch.setenv("SHOP_TOKEN", SECRET)
         assert "could not be reached" in failure(kind, function, context())
         monkeypatch.setenv("SHOP_TOKEN", f"{SECRET}\nx")
@@ -188,16 +190,51 @@ def test_a_call_that_could_not_be_sent_did_not_happen_but_such_a_status_query_se
         assert "SHOP_TOKEN, which is not set" in failure(kind, function, context())
 
 
-def test_only_200_and_404_from_the_status_url_settle_a_call(service):
+def test_only_200_and_404_from_the_status_url_can_settle_a_call(service):
     refund = tool(service, status_url=service.url + "/orders/{order}/refunds/{idempotency_key}")
     ctx = context(order="A1", amount=40, idempotency_key="chosen by the model")
     assert refund.spec.reconciles
-    assert refund.reconcile(ctx) == Happened({"ok": True})
+    service.answer = 200, {"id": "re_1"}
+    assert refund.reconcile(ctx) == Happened({"id": "re_1"})
     [sent] = service.received
     assert (sent.method, sent.target) == ("GET", "/orders/A1/refunds/key-1")
     assert sent.headers["Authorization"] == f"Bearer {SECRET}"
 
-    service.answer = 404, b""
+    service.answer = 404, {"error": "No refund has the key key-1."}
     assert refund.reconcile(ctx) == DidNotHappen()
     for service.answer in [DROP, *((status, b"") for status in (202, 204, 302, 401, 410, 500))]:
-        assert "status URL of refund" in failure((ConnectionError, RuntimeError), refund.reconcile, ctx)
+        assert "status URL of refund" in failure(OutcomeUnknown, refund.reconcile, ctx)
+
+
+HTML = {"Content-Type": "text/html"}
+
+
+@pytest.mark.parametrize(
+    ("path", "answer"),
+    [
+        ("/{idempotency_key}", (200, {"data": []})),
+        ("/{idempotency_key}", (200, [])),
+        ("/{idempotency_key}", (200, b"")),
+        ("/{idempotency_key}", (200, {"message": "Please sign in"})),
+        ("/{idempotency_key}", (200, b'<form action="/login?next=/key-1">key-1</form>', HTML)),
+        ("/{idempotency_key}", (200, {"id": "re_1", "amount": 7})),
+        ("/{idempotency_key}", (200, {"key": "key-1", "status": "failed"})),
+        ("/{idempotency_key}", (200, {"key": "key-1", "found": False})),
+        ("/?key={idempotency_key}", (200, {"key": "key-1", "data": []})),
+        ("/?key={idempotency_key}", (200, {"query": {"key": "key-1"}, "data": [{"key": "key-0", "amount": 40}]})),
+        ("/{order}", (200, {"id": "re_0", "order": "A1", "amount": 40})),
+        ("/{idempotency_key}", (404, b"")),
+        ("/{idempotency_key}", (404, {"detail": "Not Found"})),
+        ("/{idempotency_key}", (404, {"message": "Cannot GET /key-1"})),
+        ("/{idempotency_key}", (404, b"<h1>No page key-1</h1>", HTML)),
+    ],
+)
+def test_a_status_reply_that_is_not_about_this_call_settles_nothing(service, path, answer):
+    service.answer = answer
+    refund = tool(service, status_url=service.url + path)
+    assert "this call" in failure(OutcomeUnknown, refund.reconcile, context(order="A1", amount=40))
+
+
+def test_a_search_that_finds_the_calls_key_settles_it(service):
+    service.answer = 200, (found := {"data": [{"status": "succeeded", "metadata": {"key": "key-1"}}]})
+    assert tool(service, status_url=service.url + "/?order={order}").reconcile(context(order="A1")) == Happened(found)

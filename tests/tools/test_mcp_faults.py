@@ -12,7 +12,7 @@ import pytest
 from counterfoil.kernel.errors import Invalid, Unavailable
 from counterfoil.project.folder import Folder
 from counterfoil.project.settings import McpSettings
-from counterfoil.tools.calls import ToolError
+from counterfoil.tools.calls import Errored, OutcomeUnknown, ToolError
 from counterfoil.tools.mcp import connection, stdio
 from counterfoil.tools.mcp.config import config_digest
 from counterfoil.tools.mcp.link import MAX_MESSAGE_BYTES
@@ -54,8 +54,9 @@ def act(servers, **arguments):
 def failure(kind, function, *arguments, **keywords):
     with pytest.raises(kind) as raised:
         function(*arguments, **keywords)
-    assert SECRET not in str(raised.value)
-    return str(raised.value)
+    said = str(raised.value) + getattr(raised.value, "diagnostic", "")
+    assert SECRET not in said
+    return said
 
 
 def sampling(*messages, **params):
@@ -151,10 +152,8 @@ def test_what_a_server_wrote_before_dying_goes_to_the_operator_only(root, server
         ({"on_list": "die"}, "exited with status 3 when asked for its tools"),
         ({"revision": "1999-01-01"}, "does not speak a supported revision"),
         ({"pages": "endless"}, "more than 100 pages"),
-        ({"pages": [[raw.ACT], [raw.ACT]]}, "two tools called 'act'"),
-        ({"pages": [[raw.ACT | {"name": "a\x1b"}]]}, "not printable"),
         ({"pages": [[raw.ACT | {"name": f"t{n}"} for n in range(1001)]]}, "more than 1,000 tools"),
-        ({"pages": [[{"name": "no schema"}]]}, "malformed reply"),
+        ({"pages": ["no list"]}, "malformed reply"),
     ],
 )
 def test_a_server_that_cannot_list_its_tools_says_why_and_can_recover(root, servers, monkeypatch, behaviour, cause):
@@ -218,7 +217,7 @@ def test_a_changed_entry_replaces_its_server_but_lets_a_call_in_flight_finish(ro
 )
 def test_a_death_or_a_bad_reply_is_unknown_and_the_call_is_not_sent_again(root, servers, revision, arguments, cause):
     behave(root, revision=revision)
-    assert cause in failure(RuntimeError, act, servers, **arguments)
+    assert cause in failure(OutcomeUnknown, act, servers, **arguments)
     assert len(received(root, "tools/call")) == 1
     assert is_running(act(servers)["pid"])
 
@@ -232,15 +231,16 @@ def test_a_death_or_a_bad_reply_is_unknown_and_the_call_is_not_sent_again(root, 
         {"result": {"resultType": "complete", "isError": True, "content": [{"type": "text", "text": f"No: {SECRET}"}]}},
     ],
 )
-def test_a_refusal_is_a_tool_error(root, servers, revision, reply):
+def test_only_an_unknown_method_says_that_the_call_did_not_happen(root, servers, revision, reply):
     behave(root, revision=revision)
-    assert "No: [hidden]" in failure(ToolError, act, servers, reply=reply)
+    kind = ToolError if reply.get("error", {}).get("code") == -32601 else Errored
+    assert "No: [hidden]" in failure(kind, act, servers, reply=reply)
 
 
 def test_a_result_of_a_type_that_was_not_asked_for_is_no_success(root, servers):
     behave(root, revision=MODERN)  # The older revision has no result types.
     reply = {"result": {"resultType": "task", "content": []}}
-    assert "other than a finished result" in failure(RuntimeError, act, servers, reply=reply)
+    assert "other than a finished result" in failure(OutcomeUnknown, act, servers, reply=reply)
 
 
 def test_content_of_every_kind_becomes_text(root, servers):
@@ -257,7 +257,7 @@ def test_content_of_every_kind_becomes_text(root, servers):
         "[link to c: data:image/png;base64]",
     ]
     behave(root, pages=[[raw.ACT | {"outputSchema": {"type": "object"}}]])
-    assert "left out the structured" in failure(RuntimeError, act, servers, reply={"result": {"content": content}})
+    assert "left out the structured" in failure(OutcomeUnknown, act, servers, reply={"result": {"content": content}})
 
 
 def test_a_server_that_died_between_calls_is_restarted(root, servers):
@@ -279,7 +279,7 @@ def test_a_server_that_hangs_in_a_call_is_replaced(root, servers):
         call = pool.submit(listed(servers)[0].invoke, ctx)
         [sent] = eventually(lambda: received(root, "tools/call"))
         ctx.stop.set()
-        assert "had not answered" in failure(TimeoutError, call.result)
+        assert "had not answered" in failure(OutcomeUnknown, call.result)
     assert act(servers)["pid"] != sent["pid"]
     assert not is_running(sent["pid"])
 
@@ -296,7 +296,9 @@ def test_nothing_outlives_close(root, servers, moment):
             )
         servers.close()
         assert not is_running(hello["pid"])
-        assert type(call.exception()) is {"starting": Unavailable, "idle": type(None), "calling": RuntimeError}[moment]
+        assert (
+            type(call.exception()) is {"starting": Unavailable, "idle": type(None), "calling": OutcomeUnknown}[moment]
+        )
     if moment != "starting":
         eventually(lambda: not is_running((root / "child").read_text()))
 
@@ -310,7 +312,7 @@ def test_sampling_that_is_not_allowed_or_not_text_never_reaches_the_model(root, 
     behave(root, revision=revision)
     [tool], ctx = listed(servers, sampling=allowed), context(ask=question)
     if revision == MODERN:
-        assert "asked for sampling partway" in failure(RuntimeError, tool.invoke, ctx)
+        assert "asked for sampling partway" in failure(OutcomeUnknown, tool.invoke, ctx)
     else:
         assert tool.invoke(ctx)["error"]["code"] not in (-32601, -32602)
     assert ctx.host.samples == []
@@ -326,10 +328,10 @@ def test_a_failure_of_the_run_during_sampling_reaches_the_run(root, servers, rev
 def test_once_a_call_has_begun_no_refusal_says_that_it_did_not_happen(root, servers):
     behave(root, revision=MODERN)
     [tool] = listed(servers, sampling=True)
-    failure(RuntimeError, tool.invoke, context(Host(ToolError("Over budget.")), ask=sampling(TEXT)))
-    failure(RuntimeError, tool.invoke, context(ask=sampling(TEXT), reply={"error": {"code": -32602, "message": ""}}))
+    failure(OutcomeUnknown, tool.invoke, context(Host(Errored("Over budget.")), ask=sampling(TEXT)))
+    failure(OutcomeUnknown, tool.invoke, context(ask=sampling(TEXT), reply={"error": {"code": -32602, "message": ""}}))
     ctx = context(ask=sampling(TEXT), insist=True)
-    assert "over 10 times" in failure(RuntimeError, tool.invoke, ctx)
+    assert "over 10 times" in failure(OutcomeUnknown, tool.invoke, ctx)
     assert len(ctx.host.samples) == 10
 
 
@@ -377,7 +379,7 @@ def remote(root, monkeypatch):
 def test_an_http_failure_is_unknown_and_the_call_is_not_sent_again(root, remote, servers, revision, answer, cause):
     behave(root, revision=revision)
     remote.instead["tools/call"] = answer
-    assert cause in failure(RuntimeError, act, servers)
+    assert cause in failure(OutcomeUnknown, act, servers)
     [call] = remote.calls()
     assert (call.headers["Authorization"], call.target) == (f"Bearer {SECRET}", f"/mcp?key={SECRET}")
 
@@ -407,4 +409,4 @@ def test_a_server_that_goes_away_in_the_middle_of_its_answer_may_have_acted(remo
         return 200, b"id: 1\nretry: 1\ndata:\n\n", {"Content-Type": "text/event-stream"}
 
     remote.answer = lambda request: begin_and_vanish(request) if request.method == "POST" else (405, b"")
-    assert "during the call to act" in failure(RuntimeError, tool.invoke, context())
+    assert "during the call to act" in failure(OutcomeUnknown, tool.invoke, context())

@@ -8,7 +8,7 @@ import pytest
 
 from counterfoil.project.folder import Folder
 from counterfoil.project.settings import McpSettings
-from counterfoil.tools.calls import ToolError
+from counterfoil.tools.calls import Errored, OutcomeUnknown
 from counterfoil.tools.mcp import connection
 from counterfoil.tools.mcp.servers import McpServers
 from tests.support.calling import Host, context, eventually
@@ -57,8 +57,8 @@ def test_a_result_is_its_structured_content_or_else_its_text(tools, revision):
     assert tools()["photo"].invoke(context()) == "[3,000 bytes of image/png, not shown]"
 
 
-def test_a_tools_own_report_of_failure_is_a_tool_error(tools):
-    with pytest.raises(ToolError, match="There is no such order"):
+def test_a_tools_own_report_of_failure_does_not_say_that_nothing_happened(tools):
+    with pytest.raises(Errored, match="There is no such order"):
         tools()["refund"].invoke(context(order="missing"))
 
 
@@ -77,13 +77,13 @@ def test_stopping_a_call_cancels_it_at_the_server(tools, tmp_path):
         call = pool.submit(tools()["wait"].invoke, ctx)
         eventually(marker.exists)
         ctx.stop.set()
-        with pytest.raises(TimeoutError, match="'shop' had not answered"):
+        with pytest.raises(OutcomeUnknown, match="'shop' had not answered"):
             call.result()
     eventually(lambda: marker.read_text() == "cancelled")
 
 
 def test_sampling_is_refused_unless_it_is_allowed(tools):
     host = Host()
-    with pytest.raises(ToolError, match=r"sampling = true under \[mcp.shop\]"):
+    with pytest.raises(Errored, match=r"sampling = true under \[mcp.shop\]"):
         tools(sampling=False)["summarise"].invoke(context(host, text="text"))
     assert host.samples == []

@@ -184,13 +184,16 @@ def test_deciding_and_administering_are_never_given_to_a_model(sqlite_shop, name
     assert [each.name for each in offered if each.roles or each.exposure == "local"] == []
 
 
-def test_a_schema_may_not_reach_for_a_file_or_backtrack(tmp_path):
+def test_a_schema_may_not_reach_for_a_file_or_backtrack_without_bound(tmp_path):
     (tmp_path / "other.json").write_text("{}")
 
-    for schema in ({"$ref": (tmp_path / "other.json").as_uri()}, {"pattern": r"^(?=a)(a)\1"}, {"type": "integr"}):
+    for schema in ({"$ref": (tmp_path / "other.json").as_uri()}, {"pattern": "("}, {"type": "integr"}):
         with pytest.raises(Invalid):
             Schema(schema, "It")
     assert Schema({"pattern": "^(a+)+$"}, "It").problem("a" * 5000 + "!")
+    exponential = Schema({"pattern": r"^(?=a)(a+)+\1$"}, "It")
+    assert exponential.problem("aa") is None
+    assert "backtracking count exceeded" in exponential.problem("a" * 5000 + "!")
 
 
 def test_a_schema_coerces_and_fills_only_where_that_leaves_the_value_valid():

@@ -84,7 +84,7 @@ def test_an_agent_commits_through_the_real_git_server_once_that_is_approved(sqli
     assert world.runs.show(id=run.id).state == "succeeded"
     assert git("show", "--format=%s", "--name-only").split() == ["Add", "the", "notes", "notes.txt"]
     status, checkout, _, commit = records(world, run)
-    assert (status.effect, checkout.state, commit.effect, commit.attempts) == ("read", "failed", "write", 1)
+    assert (status.effect, checkout.state, commit.effect, commit.attempts) == ("read", "errored", "write", 1)
     log = world.tools.call(name="mcp:git.git_log", arguments={"repo_path": repo})
     assert "Add the notes" in json.dumps(log.output)
     assert world.runs.verify().ok
@@ -224,8 +224,8 @@ def test_an_http_write_killed_after_its_effect_is_reconciled_by_its_status_url(w
 
 def test_an_http_write_that_failed_unclearly_is_sent_again_only_once_it_can_no_longer_land(sqlite_world, service):
     world, clock = sqlite_world, sqlite_world.stop_the_clock()
-    answers = iter([(502, {}), (404, {}), (404, {}), (201, {"id": "re_1"})])
-    service.answer = lambda request: next(answers)
+    posts = iter([(502, {}), (201, {"id": "re_1"})])
+    service.answer = lambda sent: next(posts) if sent.method == "POST" else (404, {"key": sent.target.split("/")[-1]})
     refund_agent(world, service)
 
     run = world.tools.call(name="refund", arguments={"order": "A1", "amount": 40})
@@ -296,7 +296,7 @@ def test_no_configuration_reaches_a_request_the_database_or_an_export(world, mon
 
     run = world.run("Act")
 
-    assert [record.state for record in records(world, run)] == ["succeeded", "refused", "failed", "unknown"]
+    assert [record.state for record in records(world, run)] == ["succeeded", "refused", "errored", "unknown"]
     with world.tx() as tx:
         (tables := MetaData()).reflect(tx.connection)
         rows = [tuple(row) for table in tables.tables.values() for row in tx.execute(table.select())]

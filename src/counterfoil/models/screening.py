@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Set
+from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 
@@ -28,6 +29,9 @@ class Screen:
         """The call as the history will carry it. Arguments come as JSON text or as a parsed value."""
         written = arguments if isinstance(arguments, str) else "" if arguments is None else encode(arguments).decode()
         written = written.strip() or "{}"  # Several servers send nothing at all for a tool with no parameters.
+        with suppress(BadJson):  # Some servers encode the arguments twice. Text can mean nothing else here.
+            if written.startswith('"') and isinstance(decode(inner := decode(written)), dict):
+                written = inner.strip()
         if problem := _argument_problem(written):
             written = "{}"  # Servers parse the arguments in a history, and would refuse every later request.
         if not self._any_name and name != plain_name(name):

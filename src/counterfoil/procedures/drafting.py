@@ -12,6 +12,7 @@ from counterfoil.runs.contract import SHOW
 from counterfoil.runs.record import read_run
 from counterfoil.runs.states import State
 from counterfoil.store.transactions import Tx
+from counterfoil.tools.calls import Described
 
 
 def draft_from(tx: Tx, prefix: str) -> tuple[str, dict[str, Any]]:
@@ -34,10 +35,11 @@ def draft_from(tx: Tx, prefix: str) -> tuple[str, dict[str, Any]]:
             spec
             and spec.kind not in ("skill", "builtin")
             and call.accepted
-            and call.finished
+            and call.settled
             and call.stage == "succeeded"
         ):
-            arguments, result = contents.json(call.accepted.arguments), contents.value(call.finished.result)
+            arguments, result = contents.json(call.accepted.arguments), contents.value(call.result)
+            result = Described.value_in(result) if spec.kind == "mcp" else result
             draft.add(spec.name, spec.input_schema, arguments, result)
     if not draft.steps:
         raise Conflict("nothing_to_draft", f"{row.id} made no call that succeeded.", "Choose a run that used tools.")

@@ -19,6 +19,7 @@ from counterfoil.runs.screening import Subject, not_permitted
 from counterfoil.runs.states import State
 from counterfoil.runs.steps import Stop
 from counterfoil.tools.calls import Tool, ToolError
+from counterfoil.tools.hooks import WITHHELD
 from counterfoil.tools.policy import permits
 from counterfoil.tools.schemas import Schema
 from counterfoil.tools.toolbox import Changed
@@ -44,11 +45,13 @@ class Performing(Kind):
         values: dict[str, Any] = {INPUT: brief.input}
         parts: dict[str, str] = {}
         for step, call in zip(definition.steps, pen.run.calls.values(), strict=False):
-            assert call.finished is not None
-            result = call.finished.result
+            result = call.result
+            assert result is not None
             text = pen.contents.json(result.text)
             if call.stage != "succeeded":
                 return _failed(pen, Error(f"step_{call.stage}", f"The step {step.id} did not succeed: {text}"))
+            if text == WITHHELD:
+                return _failed(pen, Error("result_withheld", f"A hook withheld the result of the step {step.id}."))
             values[step.id], parts[step.id] = pen.contents.value(result), result.text.part
         if fault := checking.fault_after(definition, specs, values, next(reversed(values))):
             return _failed(pen, fault)
@@ -99,6 +102,13 @@ class Performing(Kind):
 
 
 def _failed(pen: Pen, problem: Error) -> Stop:
-    done = [str(call.proposal.tool) for call in pen.run.calls.values() if call.stage == "succeeded" and call.has_effect]
-    stands = f"These took effect, and nothing undoes them: {', '.join(done)}." if done else "No step has had an effect."
-    return Stop(State.FAILED, Error(problem.code, problem.message, stands))
+    def writes(stage: str) -> str:
+        calls = pen.run.calls.values()
+        return ", ".join(str(call.proposal.tool) for call in calls if call.stage == stage and call.has_effect)
+
+    stands = [f"These took effect, and nothing undoes them: {done}."] if (done := writes("succeeded")) else []
+    if doubtful := writes("errored"):
+        stands.append(
+            f"{doubtful} may have taken effect. Look in the system that it acts on before you run this again."
+        )
+    return Stop(State.FAILED, Error(problem.code, problem.message, " ".join(stands) or "No step has had an effect."))

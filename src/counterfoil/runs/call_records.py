@@ -8,6 +8,7 @@ from sqlalchemy import Row
 from counterfoil.identity.callers import names_of
 from counterfoil.journal.entries import PartRef
 from counterfoil.kernel.contract import Page
+from counterfoil.kernel.operation import OVERSEERS
 from counterfoil.runs import doubt
 from counterfoil.runs.access import find_call, find_run, may_resolve, visible_calls
 from counterfoil.runs.contents import Contents
@@ -41,6 +42,8 @@ def show(tx: Tx, request: OneCall) -> CallRecord:
     references = contents.shown(call.references, {}) or {}
     groups = [approval.request.group for approval in call.approvals if approval.request.group]
     acts = RESOLVE.allows(tx.caller.role) and tx.caller.holds(RESOLVE.scope)
+    result = call.result if call.settled else None  # A hook may yet replace it.
+    operator = tx.caller.role in OVERSEERS and tx.caller.via != "run"  # What a run reads goes to its model.
     return CallRecord(
         **dict(_view(row, contents, names_of(tx, [row.owner]))),
         tenant=row.tenant,
@@ -54,8 +57,8 @@ def show(tx: Tx, request: OneCall) -> CallRecord:
         revision=spec.revision if spec else None,
         contract=accepted.contract if accepted else None,
         request_digest=accepted.arguments.digest if accepted else None,
-        result_digest=finished.result.text.digest if finished else None,
-        result=contents.value(finished.result) if finished else None,
+        result_digest=result.text.digest if result else None,
+        result=contents.value(result),
         request_id=references.get("request_id"),
         receipt_id=references.get("receipt_id"),
         status_ref=references.get("status_ref"),
@@ -64,11 +67,11 @@ def show(tx: Tx, request: OneCall) -> CallRecord:
         hooks=[hook for ran in call.hooks for hook in ran.hooks],
         quotes_from=list(finished.quotes) if finished else [],
         reconciled=call.answer is not None and call.answer.verdict == "happened",
-        evidence=doubt.evidence(contents, call),
+        evidence=doubt.evidence(contents, call, diagnostics=operator),
         resolution=_resolution(tx, contents, call),
         may_resolve=call.in_doubt and acts and may_resolve(tx.caller, row.owner, groups),
         run_state=known.run.state,
-        quoted=[ref.part for ref in (accepted and accepted.arguments, finished and finished.result.text) if ref],
+        quoted=[ref.part for ref in (accepted and accepted.arguments, result and result.text) if ref],
     )
 
 

@@ -5,6 +5,7 @@ from datetime import datetime
 from counterfoil.kernel.errors import Error
 from counterfoil.project.folder import Folder
 from counterfoil.runs.contents import Contents
+from counterfoil.runs.entries import CallUnknown, StatusAnswered
 from counterfoil.runs.fold import Call
 from counterfoil.runs.holders import liveness
 
@@ -26,12 +27,18 @@ def still_running(folder: Folder, call: Call) -> bool:
     return call.unknown is not None and call.unknown.cause not in _RETURNED and liveness(folder, call.holder) == "alive"
 
 
-def evidence(contents: Contents, call: Call) -> str | None:
+def evidence(contents: Contents, call: Call, *, diagnostics: bool = False) -> str | None:
+    """With `diagnostics`, which are for operators only, it also quotes exceptions and servers."""
+
+    def told(entry: CallUnknown | StatusAnswered) -> str:
+        quotation = f" ({contents.shown(entry.diagnostic)})" if diagnostics and entry.diagnostic else ""
+        return f"{contents.shown(entry.detail)}{quotation}"
+
     if call.unknown is None:
         return None
-    found = [contents.shown(call.unknown.detail)]
+    found = [told(call.unknown)]
     if call.answer and call.answer.verdict == "unknown":
-        found.append(contents.shown(call.answer.detail))
+        found.append(told(call.answer))
     elif call.answer and call.answer.verdict == "did_not_happen" and call.stage == "unknown" and call.deadline:
         found.append(
             "A status query did not find it, but the attempt was not yet known to be over, "

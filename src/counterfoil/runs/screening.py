@@ -68,6 +68,8 @@ class Cleared:
     tool: Tool
     needs: dict[str | None, timedelta]
     hooks: tuple[str, ...] = ()
+    feedback: str | None = None
+    """From the hooks, for the model to read beside the result."""
 
 
 @dataclass(frozen=True)
@@ -126,6 +128,7 @@ def screen(
 ) -> Verdict:
     """Vet a call: a new one from the JSON text `proposed`, or an accepted one, whose arguments can no longer change."""
     ran: tuple[str, ...] = ()
+    feedback = None
     try:
         tool = live_tool(runtime, subject)
         if isinstance(tool, Changed):
@@ -138,7 +141,7 @@ def screen(
         needs: dict[str | None, timedelta] = {}
         if hooks and (configured := load_hooks(runtime.folder)).apply_to("PreToolUse", subject.spec):
             said = configured.before(subject.spec, subject.context(stop))
-            ran = said.ran
+            ran, feedback = said.ran, said.feedback
             if said.denied is not None:
                 return Refused(f"A hook refused this call: {said.denied}", ran)
             if said.arguments is not None and (final := _final(subject, tool, said.arguments)) != subject.arguments:
@@ -150,7 +153,7 @@ def screen(
 
         if check and tool.check and (said_no := tool.check(subject.context(stop))) not in (None, True):
             return Refused(said_no if isinstance(said_no, str) else "The tool's check refused this call.", ran)
-        return Cleared(subject, tool, needs | approvals_needed(subject.spec, tool, subject.arguments), ran)
+        return Cleared(subject, tool, needs | approvals_needed(subject.spec, tool, subject.arguments), ran, feedback)
     except ToolError as refusal:
         return Refused(str(refusal), ran)
     except Invalid as error:
@@ -180,6 +183,7 @@ def _parsed(text: str) -> dict[str, Any]:
 def _final(subject: Subject, tool: Tool, arguments: dict[str, Any]) -> dict[str, Any]:
     """The arguments with coercion and defaults applied: the one value that is shown, hashed and executed."""
     schema = Schema(subject.spec.input_schema, "The tool's input schema")
+    checked = arguments = schema.coerced(arguments, text=subject.manifest.agent is not None)
     if tool.prepare:
         arguments = tool.prepare(arguments)
         # A default is the tool author's own, and need not fit the type that they gave its parameter.
@@ -187,8 +191,6 @@ def _final(subject: Subject, tool: Tool, arguments: dict[str, Any]) -> dict[str,
         checked = {
             name: value for name, value in arguments.items() if properties.get(name, {}).get("default", ...) != value
         }
-    else:
-        checked = schema.coerced(arguments) if subject.manifest.agent else arguments
     if problem := schema.problem(checked):
         raise ToolError(f"The arguments are not valid: {problem}.")
     return arguments if tool.prepare else schema.with_defaults(checked)

@@ -14,6 +14,35 @@ class ToolError(Exception):
     """Raise this to say that the call certainly did not happen. The model sees the message."""
 
 
+class Errored(Exception):
+    """The call ended in an error, which does not prove that it had no effect. The model sees the message."""
+
+
+class OutcomeUnknown(RuntimeError):
+    """A server gave no usable answer. Anyone may read the message, and only operators the server's own words."""
+
+    def __init__(self, message: str, diagnostic: str = "") -> None:
+        super().__init__(message)
+        self.diagnostic = diagnostic
+
+
+@dataclass(frozen=True)
+class Described:
+    """A structured result that came with text which says something more. A model is given both."""
+
+    value: Any
+    text: str
+
+    def whole(self) -> dict[str, Any]:
+        return {"text": self.text, "structuredContent": self.value}
+
+    @staticmethod
+    def value_in(result: Any) -> Any:
+        """The structured part of what `whole` gave. Any other result is returned as it is."""
+        is_whole = isinstance(result, dict) and result.keys() == {"text", "structuredContent"}
+        return result["structuredContent"] if is_whole else result
+
+
 @dataclass(frozen=True)
 class Happened:
     """A status query found the call's effect. The model is given `result`."""
@@ -32,7 +61,7 @@ class Host(Protocol):
     def record(self, references: Mapping[str, str]) -> None: ...
 
     def sample(self, system: str, messages: Sequence[tuple[Literal["user", "assistant"], str]], max_tokens: int) -> str:
-        """Make one recorded, charged call to the run's model. Raises `ToolError` if it cannot be made."""
+        """Make one recorded, charged call to the run's model. Raises `Errored` if it cannot be made."""
 
 
 @dataclass(frozen=True, kw_only=True)

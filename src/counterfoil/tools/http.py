@@ -11,8 +11,10 @@ from counterfoil.kernel.digests import digest
 from counterfoil.kernel.errors import Invalid
 from counterfoil.project.settings import ToolSettings
 from counterfoil.tools import bridge
-from counterfoil.tools.calls import DidNotHappen, Happened, Tool, ToolContext, ToolError
+from counterfoil.tools.calls import DidNotHappen, Errored, Happened, OutcomeUnknown, Tool, ToolContext, ToolError
 from counterfoil.tools.http_request import Request, call_request, check_templates, status_request
+from counterfoil.tools.http_status import RECEIPT_FIELDS, denies_call, shows_call
+from counterfoil.tools.masking import masked
 from counterfoil.tools.spec import ToolSpec
 
 if TYPE_CHECKING:
@@ -21,11 +23,13 @@ if TYPE_CHECKING:
 MAX_RESPONSE_BYTES = 4 * 1024 * 1024
 CONNECT_SECONDS = 10.0
 
-# A 408 may follow work that had begun, and a 409 is how a service says that this key's first request is under way.
-_REFUSALS = {status for status in HTTPStatus if 400 <= status < 500} - {408, 409}
+# HTTP defines these as turning a request away for its credentials, its form or its rate, before it is acted on.
+_TURNED_AWAY = {401, 405, 407, 411, 412, 413, 414, 415, 417, 421, 425, 426, 428, 429, 431}
+# Frameworks answer with these when a handler raises, which may be halfway. Of the rest, a 408 may leave work going
+# on, and a 409 is how a service says that this key's first request is under way.
+_ERRORS = {status for status in HTTPStatus if 400 <= status < 500} - _TURNED_AWAY - {408, 409}
 _REQUEST_IDS = ("request-id", "x-request-id", "x-amzn-requestid", "x-amz-request-id", "x-correlation-id")
 _RECEIPTS = ("receipt-id", "x-receipt-id")
-_RECEIPT_FIELDS = ("receipt_id", "receipt", "id")
 _LONGEST_REFERENCE = 500
 
 
@@ -85,8 +89,10 @@ def _invoke(name: str, settings: ToolSettings, ctx: ToolContext) -> Any:
     service = f"The service behind {name}"
     reply, result = _exchange(request, ctx, service), None
     try:
-        if reply.status in _REFUSALS:
-            raise ToolError(_answered(service, reply, request))
+        if reply.status in _TURNED_AWAY | _ERRORS:
+            said = _said(reply, request)
+            message = f"{service} answered {reply.status}" + (f": {said}" if said else ".")
+            raise ToolError(message) if reply.status in _TURNED_AWAY else Errored(message)
         result = _result(service, reply, request)
         return result
     finally:
@@ -99,12 +105,18 @@ def _reconcile(name: str, settings: ToolSettings, ctx: ToolContext) -> Happened 
         request = status_request(name, settings, ctx)
         reply = _exchange(request, ctx, service)
     except (Invalid, ToolError) as error:  # That the query did not happen says nothing of the call.
-        raise ConnectionError(str(error)) from None
+        raise OutcomeUnknown(str(error)) from None
     if reply.status == HTTPStatus.NOT_FOUND:
-        return DidNotHappen()
+        if not reply.broken and denies_call(reply.text, ctx):
+            return DidNotHappen()
+        message = f"{service} answered 404 without naming this call, as a wrong address would."
+        raise OutcomeUnknown(message, _said(reply, request))
     if reply.head and reply.status != HTTPStatus.OK:
-        raise RuntimeError(_answered(service, reply, request))
-    return Happened(_result(service, reply, request))
+        raise _unexpected(service, reply, request)
+    result = _result(service, reply, request)
+    if not shows_call(result, ctx, key_in_path=ctx.idempotency_key in request.url.partition("?")[0]):
+        raise OutcomeUnknown(f"{service} answered 200 with no record of this call.", _said(reply, request))
+    return Happened(result)
 
 
 def _exchange(request: Request, ctx: ToolContext, service: str) -> _Reply:
@@ -150,9 +162,9 @@ def _exchange(request: Request, ctx: ToolContext, service: str) -> _Reply:
 
 def _result(service: str, reply: _Reply, request: Request) -> Any:
     if reply.head and not reply.head.is_success:
-        raise RuntimeError(_answered(service, reply, request))
+        raise _unexpected(service, reply, request)
     if reply.broken:
-        raise ConnectionError(f"{service} {reply.broken}.")
+        raise OutcomeUnknown(f"{service} {reply.broken}.")
     if not reply.body.strip():
         return {"status": reply.status}
     media_type = reply.header("content-type").partition(";")[0].strip().lower()
@@ -160,23 +172,27 @@ def _result(service: str, reply: _Reply, request: Request) -> Any:
         try:
             return jsontext.decode(reply.text)
         except jsontext.BadJson as error:
-            problem = request.secrets.hide(str(error))
-            raise RuntimeError(f"{service} answered {reply.status} with JSON that is not valid: {problem}.") from None
+            message = f"{service} answered {reply.status} with JSON that is not valid."
+            raise OutcomeUnknown(message, request.secrets.hide(str(error))) from None
     if media_type.startswith("text/") or {"\0", "\ufffd"}.isdisjoint(reply.text):
         return reply.text
     return f"[{len(reply.body):,} bytes of {media_type or 'binary data'}, not shown]"
 
 
-def _answered(service: str, reply: _Reply, request: Request) -> str:
+def _unexpected(service: str, reply: _Reply, request: Request) -> OutcomeUnknown:
+    answered = f"{service} answered {reply.status}"
     if 300 <= reply.status < 400:
-        return f"{service} answered {reply.status}, a redirect, which is never followed. Give the tool the final URL."
-    said = "" if reply.broken else request.secrets.hide(reply.text)  # A cut could leave half of a secret unhidden.
-    return f"{service} answered {reply.status}" + (f": {said}" if said else ".")
+        return OutcomeUnknown(f"{answered}, a redirect, which is never followed. Give the tool the final URL.")
+    return OutcomeUnknown(f"{answered}.", _said(reply, request))
+
+
+def _said(reply: _Reply, request: Request) -> str:
+    return "" if reply.broken else masked(request.secrets.hide(reply.text))  # A cut could leave half a secret unhidden.
 
 
 def _record(ctx: ToolContext, request: Request, reply: _Reply, result: object) -> None:
     fields = result if isinstance(result, dict) else {}
-    in_body = next((str(fields[name]) for name in _RECEIPT_FIELDS if type(fields.get(name)) in (str, int)), "")
+    in_body = next((str(fields[name]) for name in RECEIPT_FIELDS if type(fields.get(name)) in (str, int)), "")
     found = {
         "request_id": reply.header(*_REQUEST_IDS),
         "receipt_id": reply.header(*_RECEIPTS) or in_body,

@@ -1,5 +1,6 @@
 """Runs a project's tools.py, and runs it again when it changes."""
 
+import inspect
 import sys
 import threading
 import traceback
@@ -10,6 +11,7 @@ from counterfoil.kernel.errors import Invalid
 from counterfoil.kernel.ids import new_id
 from counterfoil.kernel.text import decode_text
 from counterfoil.project.folder import Folder
+from counterfoil.tools.masking import masked
 from counterfoil.tools.python import PythonTool, declared
 
 TOOLS_FILE = "tools.py"
@@ -54,13 +56,14 @@ class ToolsFile:
             raise _explained(error, path) from error
         finally:
             declared.reset(collecting)
-        top_level = [each for each in made if each.function.__module__ == module.__name__ and _is_top_level(each)]
+        top_level = [each for each in made if _is_top_level(each, module)]
         named = [value for value in vars(module).values() if isinstance(value, PythonTool)]
         return list(dict.fromkeys([*top_level, *named]))
 
 
-def _is_top_level(tool: PythonTool[..., Any]) -> bool:
-    return "." not in tool.function.__qualname__
+def _is_top_level(tool: PythonTool[..., Any], module: ModuleType) -> bool:
+    function = tool.function
+    return inspect.isfunction(function) and function.__module__ == module.__name__ and "." not in function.__qualname__
 
 
 def _explained(error: BaseException, path: str) -> Invalid:
@@ -68,7 +71,7 @@ def _explained(error: BaseException, path: str) -> Invalid:
     if isinstance(error, SyntaxError) and error.filename == path:
         lines.append(error.lineno)
     place = f"{TOOLS_FILE}, line {lines[-1]}," if lines else TOOLS_FILE
-    cause = error.msg if isinstance(error, SyntaxError) else str(error)
+    cause = error.msg if isinstance(error, SyntaxError) else masked(str(error))
     hint = f"Correct it. To see the whole traceback: python {TOOLS_FILE}"
     if isinstance(error, ModuleNotFoundError):
         hint = f"Install {error.name} in the environment that runs Counterfoil, or correct the import."

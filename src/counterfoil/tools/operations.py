@@ -9,7 +9,7 @@ from counterfoil.kernel.caller import Credential
 from counterfoil.kernel.contract import View
 from counterfoil.kernel.errors import Error, Unavailable
 from counterfoil.kernel.operation import Effect, Operation
-from counterfoil.tools.calls import Tool, ToolContext, ToolError
+from counterfoil.tools.calls import Errored, Tool, ToolContext, ToolError
 from counterfoil.tools.spec import ToolSpec
 
 Dispatch: TypeAlias = Callable[[Credential, Operation[..., Any], Mapping[str, Any]], BaseModel]
@@ -21,8 +21,8 @@ def operation_tool(operation: Operation[..., Any], dispatch: Dispatch) -> Tool:
             result = dispatch(ctx.credential, operation, ctx.arguments)
         except Unavailable:
             raise  # A commit that was cut off may still have happened.
-        except Error as refusal:
-            raise ToolError(refusal.message) from None
+        except Error as error:
+            raise (ToolError if error.refusal else Errored)(error.message) from None
         if isinstance(result, View):
             ctx.quoted.extend(result.quotes())
         return result.model_dump(mode="json")

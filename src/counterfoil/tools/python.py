@@ -5,21 +5,23 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import cached_property, update_wrapper
-from typing import Annotated, Any, Generic, ParamSpec, TypeVar, get_args, get_type_hints, overload
+from functools import cached_property, partial, update_wrapper
+from types import MethodType
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
-from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
-from pydantic.json_schema import GenerateJsonSchema
+from pydantic import PydanticUserError, ValidationError
 
 from counterfoil.kernel.clock import parse_duration
 from counterfoil.kernel.contract import problems
 from counterfoil.kernel.errors import Invalid
 from counterfoil.project.settings import ToolEffect
-from counterfoil.tools.calls import Tool, ToolContext, ToolError
+from counterfoil.tools.calls import Tool, ToolContext
 from counterfoil.tools.fingerprints import fingerprint
+from counterfoil.tools.signatures import Signature, unwrapped
 from counterfoil.tools.spec import DEFAULT_TIMEOUT, ApprovalRule, ToolSpec
 
 P = ParamSpec("P")
+Q = ParamSpec("Q")
 R = TypeVar("R")
 
 declared: ContextVar[list["PythonTool[..., Any]"] | None] = ContextVar("declared", default=None)
@@ -42,15 +44,43 @@ class PythonTool(Generic[P, R]):
     """What `@tool` makes. Calling it calls the plain function, with no governance, as a unit test would."""
 
     def __init__(self, function: Callable[P, R], options: dict[str, Any]) -> None:
-        update_wrapper(self, function)
+        update_wrapper(self, function, updated=())
         self.function = function
-        self.name: str = options["name"] or function.__name__
+        inner = unwrapped(function)[0]
+        self.name: str = (
+            options["name"] or getattr(function, "__name__", None) or getattr(inner, "__name__", type(inner).__name__)
+        )
         self._options = options
         if (loading := declared.get()) is not None:
             loading.append(self)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
+
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+
+    @overload
+    def __get__(
+        self: "PythonTool[Concatenate[Any, Q], R]", instance: object, owner: type | None = None
+    ) -> "PythonTool[Q, R]": ...
+
+    def __get__(self, instance: object, owner: type | None = None) -> "PythonTool[..., R]":
+        """On a method, it is bound as the method is, and so is a `check` or a `reconcile` of the same class."""
+        owner = owner or type(instance)
+        if not hasattr(self.function, "__get__") or (bound := self.function.__get__(instance, owner)) is self.function:
+            return self
+        members = [member for each in owner.__mro__ for member in vars(each).values()]
+        siblings = {
+            name: option.__get__(instance, owner)
+            for name in ("check", "reconcile")
+            if (option := self._options[name]) and any(option is member for member in members)
+        }
+        return self.around(bound, **siblings)
+
+    def around(self, function: Callable[..., R], **options: Any) -> "PythonTool[..., R]":
+        """This tool, under the same name and with the same options, for a bound form of its function."""
+        return PythonTool(function, {**self._options, "name": self.name, **options})
 
     @cached_property
     def tool(self) -> Tool:
@@ -111,59 +141,16 @@ def tool(
     return PythonTool(function, options) if function else lambda function: PythonTool(function, options)
 
 
-class _Signature:
-    """A function's parameters, as a schema and as a way to turn JSON into arguments."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        hints = get_type_hints(function, include_extras=True)
-        self.returns = hints.get("return", Any)
-        self.context: list[str] = []
-        self._names: dict[str, str] = {}
-        fields: dict[str, Any] = {}
-        for name, parameter in inspect.signature(function).parameters.items():
-            hint = hints.get(name, Any)
-            if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-                raise TypeError(f"its parameter {name} cannot be passed by name")
-            if ToolContext in (hint, *get_args(hint)) or (name == "ctx" and name not in hints):
-                self.context.append(name)
-                continue
-            # The field's own name is ours, since a parameter may be called `schema`, `json` or `_id`.
-            field = f"field{len(fields)}"
-            self._names[field] = name
-            default = ... if parameter.default is parameter.empty else parameter.default
-            fields[field] = (Annotated[hint, Field(alias=name)], default)
-        config = ConfigDict(extra="forbid", allow_inf_nan=False)
-        self._model: type[BaseModel] = create_model("Arguments", __config__=config, **fields)
-        self.schema = self._model.model_json_schema(schema_generator=_Untitled)
-        del self.schema["title"]
-
-    def prepare(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        read = self._read(arguments)
-        final = read.model_dump(mode="json", by_alias=True, warnings=False)
-        # What runs is read back from what was shown, so a validator that changes it again would run something else.
-        if self._read(self._given(final)) != read:
-            raise ToolError("The arguments do not read back as they are shown, so they cannot be recorded faithfully.")
-        return final
-
-    def keywords(self, ctx: ToolContext) -> dict[str, Any]:
-        read = self._read(self._given(ctx.arguments))
-        return {name: getattr(read, field) for field, name in self._names.items()} | dict.fromkeys(self.context, ctx)
-
-    def _given(self, final: dict[str, Any]) -> dict[str, Any]:
-        """Leave a default of None to apply by itself: `note: str = None` is common, and would not validate."""
-        unset = {field.alias for field in self._model.model_fields.values() if field.default is None}
-        return {name: value for name, value in final.items() if value is not None or name not in unset}
-
-    def _read(self, arguments: dict[str, Any]) -> BaseModel:
-        try:
-            return self._model.model_validate(arguments)
-        except ValidationError as error:
-            raise ToolError(f"The arguments are not valid: {problems(error)}.") from None
-
-
-class _Untitled(GenerateJsonSchema):
-    def field_title_should_be_set(self, schema: Any) -> bool:
-        return False  # A title only repeats the name, at the price of tokens in every request.
+def as_tool(given: Callable[..., Any]) -> PythonTool[..., Any]:
+    """A callable that is not a tool yet is a `write`. One that wraps a tool keeps its options, such as its approval."""
+    if isinstance(given, PythonTool):
+        return given
+    if isinstance(given, MethodType) and isinstance(given.__func__, PythonTool):
+        return given.__func__.__get__(given.__self__)
+    if isinstance(given, partial):
+        inner = as_tool(given.func)
+        return inner.around(partial(inner.function, *given.args, **given.keywords))
+    return tool(given)
 
 
 def _build(
@@ -181,14 +168,14 @@ def _build(
         raise TypeError("approval must be Approval() or Approval(group=...)")
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise TypeError("it must return its result, not yield it")
-    signature = _Signature(function)
+    signature = Signature(function)
     when = approval.when if approval else None
     spec = ToolSpec(
         name=name,
         kind="python",
-        description=inspect.getdoc(function) or "",
+        description=inspect.getdoc(function if inspect.isroutine(function) else _defining(function)) or "",
         input_schema=signature.schema,
-        output_schema=_output_schema(signature.returns),
+        output_schema=signature.output_schema,
         effect=effect,
         revision=None if revision is None else str(revision),
         timeout=parse_duration(timeout),
@@ -212,16 +199,15 @@ def _build(
     )
 
 
+def _defining(function: Callable[..., Any]) -> object:
+    """What holds the docstring of a partial, or of an object that can be called."""
+    inner = unwrapped(function)[0]
+    return inner if inner.__doc__ or inspect.isroutine(inner) else vars(type(inner)).get("__call__", inner)
+
+
 def _finished(result: object, ctx: ToolContext) -> object:
     if not inspect.iscoroutine(result):
         return result
     from counterfoil.tools import bridge
 
     return bridge.run(result, ctx.stop)
-
-
-def _output_schema(returns: Any) -> dict[str, Any] | None:
-    try:
-        return TypeAdapter(returns).json_schema(mode="serialization", schema_generator=_Untitled) or None
-    except PydanticUserError:
-        return None

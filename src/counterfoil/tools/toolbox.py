@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import re
 import threading
 from collections import Counter
@@ -19,7 +20,7 @@ from counterfoil.tools import agents
 from counterfoil.tools.calls import Tool
 from counterfoil.tools.loading import ToolsFile
 from counterfoil.tools.operations import Dispatch, operation_tool
-from counterfoil.tools.python import PythonTool, tool
+from counterfoil.tools.python import as_tool
 from counterfoil.tools.schemas import Schema
 from counterfoil.tools.spec import ApprovalRule, ToolSpec
 
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
     from counterfoil.tools.mcp.servers import McpServers
 
 _WIRE_NAME_LENGTH = 64
+
+_log = logging.getLogger("counterfoil.mcp")
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ class Toolbox:
     ) -> None:
         """`given` are the host application's tools. A plain function among them is a `write`."""
         self._folder = folder
-        self._given = [each if isinstance(each, PythonTool) else tool(each) for each in given]
+        self._given = [as_tool(each) for each in given]
         self._operations = operations
         self._dispatch = dispatch
         self._file = ToolsFile(folder)
@@ -55,14 +58,19 @@ class Toolbox:
         self.wrap: Callable[[Tool], Tool] = lambda found: found
         """Applied to each live tool. A drill puts its witness here."""
 
-    def select(self, settings: Settings, patterns: Sequence[str] | None) -> list[ToolSpec]:
-        """The contracts of the tools that an agent lists, by name, ready to be pinned."""
+    def select(
+        self, settings: Settings, patterns: Sequence[str] | None, warn: Callable[[str], None] = _log.warning
+    ) -> list[ToolSpec]:
+        """The contracts of the tools that an agent lists, by name, ready to be pinned. `warn` hears of any left out."""
         own = self._own(settings)
         chosen = dict(own) if patterns is None else {}
         for pattern in patterns or ():
             candidates = self._candidates(settings, pattern, own)
             matching = {name: found for name, found in candidates.items() if fnmatchcase(name, pattern)}
-            if not matching and pattern != "*":
+            unusable = {name: why for name, why in self._left_out(pattern).items() if fnmatchcase(name, pattern)}
+            for name, why in unusable.items():
+                warn(f"The tool {name} is left out. {why}")
+            if not matching and not unusable and pattern != "*":
                 raise self._no_such_tool(pattern, candidates)
             chosen |= matching
         self._check_policy_names(settings, own, {_server_of(name) for name in chosen})
@@ -121,6 +129,9 @@ class Toolbox:
             return {each.name: operation_tool(each, self._dispatch) for each in offered}
         return own
 
+    def _left_out(self, pattern: str) -> dict[str, str]:
+        return {} if (server := _server_of(pattern)) is None else self._mcp().left_out(server)
+
     def _no_such_tool(self, pattern: str, candidates: Iterable[str]) -> Invalid:
         if "." in pattern and pattern in self._operations():
             message = f"The operation {pattern} cannot be given to a model."
@@ -136,7 +147,7 @@ class Toolbox:
                     hint = suggest(server, filter(None, servers))
                     raise Invalid("invalid_settings", f"[{table}] in counterfoil.toml names no MCP server.", hint)
             elif pattern is not None:
-                candidates = self._candidates(settings, pattern, own)
+                candidates = [*self._candidates(settings, pattern, own), *self._left_out(pattern)]
                 if pattern != "*" and not any(fnmatchcase(name, pattern) for name in candidates):
                     hint = suggest(pattern, candidates)
                     raise Invalid("invalid_settings", f"[{table}] in counterfoil.toml names no tool.", hint)

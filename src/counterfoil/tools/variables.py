@@ -9,6 +9,8 @@ from counterfoil.kernel.errors import Invalid
 
 VARIABLE = re.compile(r"\$\{(?P<variable>[A-Za-z_][A-Za-z0-9_]*)(?::-(?P<default>[^}]*))?\}")
 
+HIDDEN = "[hidden]"
+
 _SEPARATORS = re.compile(r"[\s=:@/?&,;\"']+")
 _SHORTEST_SECRET = 4
 _SHORTEST_PIECE = 8
@@ -47,6 +49,6 @@ class Secrets:
     def hide(self, text: str) -> str:
         """A peer's words, made fit to quote: without the secrets, and of bounded length."""
         if self._values:
-            text = re.sub("|".join(map(re.escape, sorted(self._values, key=len, reverse=True))), "[hidden]", text)
+            text = re.sub("|".join(map(re.escape, sorted(self._values, key=len, reverse=True))), HIDDEN, text)
         text = text.strip()
         return text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + " …"

@@ -37,6 +37,8 @@ def on_show(screen: Screen, call: CallRecord) -> None:
             "Result": call.result_digest and json.dumps(call.result, ensure_ascii=False),
         }
     )
+    if call.state == "errored":
+        screen.line("It may have taken effect. Look in the system that it acts on before you make it again.")
     if call.state == "unknown":
         screen.line(f"Next: {screen.command(f'calls resolve {call.id} (--happened | --did-not-happen) --reason WHY')}")
 

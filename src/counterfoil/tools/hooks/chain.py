@@ -16,8 +16,19 @@ from counterfoil.tools.hooks.config import Event, Hook, parse_hooks
 from counterfoil.tools.hooks.process import HookFailed, run_hook, without_command
 from counterfoil.tools.spec import ToolSpec
 
+WITHHELD = "The call succeeded. Its result is withheld, because a hook that had to see it first did not pass it."
+
 _BLOCKED = 2
 _SHELL_STATUSES = {126: "could not start (its program is not executable)", 127: "could not start (no such program)"}
+_COMMON_FIELDS = {
+    *("hookSpecificOutput", "hookEventName", "decision", "reason", "continue", "stopReason", "additionalContext"),
+    *("permissionDecision", "permissionDecisionReason"),
+    *("suppressOutput", "systemMessage"),  # These only say what Claude Code's own screen shows.
+}
+_FIELDS: dict[Event, set[str]] = {
+    "PreToolUse": {*_COMMON_FIELDS, "updatedInput"},
+    "PostToolUse": {*_COMMON_FIELDS, "updatedToolOutput", "updatedMCPToolOutput"},
+}
 
 
 @dataclass(frozen=True)
@@ -30,15 +41,19 @@ class HookOutcome:
     """Replaces the call's arguments. They have not been checked against the tool's schema."""
     feedback: str | None = None
     """For the model, beside the call's result."""
+    output: Any = None
+    """Replaces the call's result."""
 
 
 class _Decision(View):
-    model_config = ConfigDict(alias_generator=to_camel)
+    model_config = ConfigDict(alias_generator=to_camel, extra="allow")
 
     permission_decision: Literal["allow", "deny", "ask"] | None = None
     permission_decision_reason: str | None = None
     updated_input: dict[str, Any] | None = None
     additional_context: str | None = None
+    updated_tool_output: Any = None
+    updated_mcp_tool_output: Any = Field(default=None, alias="updatedMCPToolOutput")
 
 
 class _Answer(_Decision):
@@ -77,13 +92,19 @@ class Hooks:
         return outcome
 
     def after(self, spec: ToolSpec, ctx: ToolContext, result: object) -> HookOutcome:
-        """The call has happened, so an objection or a hook's own failure is only feedback."""
-        fields = {"tool_input": ctx.arguments, "tool_response": result}
-        answers = [self._ask(hook, spec, ctx, fields) for hook in self._matching("PostToolUse", spec)]
-        return HookOutcome(
-            ran=tuple(digest for said in answers for digest in said.ran),
-            feedback=_lines(*(text for said in answers for text in (said.denied, said.feedback))),
-        )
+        """Each hook sees the result as the one before left it. An objection is only feedback: the call has happened."""
+        outcome = HookOutcome()
+        for hook in self._matching("PostToolUse", spec):
+            response = result if outcome.output is None else outcome.output
+            said = self._ask(hook, spec, ctx, {"tool_input": ctx.arguments, "tool_response": response})
+            if said.output == WITHHELD:  # Earlier feedback goes too, since it may quote the result.
+                return HookOutcome(ran=outcome.ran + said.ran, feedback=said.denied, output=WITHHELD)
+            outcome = HookOutcome(
+                ran=outcome.ran + said.ran,
+                feedback=_lines(outcome.feedback, said.denied, said.feedback),
+                output=outcome.output if said.output is None else said.output,
+            )
+        return outcome
 
     def _matching(self, event: Event, spec: ToolSpec) -> list[Hook]:
         names = {spec.name, spec.wire_name or spec.name, _usual_name(spec)}
@@ -103,13 +124,15 @@ class Hooks:
         try:
             ended = run_hook(hook, self.root, jsontext.encode(given | fields) + b"\n", ctx.stop)
             if ended.status == _BLOCKED:
+                if ended.never_ran:
+                    raise HookFailed("could not start (its script is missing, or has a syntax error)")
                 said = HookOutcome(denied=_objection(hook, ended.stderr))
             elif ended.status:
                 raise HookFailed(_SHELL_STATUSES.get(ended.status, f"failed with exit status {ended.status}"))
             else:
                 said = _read(hook, _answer(ended.stdout))
         except HookFailed as failure:
-            said = HookOutcome(denied=f"{_label(hook)} {failure}.")
+            said = HookOutcome(denied=f"{_label(hook)} {failure}.", output=WITHHELD)
         return replace(said, ran=(hook.digest,))
 
 
@@ -139,9 +162,18 @@ def _answer(stdout: str) -> _Answer:
 
 def _read(hook: Hook, answer: _Answer) -> HookOutcome:
     inner = answer.hook_specific_output or answer
+    given = {name for level in (answer, inner) for name in level.model_dump(by_alias=True, exclude_none=True)}
+    # Fields that belong at the top level are not looked for further in.
+    strayed = set(inner.model_extra or ()) & {"decision", "continue"} if inner is not answer else set()
+    if unknown := (given - _FIELDS[hook.event]) | strayed:
+        raise HookFailed(f"answered with {min(unknown)[:64]}, which cannot be obeyed there")
     decisions = {inner.permission_decision, answer.permission_decision, answer.decision}
     reason = inner.permission_decision_reason or answer.reason or answer.stop_reason or ""
+    outputs = [each for level in (inner, answer) for each in (level.updated_tool_output, level.updated_mcp_tool_output)]
+    # After a call it is too late to stop it or to ask anyone, so the nearest thing is that its result goes no further.
+    halts = not answer.carry_on or decisions & {"deny", "ask"}
     return HookOutcome(
+        output=WITHHELD if halts else next((each for each in outputs if each is not None), None),
         denied=_objection(hook, reason) if decisions & {"deny", "block"} or not answer.carry_on else None,
         ask="ask" in decisions,
         arguments=answer.updated_input if inner.updated_input is None else inner.updated_input,

@@ -15,13 +15,15 @@ from pathlib import Path
 
 from counterfoil.journal.keys import SIGNING_KEY_VARIABLE
 from counterfoil.tools.hooks.config import Hook
-from counterfoil.tools.variables import Secrets
+from counterfoil.tools.masking import masked
+from counterfoil.tools.variables import HIDDEN, Secrets
 
 MAX_OUTPUT_BYTES = 1024 * 1024
 
 _POLL_SECONDS = 0.02
 _SHELL_NAME = "counterfoil-hook"  # The shell begins its own complaints with this, and they quote the command.
 _SHELL_LINE = re.compile(rf"^({_SHELL_NAME}:|\++ ).*\n?", re.MULTILINE)
+_UNREADABLE = re.compile(rf"^{_SHELL_NAME}: .*(syntax error|unexpected EOF)|: can't open file '", re.I | re.MULTILINE)
 _PROJECT_VARIABLES = ("CLAUDE_PROJECT_DIR", "COUNTERFOIL_PROJECT_DIR")
 
 
@@ -34,6 +36,11 @@ class Exit:
     status: int
     stdout: str
     stderr: str
+
+    @property
+    def never_ran(self) -> bool:
+        """The shell and Python exit with 2, as a hook that objects does, when they cannot read their script."""
+        return bool(_UNREADABLE.search(self.stderr))
 
 
 def run_hook(hook: Hook, root: Path, given: bytes, stop: threading.Event) -> Exit:
@@ -67,7 +74,7 @@ def without_command(hook: Hook, said: str) -> str:
     secrets = Secrets()
     for word in _private_words(hook):
         secrets.add(word)
-    return secrets.hide(_SHELL_LINE.sub("", said).replace(hook.command, "[hidden]"))
+    return masked(secrets.hide(_SHELL_LINE.sub("", said).replace(hook.command, HIDDEN)))
 
 
 def _private_words(hook: Hook) -> list[str]:

@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from contextvars import Context
 from importlib.metadata import version
 from typing import Any, cast
 
@@ -17,9 +18,11 @@ from pydantic import ValidationError
 
 from counterfoil.kernel.errors import Unavailable
 from counterfoil.kernel.text import prose
-from counterfoil.tools.calls import ToolContext, ToolError
+from counterfoil.tools.calls import Errored, OutcomeUnknown, ToolContext, ToolError
+from counterfoil.tools.masking import masked
 from counterfoil.tools.mcp.config import Program, Server
 from counterfoil.tools.mcp.link import Link
+from counterfoil.tools.mcp.listing import usable_page
 from counterfoil.tools.mcp.results import value_of
 from counterfoil.tools.mcp.sampling import Sampler, refusal
 from counterfoil.tools.mcp.stdio import stdio_transport
@@ -34,7 +37,8 @@ MAX_ROUNDS = 10
 
 IDEMPOTENCY_KEY = "counterfoil/idempotencyKey"
 
-_NEVER_BEGUN = {types.INVALID_PARAMS, types.METHOD_NOT_FOUND, types.MISSING_REQUIRED_CLIENT_CAPABILITY}
+# SDKs also answer with these when a tool's own code, or the check of its result, raises after the effect.
+_OBJECTIONS = {types.INVALID_PARAMS, types.MISSING_REQUIRED_CLIENT_CAPABILITY}
 _PAUSE_SECONDS = 0.25
 _VERSION = version("counterfoil")
 
@@ -53,6 +57,8 @@ class Connection:
         self.server = server
         self.sampling = sampling
         self.listed: dict[str, types.Tool] = {}
+        self.left_out: dict[str, str] = {}
+        """Why each tool that the server offers, and that is not in `listed`, cannot be used."""
         self._link = Link()
         self._session: ClientSession | None = None
         self._failure = "was closed before it had started"
@@ -63,7 +69,9 @@ class Connection:
         self._one_at_a_time = asyncio.Lock()
         self._sampler: Sampler | None = None
         predecessor = after.life if after and after._link.ended.is_set() else None
-        self.life = asyncio.create_task(self._live(predecessor))
+        self.life = asyncio.create_task(
+            self._live(predecessor), context=Context()
+        )  # It outlives the call that began it.
 
     @property
     def usable(self) -> bool:
@@ -98,6 +106,7 @@ class Connection:
         try:
             with anyio.fail_after(LIST_SECONDS):
                 self.listed = await self._pages(self._session)
+            self.left_out = {name: why for name, why in self.left_out.items() if name not in self.listed}
         except TimeoutError:
             self.retire()
             raise self._unavailable(f"did not list its tools within {LIST_SECONDS:g}s", "mcp_timeout") from None
@@ -148,7 +157,7 @@ class Connection:
             link.ended.set()
             self._settled.set()
         if self._session is None and (tail := self.server.secrets.hide(link.stderr.decode("utf-8", "replace"))):
-            log.warning("%s wrote this before it failed:\n%s", self.server, prose(tail))
+            log.warning("%s wrote this before it failed:\n%s", self.server, prose(masked(tail)))
 
     def _client(self) -> Client:
         address, link = self.server.address, self._link
@@ -158,24 +167,33 @@ class Connection:
             sampling_callback=self._sample if self.sampling else None,
             validate_tool_results=False,  # The run does, with a validator that no pattern can stall.
             cache=None,
+            middleware=[self._sift],
         )
+
+    async def _sift(self, message: Any, call_next: Callable[[Any], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
+        """The SDK would refuse a whole page of tools for a fault in one of them."""
+        result = await call_next(message)
+        if message.method == "tools/list" and self._session and self._session.protocol_version:
+            result, left_out = usable_page(result, self._session.protocol_version)
+            self.left_out |= left_out
+        return result
 
     async def _pages(self, session: ClientSession) -> dict[str, types.Tool]:
         tools: dict[str, types.Tool] = {}
+        ambiguous = set()
         cursor = None
         for _ in range(MAX_PAGES):
             page = await session.list_tools(params=types.PaginatedRequestParams(cursor=cursor))
             for tool in page.tools:
-                if not (0 < len(tool.name) <= 128 and tool.name.isprintable()):
-                    raise self._unavailable("lists a tool whose name is empty, too long or not printable", "mcp_tools")
                 if tools.setdefault(tool.name, tool) is not tool:
-                    raise self._unavailable(f"lists two tools called '{tool.name}'", "mcp_tools")
+                    ambiguous.add(tool.name)
             if len(tools) > MAX_TOOLS:
                 raise self._unavailable(f"lists more than {MAX_TOOLS:,} tools", "mcp_tools")
             # From 2026-07-28 an empty cursor is a cursor. Earlier servers often end with one.
             cursor = page.next_cursor
             if cursor is None or (not cursor and session.protocol_version not in MODERN_PROTOCOL_VERSIONS):
-                return tools
+                self.left_out |= dict.fromkeys(ambiguous, "The server lists two tools of that name.")
+                return {name: tool for name, tool in tools.items() if name not in ambiguous}
         raise self._unavailable(f"lists more than {MAX_PAGES} pages of tools", "mcp_tools")
 
     async def _rounds(self, session: ClientSession, name: str, sampler: Sampler) -> types.CallToolResult:
@@ -202,11 +220,11 @@ class Connection:
             responses, state = {}, result.request_state
             for key, request in (result.input_requests or {}).items():
                 if isinstance(response := await sampler.answer(request), types.ErrorData):
-                    raise RuntimeError(f"{self.server} asked for sampling partway through {name}. {response.message}")
+                    raise OutcomeUnknown(f"{self.server} asked for sampling partway through {name}. {response.message}")
                 responses[key] = response
             if not responses:
                 await asyncio.sleep(_PAUSE_SECONDS)
-        raise RuntimeError(f"{self.server} asked for more input over {MAX_ROUNDS} times in one call to {name}.")
+        raise OutcomeUnknown(f"{self.server} asked for more input over {MAX_ROUNDS} times in one call to {name}.")
 
     async def _sample(
         self, context: ClientRequestContext, params: types.CreateMessageRequestParams
@@ -218,13 +236,17 @@ class Connection:
         code = error.code if isinstance(error, MCPError) else None
         if isinstance(error, ConnectionClosedError | SessionNotFoundError):
             self.retire()
-        if begun or not (code in _NEVER_BEGUN or isinstance(error, SessionNotFoundError) or never_sent(error)):
-            return RuntimeError(f"{cause} during the call to {name}.")
-        if code == types.MISSING_REQUIRED_CLIENT_CAPABILITY:
-            cause += f" (only sampling can be granted, by sampling = true under [mcp.{self.server.name}])"
-        return ToolError(f"{cause}, so {name} did not run.")
+        if not begun and (
+            code == types.METHOD_NOT_FOUND or isinstance(error, SessionNotFoundError) or never_sent(error)
+        ):
+            return ToolError(f"{cause}, so {name} did not run.")
+        if not begun and code in _OBJECTIONS:
+            grant = f" Only sampling can be granted, by sampling = true under [mcp.{self.server.name}]."
+            return Errored(f"{cause}.{grant if code == types.MISSING_REQUIRED_CLIENT_CAPABILITY else ''}")
+        unquoted = f"{self.server} {self._explain(error, quote=False)}"
+        return OutcomeUnknown(f"{unquoted} during the call to {name}.", "" if unquoted == cause else f"{cause}.")
 
-    def _explain(self, error: BaseException) -> str:
+    def _explain(self, error: BaseException, *, quote: bool = True) -> str:
         """Completes the sentence "The server …". A library's own text may quote the entry, so it is not used."""
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
@@ -236,9 +258,10 @@ class Connection:
             return self._link.trouble or "lost its connection"
         if not isinstance(error, MCPError):
             return self._link.trouble or f"does not speak a supported revision of MCP ({type(error).__name__})"
-        if self._link.trouble and error.code not in _NEVER_BEGUN - {types.METHOD_NOT_FOUND}:
+        if self._link.trouble and error.code not in _OBJECTIONS:
             return self._link.trouble
-        return f"answered with error {error.code} ({self.server.secrets.hide(error.message)})"
+        said = f" ({masked(self.server.secrets.hide(error.message))})" if quote else ""
+        return f"answered with error {error.code}{said}"
 
     def _unavailable(self, problem: str, code: str = "mcp_unavailable") -> Unavailable:
         by_hand = "run its command by hand" if isinstance(self.server.address, Program) else "see that it is running"

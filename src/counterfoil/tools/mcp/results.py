@@ -5,26 +5,43 @@ from typing import Any
 import mcp_types as types
 
 from counterfoil.kernel import jsontext
-from counterfoil.tools.calls import ToolError
+from counterfoil.tools.calls import Described, Errored, OutcomeUnknown
+from counterfoil.tools.masking import masked
 from counterfoil.tools.mcp.config import Server
 
 
 def value_of(server: Server, tool: types.Tool, result: types.CallToolResult) -> Any:
-    """Raises `ToolError` for the tool's own report of failure, and `RuntimeError` for a result that is not one."""
-    text = "\n".join(map(_shown, result.content))
+    """Raises `Errored` for the tool's own report of failure, and `OutcomeUnknown` for a result that is not one."""
+    blocks = list(map(_shown, result.content))
+    text = "\n".join(blocks)
     if result.result_type != "complete":
-        raise RuntimeError(f"{server} answered with something other than a finished result.")
-    if result.is_error:
-        raise ToolError(server.secrets.hide(text) or f"{server} reported that {tool.name} failed, and gave no reason.")
+        raise OutcomeUnknown(f"{server} answered with something other than a finished result.")
+    if result.is_error:  # Server SDKs report any uncaught exception in this way, even one that follows the effect.
+        said = masked(server.secrets.hide(text))
+        raise Errored(said or f"{server} reported that {tool.name} failed, and gave no reason.")
     if result.structured_content is None:
         if tool.output_schema is None:
             return text
         if "structured_content" not in result.model_fields_set:
-            raise RuntimeError(f"{server} left out the structured content that {tool.name}'s output schema promises.")
+            raise OutcomeUnknown(f"{server} left out the structured content that {tool.name}'s output schema promises.")
     try:
-        return jsontext.decode(jsontext.encode(result.structured_content))
+        value = jsontext.decode(jsontext.encode(result.structured_content))
     except ValueError:
-        raise RuntimeError(f"{server} sent a result that is nested too deeply, or is not finite.") from None
+        raise OutcomeUnknown(f"{server} sent a result that is nested too deeply, or is not finite.") from None
+    more = "\n".join(block for block in blocks if block.strip() and not _repeats(block, value))
+    return Described(value, more) if more else value
+
+
+def _repeats(block: str, value: Any) -> bool:
+    """Whether a block is only the structured content again. SDKs wrap what is not an object as `{"result": ...}`."""
+    forms = [value]
+    if isinstance(value, dict) and value.keys() == {"result"}:
+        inner = value["result"]
+        forms += [inner, *(inner if isinstance(inner, list) else ())]
+    try:
+        return block in forms or jsontext.decode(block) in forms
+    except jsontext.BadJson:
+        return False
 
 
 def _shown(block: types.ContentBlock) -> str:

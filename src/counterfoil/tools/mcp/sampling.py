@@ -6,7 +6,7 @@ import anyio.to_thread
 import mcp_types as types
 
 from counterfoil.kernel.jsontext import well_formed
-from counterfoil.tools.calls import ToolContext, ToolError
+from counterfoil.tools.calls import Errored, ToolContext
 
 # Servers pass this on as the call's own error, so it must not be a code that means the call never began.
 _REJECTED = -1
@@ -49,7 +49,7 @@ class Sampler:
         except anyio.get_cancelled_exc_class():
             raise
         except BaseException as error:
-            self.failure = self.failure if isinstance(error, ToolError) else error
+            self.failure = self.failure if isinstance(error, Errored) else error
             return refusal("The model could not be called.")
         content = types.TextContent(text=well_formed(text))
         return types.CreateMessageResult(role="assistant", content=content, model="counterfoil")

@@ -10,7 +10,7 @@ from counterfoil.kernel.errors import Error, Unavailable, missing_extra
 from counterfoil.project.folder import Folder
 from counterfoil.project.settings import McpSettings, ToolEffect
 from counterfoil.tools import bridge
-from counterfoil.tools.calls import Tool, ToolContext, ToolError
+from counterfoil.tools.calls import OutcomeUnknown, Tool, ToolContext, ToolError
 from counterfoil.tools.mcp.config import Server, entry_digest, load_server
 from counterfoil.tools.spec import ToolSpec
 
@@ -44,6 +44,15 @@ class McpServers:
             for tool in bridge.run(self._list(entry, settings))
         ]
 
+    def left_out(self, server: str) -> dict[str, str]:
+        """Why each of the server's other tools could not be used when it was last asked, by the tool's full name."""
+
+        async def look() -> dict[str, str]:
+            connection = self._current.get(server)
+            return {f"mcp:{server}.{name}": why for name, why in connection.left_out.items()} if connection else {}
+
+        return bridge.run(look())
+
     def close(self) -> None:
         """Returns once every server, and whatever it started, has ended."""
         if self._alive:
@@ -58,7 +67,7 @@ class McpServers:
         try:
             return bridge.run(self._call(server, tool, settings, ctx), ctx.stop)
         except CancelledError:
-            raise TimeoutError(f"{server} had not answered when the call to {tool.name} was stopped.") from None
+            raise OutcomeUnknown(f"{server} had not answered when the call to {tool.name} was stopped.") from None
 
     async def _list(self, server: Server, settings: McpSettings) -> "list[types.Tool]":
         while True:
