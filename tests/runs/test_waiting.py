@@ -107,7 +107,7 @@ def test_a_wait_outlasts_a_restart_of_postgres_or_names_its_run_and_never_the_ad
 
             def interrupted_wait():
                 outages.clear()
-                reply = pool.submit(served.post, "runs.start", token, prompt="Refund A1", detach=False)
+                reply = pool.submit(served.post, "project.run", token, prompt="Refund A1")
                 [run] = eventually(lambda: shop.runs.list(state="queued").items)
                 database.stop()
                 eventually(lambda: len(outages) > 1 or reply.done())

@@ -43,24 +43,28 @@ async def stdio_transport(program: Program, link: Link) -> AsyncIterator[Any]:
     assert process.stdin and process.stdout and process.stderr  # noqa: PT018
     deliver, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
     outgoing, collect = anyio.create_memory_object_stream[SessionMessage]()
+    closing = asyncio.Event()
     async with process, deliver, incoming, outgoing, collect, anyio.create_task_group() as tasks:
-        tasks.start_soon(_read, process, process.stdout, deliver, link)
+        tasks.start_soon(_read, process, process.stdout, deliver, link, closing)
         tasks.start_soon(_write, collect, process.stdin)
         tasks.start_soon(_keep_tail, process.stderr, link)
         tasks.start_soon(_watch, process)
         try:
             yield incoming, outgoing
         finally:
-            trouble = link.trouble
+            closing.set()
             with anyio.CancelScope(shield=True):
                 outgoing.close()  # The writer sends what it has, such as a cancellation, and closes the input.
                 await _stop(process)
             tasks.cancel_scope.cancel()
-            link.trouble = trouble  # An exit that we asked for is the cause of nothing.
 
 
 async def _read(
-    process: Process, stdout: ByteReceiveStream, deliver: ObjectSendStream[SessionMessage | Exception], link: Link
+    process: Process,
+    stdout: ByteReceiveStream,
+    deliver: ObjectSendStream[SessionMessage | Exception],
+    link: Link,
+    closing: asyncio.Event,
 ) -> None:
     lines = BufferedByteReceiveStream(stdout)
     async with deliver:
@@ -73,8 +77,9 @@ async def _read(
         except ValueError:
             link.trouble = "sent a malformed message"
         except (anyio.IncompleteRead, *_BROKEN):
-            exited = await _exits(process, _WATCH_SECONDS)
-            link.trouble = f"exited with status {process.returncode}" if exited else "closed its output"
+            if not closing.is_set():  # An exit that we asked for is the cause of nothing.
+                exited = await _exits(process, _WATCH_SECONDS)
+                link.trouble = f"exited with status {process.returncode}" if exited else "closed its output"
         link.ended.set()
 
 
