@@ -90,6 +90,8 @@ def _decide(
     """Record a decision or, if it comes too late, the expiry. Returns the approval and its requester's id."""
     with runtime.store.read(caller) as tx:
         row = find_approval(tx, id)
+    if row.state == "cancelled":  # Its chain may not say so, if that was damaged when the run was cancelled.
+        raise _decided(row.id, row.state)
     with runtime.store.write(caller) as tx:
         with edit_run(tx, runtime.keys, row.run) as pen:
             approval, owner = pen.run.approvals[row.id], pen.run.accepted.owner
@@ -99,7 +101,7 @@ def _decide(
             if approval.state == "expired":
                 raise _expired(row.id)
             if approval.state != "pending":
-                raise Conflict("approval_decided", f"{row.id} is already {approval.state}.", "It is decided once.")
+                raise _decided(row.id, approval.state)
 
             if tx.now >= request.expires_at:
                 approving.expire(pen, approval)
@@ -133,6 +135,10 @@ def _now(runtime: Runtime, caller: Caller, id: str) -> ApprovalView:
 def _not_an_approver(id: str, group: str | None) -> Forbidden:
     who = f"a member of {group} other than the requester" if group else "its requester"
     return Forbidden("not_an_approver", f"Only {who} can decide {id}.", "Locally, name them with --as.")
+
+
+def _decided(id: str, state: str) -> Conflict:
+    return Conflict("approval_decided", f"{id} is already {state}.", "It is decided once.")
 
 
 def _expired(id: str) -> Conflict:

@@ -72,6 +72,12 @@ def update(tx: Tx, run: Run, added: Sequence[Recorded], lease: timedelta | None)
             tx.execute(tx.insert(approvals).values(row).on_conflict_do_update(index_elements=["id"], set_=row))
 
 
+def restate(tx: Tx, run: Run) -> None:
+    """List a run as its chain has it, after it was held in the index alone. A driver then sees what it needs."""
+    tx.run(_UPDATE_RUN, {"run": run.id, **_standing(run), "due_at": None if run.state is State.HELD else tx.now})
+    tx.announce()
+
+
 def stops(store: Store, ids: Collection[str]) -> dict[str, datetime]:
     """When each of these runs last changed, if it has ended or needs a person."""
     stopped = select(runs.c.id, runs.c.updated_at).where(

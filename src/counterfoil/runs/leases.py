@@ -11,10 +11,10 @@ from typing import Any
 from sqlalchemy import Row, select
 
 from counterfoil.journal.chains import chain_row
-from counterfoil.kernel.errors import Error
+from counterfoil.kernel.errors import Corrupt, Error
 from counterfoil.kernel.events import Notice, Observer, unobserved
 from counterfoil.project.folder import Folder
-from counterfoil.runs import holders
+from counterfoil.runs import holders, quarantine
 from counterfoil.runs.entries import RunTaken
 from counterfoil.runs.holders import Holder
 from counterfoil.runs.narrating import notices
@@ -31,6 +31,8 @@ class Replaced(Exception):
 
 def may_take(tx: Tx, folder: Folder, row: Row[*tuple[Any, ...]]) -> bool:
     """A holder that is dead on this host is replaced at once, and any other when its lease lapses."""
+    if State(row.state).final:
+        return False
     if row.state == State.QUEUED or (row.due_at is not None and row.due_at <= tx.now):
         return True
     return bool(row.state == State.RUNNING and holders.liveness(folder, row.holder) == "gone")
@@ -55,7 +57,16 @@ class Lease:
 
     @contextmanager
     def commit(self) -> Iterator[Pen]:
-        """Raises `Replaced` unless the run is still ours."""
+        """Raises `Replaced` unless the run is still ours. A run that is found to be damaged is held."""
+        try:
+            with self._commit() as pen:
+                yield pen
+        except Corrupt as error:
+            quarantine.hold(self.runtime, self.run_id, error)
+            raise Replaced from error
+
+    @contextmanager
+    def _commit(self) -> Iterator[Pen]:
         with self._committing:
             known, self._known = self._known, None  # A commit that fails leaves us to read the run afresh.
             with self.runtime.store.write() as tx, edit_run(tx, self.runtime.keys, self.run_id, known) as pen:

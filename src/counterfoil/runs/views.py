@@ -93,7 +93,8 @@ def run_views(tx: Tx, rows: Rows) -> list[RunView]:
         if damage:
             way_out = "erase" if State(row.state).final else "cancel"
             hint = f"Restore a good copy, or give it up: counterfoil runs {way_out} {row.id}"
-            problem = {"message": damage, "hint": hint}
+            told = problem.get("message") if move.reason == RECORD_DAMAGED else None
+            problem = {"message": told or damage, "hint": hint}
         worked_out = {
             "reason": RECORD_DAMAGED if damage else move.reason,
             "detail": problem.get("message"),

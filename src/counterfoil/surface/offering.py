@@ -66,6 +66,12 @@ def standing(run: RunView) -> str:
             for each in run.approvals
         )
         hints = [each.hint for each in run.approvals if each.hint]
+        hints += [
+            f"An identical call, {call.id}, {call.outcome}."
+            for each in run.approvals
+            for call in each.like_calls
+            if call.identical
+        ]
         return " ".join([f"{run.id} is waiting for {' and '.join(needs)}. That call has not run yet.", *hints])
     where = {State.HELD: "is held for a person", State.CANCELLED: "was cancelled"}
     summary = where.get(run.state, f"has {run.state}" if run.state.final else f"is {run.state}")

@@ -14,7 +14,7 @@ from counterfoil.answers.contract import Answer, Citation
 from counterfoil.console.rendering import url
 from counterfoil.console.visit import Visit
 from counterfoil.kernel import jsontext
-from counterfoil.kernel.errors import Error, Invalid
+from counterfoil.kernel.errors import Corrupt, Error, Invalid
 from counterfoil.kernel.events import Drafts
 from counterfoil.knowledge.contract import Hits
 from counterfoil.runs.activity import Span, Timeline
@@ -89,7 +89,15 @@ async def _frames(visit: Visit, drafts: Drafts, run: str) -> AsyncGenerator[byte
 async def _turn(visit: Visit, run: RunView) -> Turn:
     if run.state.final and run.usage.model_calls <= 1 and not run.usage.tool_calls:
         return Turn(run, [], False, [])
-    page: Timeline = await visit.call("runs.timeline", id=run.id, limit=SPANS)
+    try:
+        page: Timeline = await visit.call("runs.timeline", id=run.id, limit=SPANS)
+    except Corrupt as error:
+        told = {
+            "reason": error.code,
+            "detail": f"{run.id} cannot be shown in full: {error.message}",
+            "hint": error.hint,
+        }
+        return Turn(run.model_copy(update=told), [], False, [])
     found = (source for span in page.items if span.call for source in _sources(span.title, span.call.result))
     sources = {(source.collection, source.source, source.locator): source for source in found}
     return Turn(page.run, page.items, page.next is not None, list(sources.values()))

@@ -4,10 +4,11 @@ from typing import Any
 
 from starlette.responses import Response
 
+from counterfoil.console.rendering import url
 from counterfoil.console.visit import PAGE_SIZE, Visit
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.contract import Page
-from counterfoil.kernel.errors import Invalid
+from counterfoil.kernel.errors import Corrupt, Invalid
 
 MOST_UNKNOWN = 20
 """Each one means reading its run."""
@@ -18,10 +19,18 @@ async def show(visit: Visit) -> Response:
         return await visit.call(name, **{"limit": PAGE_SIZE, **fields}) if visit.may(name) else Page[Any](items=[])
 
     unknown = await listed("calls.list", state="unknown", limit=MOST_UNKNOWN)
+    records, damaged = [], []
+    for each in unknown.items:
+        if each.effect != "read":
+            try:
+                records.append(await visit.call("calls.show", id=each.id))
+            except Corrupt as error:
+                damaged.append((each, error.message))
     return await visit.show(
         "inbox",
         approvals=await listed("approvals.list", cursor=visit.query("cursor")),
-        unknown=[await visit.call("calls.show", id=each.id) for each in unknown.items if each.effect != "read"],
+        unknown=records,
+        damaged=damaged,
         more_unknown=unknown.next is not None,
         held=await listed("runs.list", state="held"),
         dead=await listed("outbox.list", dead=True),
@@ -38,12 +47,12 @@ async def call(visit: Visit) -> Response:
 
 async def approve(visit: Visit) -> Response:
     await visit.call("approvals.approve", id=visit.id, detach=True)
-    return visit.back("approved")
+    return _decided(visit, "approved")
 
 
 async def deny(visit: Visit) -> Response:
     await visit.call("approvals.deny", id=visit.id, reason=_reason(visit))
-    return visit.back("denied")
+    return _decided(visit, "denied")
 
 
 async def resolve(visit: Visit) -> Response:
@@ -61,6 +70,11 @@ async def resolve(visit: Visit) -> Response:
 async def retry(visit: Visit) -> Response:
     message = await visit.call("outbox.retry", id=visit.id)
     return visit.back("delivered" if message.state == "done" else "retrying")
+
+
+def _decided(visit: Visit, done: str) -> Response:
+    """With no script to keep the page still, go where a second tap can find no other call's button."""
+    return visit.back(done) if visit.scripted else visit.go(url(f"/approvals/{visit.id}", done=done))
 
 
 def _reason(visit: Visit) -> str:

@@ -1,6 +1,7 @@
 // Every page works without this. It adds local times, errors beside their forms, live updates and keys.
 
 const POLL_MS = 2000;
+const STILL_MS = 1000;
 const OURS = { "x-console": "1" };
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
 
@@ -30,14 +31,51 @@ function tellTimes() {
   }
 }
 
+// A tap must land on the call that the person has read. So the page stays still for a moment after each one, and a
+// card's button is disabled for a moment when it appears, moves or is uncovered.
+
+let touchedAt = -Infinity;
+document.addEventListener("pointerdown", () => (touchedAt = performance.now()));
+
+async function stillness() {
+  while (performance.now() < touchedAt + STILL_MS) await new Promise((resolve) => setTimeout(resolve, 100));
+}
+
+const cardButtons = () => all(".card .actions > form > button");
+const resting = new WeakMap();
+
+function rest(button) {
+  button.disabled = true;
+  clearTimeout(resting.get(button));
+  resting.set(button, setTimeout(() => (button.disabled = button.closest(".gone") !== null), STILL_MS));
+}
+
+function restingWhatMoves(change) {
+  const top = (button) => Math.round(button.getBoundingClientRect().top);
+  const before = new Map(cardButtons().map((button) => [button, top(button)]));
+  change();
+  cardButtons().filter((button) => before.get(button) !== top(button)).forEach(rest);
+}
+
+document.addEventListener("beforetoggle", (event) => event.target.popover && cardButtons().forEach(rest), true);
+
 // Forms
 
 function complain(form, text) {
   const place = form.closest(".dialog") ? form : (form.closest(".card") ?? form);
-  place.querySelector(":scope > .complaint")?.remove();
   const complaint = Object.assign(document.createElement("p"), { className: "complaint", textContent: text });
   complaint.setAttribute("role", "alert");
-  place.append(complaint);
+  restingWhatMoves(() => {
+    place.querySelector(":scope > .complaint")?.remove();
+    place.append(complaint);
+  });
+}
+
+// A card that has been dealt with fades where it is. Loading the page again would put the next card in its place.
+function settle(card, address) {
+  retire(card);
+  outcome = address;
+  refresh();
 }
 
 document.addEventListener("submit", async (event) => {
@@ -51,6 +89,8 @@ document.addEventListener("submit", async (event) => {
   try {
     const body = file ? new FormData(form) : new URLSearchParams(new FormData(form));
     const answer = await (await fetch(form.action, { method: "POST", headers: OURS, body })).json();
+    const card = form.closest("[data-poll] [data-live] .card");
+    if (answer.location && card) return settle(card, answer.location);
     if (answer.location) return location.assign(answer.location);
     complain(form, [answer.error.message, answer.error.hint].filter(Boolean).join(" "));
   } catch {
@@ -100,14 +140,25 @@ function keepingTheEnd(change) {
   if (atEnd) page.scrollTop = page.scrollHeight;
 }
 
+let outcome = null; // The address of this page with the notice for what was last done on it, until that is shown.
+
 async function load() {
   const stale = document.querySelector(".stale");
+  const asked = outcome;
   try {
-    const response = await fetch(location.href, { headers: OURS });
+    const response = await fetch(asked ?? location.href, { headers: OURS });
     if (response.redirected) return location.assign(response.url);
     if (!response.ok) throw new Error(response.statusText);
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
-    keepingTheEnd(() => all("[data-live]").forEach((region) => update(region, page.getElementById(region.id))));
+    await stillness();
+    if (outcome !== asked) return; // This page is from before that was done, and a newer one is on its way.
+    const updateAll = () => all("[data-live]").forEach((region) => update(region, page.getElementById(region.id)));
+    restingWhatMoves(() => keepingTheEnd(updateAll));
+    if (outcome) {
+      all(".toast:not(.stale)").forEach((toast) => toast.remove());
+      stale.before(...all(".toast:not(.stale)", page));
+      outcome = null;
+    }
     document.title = page.title;
     document.querySelector("main").toggleAttribute("data-poll", page.querySelector("[data-poll]") !== null);
     stale.hidden = true;
@@ -144,7 +195,7 @@ function listen() {
     [stream, draft] = [null, ""];
     return;
   }
-  keepingTheEnd(() => (place.textContent = draft));
+  restingWhatMoves(() => keepingTheEnd(() => (place.textContent = draft)));
   if (stream) return;
   stream = new EventSource(place.dataset.stream);
   stream.addEventListener("change", refresh);
@@ -184,6 +235,7 @@ if (address.searchParams.has("done")) {
   history.replaceState(null, "", address);
 }
 all("[data-live]").forEach(remember);
+cardButtons().forEach(rest);
 tellTimes();
 if (document.querySelector(".turn")) scrollTo(0, document.body.scrollHeight);
 listen();
