@@ -47,7 +47,7 @@ def test_a_request_in_chat_is_approved_by_a_second_user_and_its_export_verifies(
         assert shop.effects() == []
 
         press(manager, "Approve")
-        expect(clerk.get_by_text("Approved by manager (token)")).to_be_visible()
+        expect(clerk.get_by_text("Approved by manager (token issued by operator)")).to_be_visible()
         shop.write("go", "")
         expect(clerk.locator(".prose strong")).to_have_text("refunded")
         expect(clerk.get_by_role("list", name="Sources")).to_contain_text("Refunds are allowed for 30 days.")

@@ -84,8 +84,8 @@ def test_a_form_needs_its_own_sessions_token_and_origin(shop):
         assert manager.get(path).status_code == 404
         assert shop.approvals.show(approval.id).state == "pending"
 
-        answer = manager.submit(path, back="//elsewhere.example/console/")
-    assert answer.headers["location"] == "/console/inbox?done=approved"
+        answer = manager.submit(path, {"x-console": "1"}, back="//elsewhere.example/console/")
+    assert answer.json()["location"] == "/console/inbox?done=approved"
     assert shop.approvals.show(approval.id).decided_by == "manager"
 
 

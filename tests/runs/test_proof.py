@@ -235,8 +235,11 @@ def test_an_edited_run_is_never_driven_or_sealed_again(sqlite_shop, key):
     with sqlite_shop.tx() as tx:
         rewrite(tx, run, sign_with=key)
 
-    with pytest.raises(Corrupt):
-        sqlite_shop.runs.wait(id=run.id)
+    if key is None:
+        assert sqlite_shop.runs.wait(id=run.id).reason == "record_damaged"
+    else:  # The key may be one that this machine should trust, so the run is left for a worker that does.
+        with pytest.raises(Corrupt):
+            sqlite_shop.runs.wait(id=run.id)
     assert (sqlite_shop.cli("verify").status, sqlite_shop.effects()) == (1, [])
 
 

@@ -77,7 +77,8 @@ def plain(body):
 
 
 def example(operation):
-    return operation.example().model_dump(mode="json", exclude_unset=True, exclude={"out"})  # `out` is a local path.
+    fields = operation.example().model_dump(mode="json", exclude_unset=True, exclude={"out"})  # `out` is a local path.
+    return {"key": operation.name} | fields if "key" in operation.request_model.model_fields else fields
 
 
 def leaves(value, path=""):

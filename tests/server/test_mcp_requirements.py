@@ -177,8 +177,15 @@ def test_a_call_is_a_task_if_its_work_is_long_and_not_because_it_was_slow_to_sta
     shop.runs.cancel(call("A1")["taskId"])
 
 
+def test_a_run_that_is_asked_for_twice_starts_once_and_never_without_a_key(shop):
+    for arguments in ({}, {}, {"key": "k"}, {"key": "k"}):
+        params = {"name": "project_run", "arguments": {"prompt": "Hi", "detach": True, **arguments}}
+        assert mcp(shop.served, shop.clerk, "tools/call", params)["result"].get("isError", False) == (not arguments)
+    assert len(shop.runs.list().items) == 1
+
+
 def test_a_task_s_messages_name_it_and_its_result_is_final_or_an_error(shop, monkeypatch):
-    params = {"name": "project_run", "arguments": {"prompt": "Hi", "detach": True}, "task": {}}
+    params = {"name": "project_run", "arguments": {"prompt": "Hi", "detach": True, "key": "k"}, "task": {}}
     id = mcp(shop.served, shop.clerk, "tools/call", params, revision=LEGACY)["result"]["task"]["taskId"]
     request = mcp_request(shop.clerk, "tasks/result", {"taskId": id, "_meta": {"progressToken": 1}}, revision=LEGACY)
     with monkeypatch.context() as patch:

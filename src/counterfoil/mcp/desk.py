@@ -74,6 +74,9 @@ class Desk:
         self, operation: Operation[..., Any], arguments: dict[str, Any], key: str | None
     ) -> CallToolResult | Pending:
         fields, key = _take_key(arguments, key)
+        if not (key or fields.get("key")) and tools.needs_key(operation, self.switches):
+            hint = "Give `key` a new unique string for each action, and the same one when you send a request again."
+            raise Invalid("invalid_request", f"{tools.name_of(operation)} needs a key.", hint)
         if self.holds("runs:read") and operation.name == "runs.wait":
             return Pending(run=(await self.gate.call(self.credential, "runs.show", fields)).id, shape="run")
         if self._is_followed(operation) and isinstance(fields.get("detach"), bool | None):

@@ -30,11 +30,16 @@ def name_of(operation: Operation[..., Any]) -> str:
     return operation.name.replace(".", "_")
 
 
+def needs_key(operation: Operation[..., Any], switches: Switches) -> bool:
+    """Whether it starts a run that may act. Clients re-issue lost requests, and with no key each would start one."""
+    return "key" in operation.request_model.model_fields and not switches.reads_only(operation)
+
+
 def of_operation(operation: Operation[..., Any], switches: Switches, *, as_task: bool) -> Tool:
     reads, schema = switches.reads_only(operation), _schema(operation.request_model, "validation")
     result: type[BaseModel] = operation.result
-    if "key" in schema["properties"] and not reads:
-        schema = {**schema, "required": [*schema.get("required", ()), "key"]}  # Clients re-issue lost requests.
+    if needs_key(operation, switches):
+        schema = {**schema, "required": [*schema.get("required", ()), "key"]}
     elif not reads and not operation.repeatable:
         schema = _with_key(schema)
     return Tool(

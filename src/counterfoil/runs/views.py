@@ -25,6 +25,8 @@ from counterfoil.runs.tables import approvals, calls, runs, workers
 from counterfoil.store.queries import newest_first
 from counterfoil.store.transactions import Tx
 
+_CANCEL = "Its requester or an admin can end it: counterfoil runs cancel"
+
 Rows = Sequence[Row[*tuple[Any, ...]]]
 
 
@@ -168,7 +170,7 @@ def _approval_views(tx: Tx, rows: Rows) -> list[ApprovalView]:
             "quoted": [ref.part for ref in shown[row.id] if ref],
         }
         if state == "pending" and damage:
-            worked_out["hint"] = f"{damage} It cannot be approved. To end it: counterfoil runs cancel {row.run}"
+            worked_out["hint"] = f"{damage} It cannot be approved. {_CANCEL} {row.run}"
         elif state == "pending":
             asked = acts and may_decide(tx.caller, row.owner, row.group_name)
             objection = separation.objection(row, Actor.of(tx.caller)) if asked else None
