@@ -5,15 +5,29 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 from counterfoil.kernel.jsontext import encode
-from counterfoil.models import schemas
+from counterfoil.models import families, schemas, tool_schemas
 from counterfoil.models.contract import Glue, OfferedTool, ProposedCall, Reply, Said, Stop, Usage
-from counterfoil.models.dialect import EndedEarly, Json, Malformed, Reported, dump, enclose, field, glue, label, tokens
+from counterfoil.models.dialect import (
+    EndedEarly,
+    Json,
+    Malformed,
+    Reported,
+    dump,
+    enclose,
+    field,
+    glue,
+    label,
+    stop_for,
+    tokens,
+)
+from counterfoil.models.provider import Provider
 from counterfoil.models.screening import Screen, portable
+from counterfoil.models.think_tags import without_thinking
 from counterfoil.project.model_settings import ModelSettings
 
-_ANSWER_TOKENS = 8_192
-_EFFORT_TOKENS = 16_384
+ANSWER_TOKENS = 8_192
 _STOPS: dict[str, Stop] = {
+    **dict.fromkeys(("", "end_turn", "stop_sequence", "tool_use"), "end"),
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
     "pause_turn": "length",
@@ -31,22 +45,27 @@ _SILENCE = "(no reply)"
 
 def output_limit(settings: ModelSettings) -> int:
     """The API requires a limit, and thinking counts toward it, so the default leaves room for both."""
-    if isinstance(settings.thinking, int):
-        return settings.max_output_tokens or _ANSWER_TOKENS + settings.thinking
-    return settings.max_output_tokens or _ANSWER_TOKENS + (0 if settings.thinking in (None, "none") else _EFFORT_TOKENS)
+    return settings.max_output_tokens or ANSWER_TOKENS + families.thinking_tokens(settings)
 
 
 class MessagesWire:
+    def __init__(self, settings: ModelSettings, provider: Provider) -> None:
+        self._settings = settings
+        self._provider = provider
+
     def path(self, base_path: str) -> str:
         return f"{base_path.removesuffix('/v1')}/v1/messages"
 
-    def headers(self, key: str | None) -> dict[str, str]:
-        return {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
+    def headers(self) -> dict[str, str]:
+        return {"anthropic-version": self._provider.anthropic_version}
 
     def envelope(
         self, settings: ModelSettings, system: str, tools: Sequence[OfferedTool], output_schema: Json | None
     ) -> tuple[bytes, bytes]:
-        system, enforced = schemas.in_words(system, output_schema), schemas.for_anthropic(output_schema)
+        system = schemas.in_words(system, output_schema)
+        able = self._provider.enforces_schema(settings, bool(tools)) and families.takes_output_schema(settings.model)
+        enforced = schemas.for_anthropic(output_schema) if able else None
+        offered = [tool_schemas.offered(tool, self._provider.refused_keywords) for tool in tools]
         output: Json = {"format": {"type": "json_schema", "schema": enforced}} if enforced else {}
         thinking: Json | None = None
         if isinstance(settings.thinking, int):
@@ -66,11 +85,11 @@ class MessagesWire:
             "output_config": output,
             **mark,
             "system": [{"type": "text", "text": system, **mark}] if system.strip() else None,
-            "tools": [{"name": t.name, "description": t.description, "input_schema": t.schema} for t in tools],
+            "tools": [{"name": t.name, "description": t.description, "input_schema": t.schema} for t in offered],
         }
-        return enclose(fields, settings.options, "messages")
+        return enclose(self._provider.amend(settings, fields), settings.options, "messages")
 
-    def user(self) -> Glue:
+    def user(self, *, after_results: bool = False) -> Glue:
         return glue([{"role": "user"}], "content")
 
     def results(self, calls: Sequence[tuple[str, bool]]) -> Glue:
@@ -82,7 +101,7 @@ class MessagesWire:
             return Said("")
         uses = (block for block in blocks if block["type"] == "tool_use")
         return Said(
-            "".join(block["text"] for block in blocks if block["type"] == "text"),
+            without_thinking("".join(block["text"] for block in blocks if block["type"] == "text")),
             tuple(ProposedCall(use["id"], use["name"], encode(use["input"]).decode()) for use in uses),
         )
 
@@ -91,13 +110,18 @@ class MessagesWire:
         return _fragment([*text, *(_use(portable(call)) for call in said.calls)])
 
     def unbound(self, fragment: bytes) -> bytes:
-        return self.write(self.read(fragment))
+        if b'thinking"' not in fragment or not families.binds_thinking(self._settings):
+            return fragment
+        blocks = json.loads(fragment)["content"]
+        kept = [block for block in blocks if not block["type"].endswith("thinking")]
+        return fragment if kept == blocks else _fragment(kept)
 
     def gather(self, events: Iterable[Json], on_text: Callable[[str], None]) -> Json:
         document: Json = {}
         usage: Json = {}
         blocks: list[Json] = []
         places: dict[int, int] = {}  # A server that reuses an index has still begun another block.
+        finished = 0
         pieces: dict[tuple[int, str], list[str]] = defaultdict(list)
         for event in events:
             match kind := field(event, "type", str):
@@ -116,10 +140,12 @@ class MessagesWire:
                         pieces[index, key].append(field(delta, key, str))
                         if key == "text":
                             on_text(pieces[index, key][-1])
+                case "content_block_stop":
+                    finished += 1
                 case "message_delta":
                     document["stop_reason"] = field(event, "delta", dict).get("stop_reason")
                     usage |= {key: count for key, count in field(event, "usage", dict).items() if count}
-                case "message_stop" if document.get("stop_reason"):
+                case "message_stop" if document.get("stop_reason") or 0 < len(blocks) == finished:
                     for (index, key), found in pieces.items():
                         joined = field(blocks[index], key, str) + "".join(found)
                         blocks[index][key] = found[-1] if key == "signature" else joined  # A signature comes whole.
@@ -136,7 +162,7 @@ class MessagesWire:
         if document.get("stop_reason") == "schema_enforcement_failed":  # The API says to discard it, calls and all.
             raise Reported("The model's output did not fit the schema.", midway=True)
         fragment = _fragment([kept for block in field(document, "content", list) if (kept := _kept(block, screen))])
-        stop = _STOPS.get(field(document, "stop_reason", str), "end")
+        stop = stop_for(field(document, "stop_reason", str), _STOPS)
         return screen.reply(self.read(fragment), fragment, stop, _usage(document), label(document.get("id")))
 
 

@@ -6,7 +6,7 @@ from itertools import chain
 
 from counterfoil.kernel.jsontext import BadJson, decode
 from counterfoil.models.connections import Broken, Response
-from counterfoil.models.dialect import EndedEarly, Json, Malformed
+from counterfoil.models.dialect import DONE, EndedEarly, Json, Malformed
 
 MAX_REPLY_BYTES = 64 << 20
 """A stream spends some 300 bytes on each token, so this leaves room for the longest replies that models make."""
@@ -54,6 +54,7 @@ class Body:
         )
         for event in httpx2.EventSource(relabelled, max_event_size=None):
             if (data := event.data.strip()) == "[DONE]":
+                yield DONE
                 return
             if data and event.event != "ping":
                 found = _object(data)

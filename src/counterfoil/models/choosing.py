@@ -1,83 +1,68 @@
-"""Turns a model's name into settings that leave nothing to the environment but the key, so they can be pinned."""
+"""Turns a model's name into settings that leave nothing to the environment but credentials, so they can be pinned."""
 
 import os
-import re
 from collections.abc import Mapping
-from typing import NamedTuple
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from counterfoil.kernel.errors import Invalid, suggest
-from counterfoil.project.model_settings import Api, ModelSettings
+from counterfoil.models.provider import Provider
+from counterfoil.models.providers import known, provider_at, provider_of
+from counterfoil.project.field_types import HttpUrl
+from counterfoil.project.model_settings import ModelSettings
 
-
-class _Hosted(NamedTuple):
-    origin: str
-    key_variable: str
-    url_variable: str
-
-
-_OPENAI = _Hosted("https://api.openai.com", "OPENAI_API_KEY", "OPENAI_BASE_URL")
-_ANTHROPIC = _Hosted("https://api.anthropic.com", "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL")
-_SHORTHAND: dict[str, Api] = {"openai": "openai-chat", "anthropic": "anthropic", "ollama": "openai-chat"}
 _HOW = "Pass --model openai:NAME, anthropic:NAME or ollama:NAME, or add a [models.{}] table to counterfoil.toml."
+_IMITATED = ("openai", "anthropic")
+"""Their variables for another address are how people reach other providers, and their own servers."""
 
 
 def choose(name: str, configured: Mapping[str, ModelSettings]) -> ModelSettings:
-    """The table called `name`, or else what `openai:NAME`, `anthropic:NAME` or `ollama:NAME` stands for."""
+    """The table called `name`, or else what `PROVIDER:NAME` stands for."""
     if name in configured:
         return _resolved(configured[name])
-    provider, _, model = name.partition(":")
-    if provider in _SHORTHAND:
+    prefix, _, model = name.partition(":")
+    prefixes = [each for each in known() if each != "generic"]
+    if prefix in prefixes:
         if not model.strip():
-            raise Invalid("unknown_model", f"'{name}' names no model.", f"Write it as {provider}:NAME.")
-        return _resolved(_from_environment(provider, model.strip()))
+            raise Invalid("unknown_model", f"'{name}' names no model.", f"Write it as {prefix}:NAME.")
+        return _resolved(_from_environment(known()[prefix], model.strip()))
     if name == "default" and not configured:
         raise Invalid("missing_model", "No model is set up.", _HOW.format(name))
-    choices = [*configured, *(f"{known}:{model}" for known in _SHORTHAND if model)]
+    choices = [*configured, *(f"{each}:{model}" for each in prefixes if model)]
     hint = f"{suggest(name, choices)} {_HOW.format('NAME')}" if choices else _HOW.format("NAME")
     raise Invalid("unknown_model", f"There is no model called '{name}'.", hint)
 
 
 def base_url(settings: ModelSettings) -> str:
-    return settings.base_url or f"{_hosted(settings.api).origin}/v1"
-
-
-def _hosted(api: Api) -> _Hosted:
-    return _ANTHROPIC if api == "anthropic" else _OPENAI
+    return provider_of(settings).base_url(settings)
 
 
 def _resolved(settings: ModelSettings) -> ModelSettings:
     if settings.api == "scripted":
         return settings
-    hosted, url = _hosted(settings.api), base_url(settings)
-    # A key goes unasked only to the provider that issued it.
-    usual_key = hosted.key_variable if f"{url}/".startswith(f"{hosted.origin}/") else None
-    return settings.model_copy(update={"base_url": url, "api_key_env": settings.api_key_env or usual_key})
+    provider, url = provider_of(settings), base_url(settings)
+    if url != settings.base_url:
+        _check_address(url, f"The address that the environment gives for {provider.name}")
+    # Elsewhere a key is optional: a gateway may need none, a cloud has other credentials, and a header may be one.
+    required = provider.owns(url) and provider.cloud is None and not settings.headers
+    key_variable = settings.api_key_env or (provider.key_variable if required else None)
+    return settings.model_copy(update={"base_url": url, "api_key_env": key_variable})
 
 
-def _from_environment(provider: str, model: str) -> ModelSettings:
-    api = _SHORTHAND[provider]
-    if provider == "ollama":
-        variable, key_variable = "OLLAMA_HOST", None
-        url = _ollama_url(os.environ.get(variable, "").strip())
-    else:
-        _, key_variable, variable = _hosted(api)
-        url = os.environ.get(variable, "").strip()
-        if url and not os.environ.get(key_variable, "").strip():
-            key_variable = None  # A local server needs none.
+def _from_environment(provider: Provider, model: str) -> ModelSettings:
+    api, url = provider.api(model), os.environ.get(provider.url_variable or "", "").strip()
+    if url:
+        _check_address(url, str(provider.url_variable))
+    if url and provider.name in _IMITATED and provider_at(url) is not provider:
+        key_variable = provider.key_variable if os.environ.get(provider.key_variable or "", "").strip() else None
+        api = "openai-chat" if api == "openai-responses" else api  # Few other servers have Responses.
+        return ModelSettings(api=api, model=model, base_url=url, api_key_env=key_variable)
+    return ModelSettings(api=api, model=model, provider=provider.name, base_url=url or None)
+
+
+def _check_address(url: str, source: str) -> None:
     try:
-        return ModelSettings(api=api, model=model, base_url=url or None, api_key_env=key_variable)
+        TypeAdapter(HttpUrl).validate_python(url)
     except ValidationError:
-        message = f"{variable} is not an http:// or https:// address, or has a user name or password in it."
+        message = f"{source} is not an http:// or https:// address, or has a user name or password in it."
         raise Invalid("invalid_base_url", message, "Set it to one such as http://127.0.0.1:11434/v1.") from None
-
-
-def _ollama_url(host: str) -> str:
-    """Ollama's variable may leave out the scheme, the host or the port, and may name the address it listens on."""
-    scheme, _, rest = host.rpartition("://")
-    authority, slash, path = rest.partition("/")
-    authority = re.sub(r"^(0\.0\.0\.0|\[::\]|)(?=:\d+$|$)", "127.0.0.1", authority)
-    if not scheme and not re.search(r":\d+$", authority):
-        authority += ":11434"
-    return f"{scheme or 'http'}://{authority}{(slash + path).rstrip('/').removesuffix('/v1')}/v1"

@@ -87,8 +87,8 @@ class Wire(Protocol):
     ) -> tuple[bytes, bytes]:
         """The head and the tail."""
 
-    def user(self) -> Glue:
-        """The glue around one piece of user text."""
+    def user(self, *, after_results: bool = False) -> Glue:
+        """The glue around one piece of user text. `after_results`: the message before it holds tool results."""
 
     def results(self, calls: Sequence[tuple[str, bool]]) -> Glue:
         """The glue around the results of one reply's calls, each given as its id and whether it is an error."""

@@ -1,14 +1,17 @@
 """What the wire formats share: how a request is written, and how a provider's JSON is read without trusting it."""
 
-from collections.abc import Callable, Iterable
-from typing import Any, Protocol, TypeAlias, TypeVar
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Protocol, TypeVar
 
 from counterfoil.kernel.jsontext import encode, well_formed
-from counterfoil.models.contract import Glue, Reply, Wire
+from counterfoil.models.contract import Glue, Reply, Stop, Wire
+from counterfoil.models.provider import Json as Json
 from counterfoil.models.screening import Screen
 
-Json: TypeAlias = dict[str, Any]
 T = TypeVar("T", str, int, list[Any], dict[str, Any])
+
+DONE: Json = {}
+"""Stands among a stream's events for the `[DONE]` that closes it. Compare it by identity."""
 
 
 class Malformed(Exception):
@@ -33,7 +36,8 @@ class Dialect(Wire, Protocol):
     def path(self, base_path: str) -> str:
         """Where requests go, given the path of the base URL."""
 
-    def headers(self, key: str | None) -> dict[str, str]: ...
+    def headers(self) -> dict[str, str]:
+        """Those that the format requires, apart from credentials."""
 
     def gather(self, events: Iterable[Json], on_text: Callable[[str], None]) -> Json:
         """Fold a stream into the document that the API would have sent unstreamed."""
@@ -97,5 +101,8 @@ def glue(openings: Iterable[Json], slot: str, before: str = "", after: str = "")
     return (before + starts[0], *("}," + start for start in starts[1:]), "}" + after)
 
 
-def bearer(key: str | None) -> dict[str, str]:
-    return {"authorization": f"Bearer {key}"} if key else {}
+def stop_for(reason: str, known: Mapping[str, Stop]) -> Stop:
+    """What a finish reason means. A reply that ended for an unknown reason may be unfinished, so it is discarded."""
+    if (stop := known.get(reason.lower())) is None:
+        raise Reported(f"The reply was broken off, with the reason '{reason}'.", midway=True)
+    return stop

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
@@ -15,7 +15,22 @@ from counterfoil.project.model_settings import ModelSettings
 
 _LONGEST_WAIT = timedelta(days=1)
 _QUOTA = re.compile(r"insufficient_quota|billing_(error|hard_limit|not_active)|credit balance|spend_limit", re.I)
-_TOO_LONG = re.compile(r"context[ _](length|size|window)|prompt is too long|request_too_large", re.I)
+_TOO_LONG = re.compile(
+    r"context[ _](length|size|window|limit)|(prompt|input)( is)? too (long|large)|request_too_large|max_model_len"
+    r"|maximum (model|prompt) length|input token count.* exceeds|too many (input |total text )?(tokens|bytes)"
+    r"|reduce the length of|too large for model|exceeded model token limit|`inputs` tokens",
+    re.I,
+)
+_THROTTLED = re.compile(r"throttl|please wait|rate limit reached", re.I)
+_THINKING_REJECTED = re.compile(
+    r"bound to a different conversation|invalid.{1,40} in .?(redacted_)?thinking|thinking.{0,40} cannot be modified"
+    r"|invalid_encrypted_content|encrypted content.* could not be|(corrupted|invalid) thought.signature"
+    r"|thought.signature is (not |in)valid|item.* of type .reasoning. was provided without|id .rs_\w+. not found",
+    re.I,
+)
+_MALFORMED_CALL = re.compile(r"tool_use_failed|error parsing tool call")
+MALFORMED_CALL = "malformed_call"
+"""The code of an error that is really a reply: the server could not read the call that its model wrote."""
 _STATUS_OF_TYPE = {
     "rate_limit_error": 429,
     "rate_limit_exceeded": 429,
@@ -31,11 +46,13 @@ _CHECK_ADDRESS = "Check the model's base_url, which usually ends in /v1, and tha
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """Failures of calls to one provider. No message holds the key, a URL's query or a control character."""
+    """Failures of calls to one provider. No message holds a secret, a URL's query or a control character."""
 
     settings: ModelSettings
     address: str
-    key: str | None
+    hide: Callable[[str], str]
+    advice: str
+    """What to do about credentials that are not accepted."""
 
     def of_network(self, cause: str, *, sent: bool) -> Failure:
         cause = self._quotable(cause).rstrip(".")
@@ -54,6 +71,11 @@ class Diagnosis:
     def malformed(self, why: str) -> Failure:
         message = f"What {self.address} sent is not a reply in the {self.settings.api} format: {why}."
         return Failure("refused", "provider_malformed", message, _CHECK_ADDRESS)
+
+    def cut_prompt(self, tokens_read: int) -> Failure:
+        message = f"{self.address} cut the request to fit its context size, and read only {tokens_read} tokens of it."
+        hint = "Raise the server's context size (OLLAMA_CONTEXT_LENGTH), and give it as the model's context_window."
+        return Failure("refused", "context_too_long", message, hint)
 
     def oversized(self, limit: int) -> Failure:
         message = f"The reply from {self.address} is larger than {limit >> 20} MiB."
@@ -84,23 +106,21 @@ class Diagnosis:
         # A provider that rejects a key may quote part of it, which no search for the whole key would find.
         quoted = "" if status == 401 else self._quotable(words or " ".join(codes))
         message = f"{self.address} {did}: {quoted.rstrip('.')}." if quoted else f"{self.address} {did}."
+        if _MALFORMED_CALL.search(evidence):
+            return Failure("refused", MALFORMED_CALL, message)
         if status == 402 or (status < 500 and _QUOTA.search(evidence)):
             return Failure("refused", "provider_quota", message, "The account is out of credit or quota. Add some.")
-        if status == 429:
+        if status == 429 or (status >= 400 and _THROTTLED.search(evidence)):
             return Failure("transient", "provider_rate_limited", message, "Wait, or raise the account's rate limit.")
+        if status >= 400 and _THINKING_REJECTED.search(evidence):
+            return Failure("refused", "thinking_rejected", message, "Start a new thread, which has no old thinking.")
         if status == 413 or (status >= 400 and _TOO_LONG.search(evidence)):
             hint = "The request is too long for the model. Lower the agent's max_history_bytes or max_result_bytes."
             return Failure("refused", "context_too_long", message, hint)
         if status in (408, 409) or status >= 500:
             return Failure("transient", "provider_error", message, "The provider is failing or busy. Try again later.")
         if status in (401, 403):
-            variable = self.settings.api_key_env
-            hint = (
-                f"Check that {variable} holds a valid key, and that the key may use {self.settings.model}."
-                if variable
-                else "No key was sent. Set api_key_env in the model's table to the variable that holds one."
-            )
-            return Failure("refused", "provider_unauthorized", message, hint)
+            return Failure("refused", "provider_unauthorized", message, self.advice)
         if status in (404, 405):
             hint = f"Check that the server has a model called {self.settings.model}. {_CHECK_ADDRESS}"
             return Failure("refused", "provider_not_found", message, hint)
@@ -110,8 +130,7 @@ class Diagnosis:
         return Failure("refused", "provider_refused", message, "Check the model's table against what it supports.")
 
     def _quotable(self, words: str) -> str:
-        words = words.replace(self.key, "[key]") if self.key else words
-        words = " ".join("".join(c if c.isprintable() else " " for c in words[:2000]).split())
+        words = " ".join("".join(c if c.isprintable() else " " for c in self.hide(words)).split())
         return words if len(words) <= 400 else words[:400] + "…"
 
 
@@ -124,7 +143,14 @@ def _described(error: object) -> tuple[list[str], str]:
     if not isinstance(error, dict):
         return [], "" if error is None else str(error)
     codes = [str(error[key]) for key in ("code", "type") if error.get(key)]
-    return codes, str(error.get("message") or error.get("detail") or "")
+    words = str(error.get("message") or error.get("Message") or error.get("detail") or "")
+    match error.get("metadata"):
+        case {"raw": raw} if raw:  # OpenRouter's own message is only "Provider returned error".
+            with suppress(BadJson):
+                raw = decode(raw) if isinstance(raw, str) else raw
+            inner_codes, inner_words = _described(raw)
+            return [*codes, *inner_codes], f"{words}: {inner_words or raw}"
+    return codes, words
 
 
 def retry_after(headers: Mapping[str, str]) -> timedelta | None:

@@ -3,39 +3,48 @@
 import json
 from collections.abc import Callable, Iterable, Sequence
 
-from counterfoil.models import schemas
+from counterfoil.models import families, schemas, tool_schemas
 from counterfoil.models.contract import Glue, OfferedTool, ProposedCall, Reply, Said, Stop, Usage
 from counterfoil.models.dialect import (
     EndedEarly,
     Json,
     Malformed,
     Reported,
-    bearer,
     dump,
     enclose,
     field,
     glue,
     label,
+    stop_for,
     tokens,
 )
+from counterfoil.models.provider import Provider
 from counterfoil.models.screening import Screen, portable
+from counterfoil.models.think_tags import without_thinking
 from counterfoil.project.model_settings import ModelSettings
 
 UNDER_WAY = ("queued", "in_progress")
+_STOPS: dict[str, Stop] = {"": "end", "completed": "end", "incomplete": "length"}
 
 
 class ResponsesWire:
+    def __init__(self, provider: Provider) -> None:
+        self._provider = provider
+
     def path(self, base_path: str) -> str:
         return f"{base_path}/responses"
 
-    def headers(self, key: str | None) -> dict[str, str]:
-        return bearer(key)
+    def headers(self) -> dict[str, str]:
+        return {}
 
     def envelope(
         self, settings: ModelSettings, system: str, tools: Sequence[OfferedTool], output_schema: Json | None
     ) -> tuple[bytes, bytes]:
-        system, answer_format = schemas.in_words(system, output_schema), schemas.for_openai(output_schema)
-        functions = [{"name": tool.name, "description": tool.description, "parameters": tool.schema} for tool in tools]
+        system = schemas.in_words(system, output_schema)
+        enforced = self._provider.enforces_schema(settings, bool(tools))
+        answer_format = schemas.for_openai(output_schema) if enforced else None
+        offered = [tool_schemas.offered(tool, self._provider.refused_keywords) for tool in tools]
+        functions = [{"name": t.name, "description": t.description, "parameters": t.schema} for t in offered]
         fields = {
             "model": settings.model,
             "stream": settings.stream,
@@ -44,15 +53,15 @@ class ResponsesWire:
             "max_output_tokens": settings.max_output_tokens,
             "temperature": settings.temperature,
             "reasoning": settings.thinking and {"effort": settings.thinking},
-            "include": settings.thinking and ["reasoning.encrypted_content"],
+            "include": ["reasoning.encrypted_content"] if settings.thinking or families.thinks(settings) else None,
             "text": answer_format and {"format": {"type": "json_schema", **answer_format}},
             "instructions": system,
             # Strict mode would make the model fill in every optional argument.
             "tools": [{"type": "function", **function, "strict": False} for function in functions],
         }
-        return enclose(fields, settings.options, "input")
+        return enclose(self._provider.amend(settings, fields), settings.options, "input")
 
-    def user(self) -> Glue:
+    def user(self, *, after_results: bool = False) -> Glue:
         return glue([{"role": "user"}], "content")
 
     def results(self, calls: Sequence[tuple[str, bool]]) -> Glue:
@@ -62,7 +71,7 @@ class ResponsesWire:
         items = json.loads(b"[" + fragment + b"]")
         calls = (item for item in items if item["type"] == "function_call")
         return Said(
-            "".join(_text(item) for item in items if item["type"] == "message"),
+            without_thinking("".join(_text(item) for item in items if item["type"] == "message")),
             tuple(ProposedCall(call["call_id"], call["name"], call["arguments"]) for call in calls),
         )
 
@@ -152,9 +161,10 @@ def _text(message: Json) -> str:
 
 def _stop(document: Json) -> Stop:
     output = document["output"]
+    stop = stop_for(field(document, "status", str), _STOPS)
     if field(document, "incomplete_details", dict).get("reason") == "content_filter":
         return "refusal"
-    if any(each.get("status") == "incomplete" for each in (document, *output)):
+    if stop == "length" or any(item.get("status") == "incomplete" for item in output):
         return "length"
     parts = (part for item in output if isinstance(item.get("content"), list) for part in item["content"])
     return "refusal" if any(field(part, "type", str) == "refusal" for part in parts) else "end"

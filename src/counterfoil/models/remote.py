@@ -8,14 +8,18 @@ from counterfoil.kernel.jsontext import well_formed
 from counterfoil.models import bodies
 from counterfoil.models.choosing import base_url
 from counterfoil.models.connections import Broken, address_of
-from counterfoil.models.contract import Failure, Reply
+from counterfoil.models.contract import Failure, Reply, Said
+from counterfoil.models.credentials import Credentials
 from counterfoil.models.dialect import EndedEarly, Json, Malformed, Reported, field, label
-from counterfoil.models.failures import Diagnosis
+from counterfoil.models.failures import MALFORMED_CALL, Diagnosis
 from counterfoil.models.openai_responses import UNDER_WAY
 from counterfoil.models.patience import Patience
+from counterfoil.models.provider import Outgoing
+from counterfoil.models.providers import provider_of
 from counterfoil.models.screening import Screen
+from counterfoil.models.think_tags import ThinkingFilter
 from counterfoil.models.transport import exchange
-from counterfoil.models.wires import DIALECTS
+from counterfoil.models.wires import wire_for
 from counterfoil.project.model_settings import ModelSettings
 
 _HEADERS = {"content-type": "application/json", "accept-encoding": "identity", "user-agent": "counterfoil"}
@@ -29,19 +33,20 @@ class Attempt:
     def __init__(
         self,
         settings: ModelSettings,
-        key: str | None,
+        credentials: Credentials,
         taken_ids: Set[str],
         patience: Patience,
         on_text: Callable[[str], None] | None = None,
         on_response_id: Callable[[str], None] | None = None,
     ) -> None:
-        self._dialect = DIALECTS[settings.api]
+        self._settings, self._provider, self._dialect = settings, provider_of(settings), wire_for(settings)
+        self._credentials = credentials
         base, _, self._query = base_url(settings).partition("#")[0].partition("?")
-        self._address = self._dialect.path(base.rstrip("/"))
-        self._headers = _HEADERS | self._dialect.headers(key)
-        self._diagnosis = Diagnosis(settings, self._address, key)
+        base = base.rstrip("/")
+        self._address = self._provider.endpoint(settings, base) or self._dialect.path(base)
+        self._diagnosis = Diagnosis(settings, self._address, credentials.hide, credentials.advice)
         self._background = settings.background
-        self._screen = Screen(taken_ids, token_limit=settings.max_output_tokens)
+        self._screen = Screen(taken_ids, token_limit=settings.max_output_tokens, fit_id=self._provider.call_id)
         self._patience = patience
         self._text = _Narration(on_text)
         self._on_response_id = on_response_id
@@ -53,7 +58,16 @@ class Attempt:
         # The provider carries on with a background response whether or not this connection lasts.
         if self._response_id and (found.kind == "lost" if isinstance(found, Failure) else _under_way(found)):
             return self.poll(self._response_id)
-        return self._concluded(found)
+        outcome = self._concluded(found)
+        cut_prompt = self._provider.cut_prompt
+        read = outcome.usage.input if isinstance(outcome, Reply) and outcome.usage else 0
+        if cut_prompt and read and cut_prompt(self._settings, body, read, self._get):
+            return self._diagnosis.cut_prompt(read)
+        return outcome
+
+    def _get(self, address: str) -> Json | None:
+        found = self._fetch(address, None)
+        return None if isinstance(found, Failure) else found
 
     def poll(self, response_id: str) -> Reply | Failure:
         """Wait for a background response. It exists, so no failure to fetch it is `transient`."""
@@ -79,10 +93,16 @@ class Attempt:
     def _fetch(self, address: str, body: bytes | None) -> Json | Failure:
         if (url := address_of(f"{address}?{self._query}" if self._query else address)) is None:
             return Failure("refused", "invalid_base_url", f"{address} is not an address.", "Correct the base_url.")
+        whole_url = f"{url.origin.scheme}://{url.origin.authority}{url.target}"
+        headers = self._credentials.headers_for(Outgoing(whole_url, _HEADERS | self._dialect.headers(), body))
+        if isinstance(headers, Failure):
+            return headers
         try:
-            with exchange(url, self._headers, body, self._patience) as response:
+            with exchange(url, headers, body, self._patience) as response:
                 given_id = response.headers.get("x-request-id") or response.headers.get("request-id")
                 self._request_id = self._request_id or label(given_id)
+                if response.status in (401, 403):
+                    self._credentials.rejected()
                 if not 200 <= response.status < 300:
                     error = bodies.error_body(response)
                     return self._diagnosis.of_status(response.status, response.headers, error)
@@ -132,6 +152,8 @@ class Attempt:
             outcome = found if isinstance(found, Failure) else self._dialect.reply(found, self._screen)
         except (Malformed, Reported) as error:
             outcome = self._unusable(error)
+        if isinstance(outcome, Failure) and outcome.code == MALFORMED_CALL:
+            outcome = Reply(Said(""), self._dialect.write(Said("")), "malformed_call", None)
         if isinstance(outcome, Reply):
             self._text.finish(outcome.said.text)
         return replace(outcome, request_id=self._request_id)
@@ -149,8 +171,12 @@ class _Narration:
         self._listener = listener
         self._told = 0
         self._held = ""
+        self._thinking = ThinkingFilter()
 
     def add(self, piece: str) -> None:
+        self._tell(self._thinking.feed(piece))
+
+    def _tell(self, piece: str) -> None:
         if self._listener is None:
             return
         piece, self._held = self._held + piece, ""
@@ -162,7 +188,7 @@ class _Narration:
 
     def finish(self, text: str) -> None:
         self._held = ""
-        self.add(text[self._told :])
+        self._tell(text[self._told :])
 
 
 def _under_way(document: Json) -> bool:

@@ -8,12 +8,15 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from counterfoil.models.dialect import Json, dump
+from counterfoil.models.tool_schemas import with_items
 
 _TABLES = ("properties", "$defs", "definitions")
 _COMMON = {"type", "description", "title", "enum", "const", "required", "additionalProperties", "items", "anyOf"}
 _COMMON |= {"$ref", *_TABLES}
 _STRICT = _COMMON | {"pattern", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "minItems", "maxItems"}
 _TYPING = {"type", "enum", "const", "anyOf", "$ref"}
+_MOST_OPTIONAL, _MOST_UNIONS = 24, 16
+"""The most properties of each kind that Anthropic compiles into a grammar."""
 
 
 class _Inexpressible(Exception):
@@ -29,10 +32,12 @@ def in_words(system: str, schema: Json | None) -> str:
 
 
 def for_openai(schema: Json | None) -> Json | None:
-    """The format to ask for, or `None` when the answer is not an object, which OpenAI requires it to be."""
-    if schema is None or schema.get("type") != "object":
+    """The format to ask for, or `None` when the answer is not a plain object, which OpenAI requires it to be."""
+    if schema is None or schema.get("type") != "object" or schema.keys() & {"anyOf", "oneOf", "allOf", "not", "enum"}:
         return None
-    return {"name": "answer", "schema": schema, "strict": _is_strict(schema)}
+    if "properties" not in schema:
+        return None
+    return {"name": "answer", "schema": with_items(schema), "strict": _is_strict(schema)}
 
 
 def _is_strict(schema: object) -> bool:
@@ -54,7 +59,23 @@ def for_anthropic(schema: Json | None) -> Json | None:
         _check_references(narrowed)
     except (_Inexpressible, CycleError):
         return None
-    return narrowed
+    optional, unions = _complexity(narrowed, narrowed, {})
+    return narrowed if optional <= _MOST_OPTIONAL and unions <= _MOST_UNIONS else None
+
+
+def _complexity(schema: Json, root: Json, counted: dict[str, tuple[int, int]]) -> tuple[int, int]:
+    """How many properties are optional, and how many are unions. A definition counts each time that it is used."""
+    if reference := schema.get("$ref"):
+        if reference not in counted:
+            _, table, name = reference.split("/", 2)
+            counted[reference] = _complexity(root[table][name], root, counted)
+        return counted[reference]
+    named = schema.get("properties", {})
+    optional = len(named.keys() - set(schema.get("required", ())))
+    unions = sum("anyOf" in child or isinstance(child.get("type"), list) for child in named.values())
+    used = _children(schema | {"$defs": {}, "definitions": {}})
+    below = [_complexity(child, root, counted) for child in used]
+    return optional + sum(each[0] for each in below), unions + sum(each[1] for each in below)
 
 
 def _narrowed(schema: object) -> Json:

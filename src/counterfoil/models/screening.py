@@ -1,7 +1,7 @@
 """Makes the calls that a model proposes distinct, and fit to send back, and marks those that must not run."""
 
 import re
-from collections.abc import Iterable, Set
+from collections.abc import Callable, Iterable, Set
 from contextlib import suppress
 from dataclasses import replace
 from itertools import count
@@ -13,13 +13,22 @@ _PLAIN = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _UNFINISHED = {
     "length": "The reply was cut off at the token limit, so this call was not run. Make it again, in fewer tokens.",
     "refusal": "The provider withheld part of the reply, so this call was not run.",
+    "malformed_call": "Part of the reply could not be read as a call, so this call was not run. Make it again.",
 }
 
 
 class Screen:
     """Screens the calls of one reply. With `any_name`, a tool's name need not be one that providers accept."""
 
-    def __init__(self, taken_ids: Set[str], *, token_limit: int | None = None, any_name: bool = False) -> None:
+    def __init__(
+        self,
+        taken_ids: Set[str],
+        *,
+        token_limit: int | None = None,
+        any_name: bool = False,
+        fit_id: Callable[[str], str] = str,
+    ) -> None:
+        self._fit_id = fit_id
         self._taken_ids = taken_ids
         self._token_limit = token_limit
         self._any_name = any_name
@@ -55,7 +64,9 @@ class Screen:
         return self._first_free(given) or self._first_free(made)
 
     def _first_free(self, ids: Iterable[str]) -> str:
-        return next((each for each in ids if each not in self._taken_ids and each not in self._problems), "")
+        return next(
+            (each for each in map(self._fit_id, ids) if each not in self._taken_ids and each not in self._problems), ""
+        )
 
 
 def plain_name(name: str) -> str:

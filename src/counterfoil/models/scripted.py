@@ -12,13 +12,19 @@ from counterfoil.kernel.errors import Invalid
 from counterfoil.kernel.jsontext import encode
 from counterfoil.models.contract import Failure, Reply, Stop, Usage
 from counterfoil.models.dialect import Json
-from counterfoil.models.openai_chat import ChatWire
 from counterfoil.models.patience import Patience
 from counterfoil.models.screening import Screen
+from counterfoil.models.wires import wire_for
 from counterfoil.project.model_settings import ModelSettings
 
 _BYTES_PER_TOKEN = 4
-_FINISH_REASONS = {"end": "stop", "tool_calls": "tool_calls", "length": "length", "refusal": "content_filter"}
+_FINISH_REASONS = {
+    "end": "stop",
+    "tool_calls": "tool_calls",
+    "length": "length",
+    "refusal": "content_filter",
+    "malformed_call": "malformed_function_call",
+}
 _SHAPE = 'Each reply is a string, or like {"text": "...", "calls": [{"name": "refund", "arguments": {"order": "A1"}}]}.'
 
 
@@ -117,7 +123,7 @@ def answer(
     turn = turn_at(settings.script or (), step).played(step, body)
     if turn.delay and not patience.wait(turn.delay.total_seconds()):
         return patience.failure(sent=True)
-    reply = ChatWire().reply({"choices": [turn.as_chat_choice()]}, Screen(taken_ids, any_name=True))
+    reply = wire_for(settings).reply({"choices": [turn.as_chat_choice()]}, Screen(taken_ids, any_name=True))
     if on_text and reply.said.text:
         on_text(reply.said.text)
     return replace(reply, usage=turn.usage)

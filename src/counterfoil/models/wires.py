@@ -1,19 +1,18 @@
 """The wire format of each API."""
 
 from counterfoil.models.anthropic_messages import MessagesWire
-from counterfoil.models.contract import Wire
 from counterfoil.models.dialect import Dialect
 from counterfoil.models.openai_chat import ChatWire
 from counterfoil.models.openai_responses import ResponsesWire
-from counterfoil.project.model_settings import Api, ModelSettings
-
-DIALECTS: dict[Api, Dialect] = {
-    "openai-chat": ChatWire(),
-    "openai-responses": ResponsesWire(),
-    "anthropic": MessagesWire(),
-    "scripted": ChatWire(),
-}
+from counterfoil.models.providers import provider_of
+from counterfoil.project.model_settings import ModelSettings
 
 
-def wire_for(settings: ModelSettings) -> Wire:
-    return DIALECTS[settings.api]
+def wire_for(settings: ModelSettings) -> Dialect:
+    """The settings' wire format, as their provider and model want it written."""
+    provider = provider_of(settings)
+    if settings.api == "anthropic":
+        return MessagesWire(settings, provider)
+    if settings.api == "openai-responses":
+        return ResponsesWire(provider)
+    return ChatWire(settings, provider)

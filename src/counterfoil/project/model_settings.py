@@ -1,20 +1,21 @@
 """The `[models.NAME]` tables of counterfoil.toml."""
 
+import re
 from datetime import timedelta
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import Field, model_validator
 
 from counterfoil.kernel.clock import Duration
-from counterfoil.kernel.contract import Record
+from counterfoil.kernel.contract import Record, Sparse
 from counterfoil.kernel.jsontext import encode
 from counterfoil.project.field_types import Count, HttpUrl, Money, Variable
 
 Api: TypeAlias = Literal["openai-chat", "openai-responses", "anthropic", "scripted"]
 
 
-class Price(Record):
-    """Per million tokens, in whatever currency the budgets use. Cached input costs `input` unless priced."""
+class Rates(Record):
+    """Per million tokens."""
 
     input: Money
     """Of input."""
@@ -26,6 +27,24 @@ class Price(Record):
     """Of input that is written to it."""
 
 
+class PriceTier(Rates):
+    """Other rates, for every token of a long request and of its reply."""
+
+    above: Count
+    """The request has more input tokens than this."""
+
+
+class Price(Rates):
+    """Per million tokens, in whatever currency the budgets use. Cached input costs `input` unless priced."""
+
+    tiers: Sparse[tuple[PriceTier, ...]] = ()
+    """For a provider that charges more for long requests."""
+
+    def at(self, input_tokens: int) -> Rates:
+        reached = (tier for tier in self.tiers if input_tokens > tier.above)
+        return max(reached, key=lambda tier: tier.above, default=None) or self
+
+
 class ModelSettings(Record):
     """A model that agents and `--model` can name."""
 
@@ -33,22 +52,27 @@ class ModelSettings(Record):
     """The provider's wire format."""
     model: str = ""
     """The provider's name for the model. Every API but `scripted` needs it."""
+    provider: Sparse[str | None] = None
+    """`openai`, `anthropic`, `azure`, `bedrock`, `vertex`, `gemini`, `openrouter`, `groq`, `deepseek`, `mistral`,
+    `ollama` or `generic`. It gives the address, the credentials and the quirks. By default, told from `base_url`."""
     base_url: HttpUrl | None = None
     """By default, the hosted API. Redirects are not followed. `HTTPS_PROXY`, `NO_PROXY` and `SSL_CERT_FILE` apply.
     A proxy must be an `http://` one."""
     api_key_env: Variable | None = None
-    """The variable that holds the key, which is never stored. At OpenAI's or Anthropic's own address the default is
-    that provider's usual variable. Any other address gets a key only if this names one."""
+    """The variable that holds the key, which is never stored. The default is the provider's usual variable. A server
+    that is not a known provider's gets a key only if this names one."""
+    headers: Sparse[dict[str, str]] = Field(default_factory=dict, repr=False)
+    """More HTTP headers. `${VAR}` stands for a variable. Values are never stored: each request reads them from here."""
     stream: bool = True
     """Whether the reply is received as it is made."""
     on_unknown: Literal["resend", "hold"] = "resend"
     """What follows a lost reply: ask again, or wait for a person."""
     price: Price | None = None
-    """A cost limit needs it."""
+    """By default, a hosted model's published price in US dollars. A cost limit needs one."""
     context_window: Count | None = None
-    """In tokens. A history is kept short enough to fit it."""
+    """In tokens. A history is kept short enough to fit it. By default, a hosted model's published one."""
     max_output_tokens: Count | None = None
-    """For `anthropic`, with no token or cost limit, 8,192 plus the thinking budget, or plus 16,384 with an effort."""
+    """For `anthropic`, with no token or cost limit, 8,192 plus the thinking budget, or plus 16,384 if it thinks."""
     temperature: Annotated[float, Field(ge=0, le=2)] | None = None
     """OpenAI APIs only."""
     thinking: Count | Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
@@ -78,6 +102,15 @@ class ModelSettings(Record):
             self._fits_anthropic()
         elif self.api != "scripted" and isinstance(self.thinking, int):
             raise ValueError(f'{self.api} takes no token budget for thinking; give an effort, such as "medium"')
+        return self
+
+    @model_validator(mode="after")
+    def _headers_can_be_sent(self) -> Self:
+        for name in self.headers:
+            if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+                raise ValueError("a header's name has only letters, digits and marks such as -")
+            if name.lower() in ("host", "content-length", "transfer-encoding", "connection"):
+                raise ValueError(f"headers may not set {name}, which the connection decides")
         return self
 
     def _fits_anthropic(self) -> None:

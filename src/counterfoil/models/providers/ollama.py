@@ -1,0 +1,62 @@
+"""Ollama. It drops what does not fit its context size and answers as if nothing had happened."""
+
+import json
+import os
+import re
+from collections.abc import Callable
+
+from counterfoil.models.provider import Json, Provider
+from counterfoil.models.think_tags import without_thinking
+from counterfoil.project.model_settings import ModelSettings
+
+_AT_LEAST_A_TOKEN = re.compile(r"[^\W\d_]{1,10}|\d{1,3}")
+_CHARACTERS_PER_TOKEN = 4
+_SMALLEST_CONTEXT = 2048
+
+
+def _base_url(settings: ModelSettings) -> str:
+    """Ollama's variable may leave out the scheme, the host or the port, and may name the address it listens on."""
+    if settings.base_url:
+        return settings.base_url
+    scheme, _, rest = os.environ.get("OLLAMA_HOST", "").strip().rpartition("://")
+    authority, slash, path = rest.partition("/")
+    authority = re.sub(r"^(0\.0\.0\.0|\[::\]|)(?=:\d+$|$)", "127.0.0.1", authority)
+    if not scheme and not re.search(r":\d+$", authority):
+        authority += ":11434"
+    return f"{scheme or 'http'}://{authority}{(slash + path).rstrip('/').removesuffix('/v1')}/v1"
+
+
+def _cut_prompt(settings: ModelSettings, body: bytes, tokens_read: int, get: Callable[[str], Json | None]) -> bool:
+    """It was cut if Ollama read fewer tokens than it has words, or if it is larger than the loaded model's context."""
+    request = json.loads(body)
+    text = " ".join(_texts([request.get(key) for key in ("system", "instructions", "messages", "input")]))
+    likely = (len(text) + len(json.dumps(request.get("tools", "")))) // _CHARACTERS_PER_TOKEN
+    if likely <= max(tokens_read, _SMALLEST_CONTEXT):
+        return False
+    if tokens_read < len(_AT_LEAST_A_TOKEN.findall(text)):
+        return True
+    loaded = (get(f"{_base_url(settings).rstrip('/').removesuffix('/v1')}/api/ps") or {}).get("models")
+    for model in loaded if isinstance(loaded, list) else ():
+        match model:
+            case {"name": name, "context_length": int(size)} if name in (settings.model, f"{settings.model}:latest"):
+                return 0 < size < likely
+    return False
+
+
+def _texts(value: object) -> list[str]:
+    """What a chat template shows of some messages. It may leave out their thinking."""
+    if isinstance(value, dict):
+        shown = ("content", "text", "output", "tool_calls", "function", "arguments")
+        return [] if value.get("type") == "reasoning" else _texts([value.get(key) for key in shown])
+    if isinstance(value, list):
+        return [text for item in value for text in _texts(item)]
+    return [without_thinking(value)] if isinstance(value, str) else []
+
+
+PROVIDER = Provider(
+    name="ollama",
+    origin=r"https?://[^/?]+:11434",
+    base_url=_base_url,
+    enforces_schema=lambda settings, with_tools: not with_tools,  # Its grammar would leave no way to call one.
+    cut_prompt=_cut_prompt,
+)

@@ -1,0 +1,26 @@
+"""Thinking that a server has left at the start of a reply's text, between `<think>` tags."""
+
+_OPEN, _CLOSE = "<think>", "</think>"
+
+
+def without_thinking(text: str) -> str:
+    """Thinking that is never closed runs to the end. Tags that come after other text are part of the answer."""
+    return text.partition(_CLOSE)[2].lstrip() if text.lstrip().startswith(_OPEN) else text
+
+
+class ThinkingFilter:
+    """`without_thinking`, for text that arrives in pieces. It holds back what may yet turn out to be thinking."""
+
+    def __init__(self) -> None:
+        self._held: str | None = ""
+
+    def feed(self, piece: str) -> str:
+        if self._held is None:
+            return piece
+        text = self._held + piece
+        if not _OPEN.startswith(text.lstrip()) and (answer := without_thinking(text)):
+            self._held = None
+            return answer
+        # Of unfinished thinking, only its last characters matter: they may begin the closing tag.
+        self._held = text if _CLOSE in text or _OPEN not in text else _OPEN + text.partition(_OPEN)[2][-len(_CLOSE) :]
+        return ""
