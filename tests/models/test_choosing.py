@@ -35,7 +35,8 @@ def test_the_shorthand_follows_the_providers_usual_variables(monkeypatch, name, 
         ("https://api.openai.com/v1/", "OPENAI_API_KEY"),
         ("http://api.openai.com/v1", None),
         ("https://api.openai.com.example/v1", None),
-        ("https://api.anthropic.com/v1", None),
+        ("https://api.anthropic.com/v1", "ANTHROPIC_API_KEY"),
+        ("https://api.groq.com/openai/v1", "GROQ_API_KEY"),
     ],
 )
 def test_a_table_gets_the_usual_key_only_at_the_provider_that_issued_it(monkeypatch, url, key):

@@ -65,7 +65,8 @@ def test_anthropic_gets_literals_without_a_type_and_only_plain_ones():
 
 def test_definitions_that_are_each_used_twice_are_not_followed_down_every_path():
     def pair(number):
-        return CITY | {"properties": {name: {"$ref": f"#/$defs/{number}"} for name in ("city", "twin")}}
+        names = ["city", "twin"]
+        return CITY | {"properties": {name: {"$ref": f"#/$defs/{number}"} for name in names}, "required": names}
 
     schema = pair(0) | {"$defs": {str(number): pair(number + 1) for number in range(60)} | {"60": CITY}}
     assert for_anthropic(schema) == schema

@@ -70,8 +70,10 @@ class MessagesWire:
         thinking: Json | None = None
         if isinstance(settings.thinking, int):
             thinking = {"type": "enabled", "budget_tokens": settings.thinking}
+        elif settings.thinking == "none" and families.always_thinks(settings.model):
+            output["effort"] = "low"
         elif settings.thinking == "none":
-            thinking = {"type": "disabled"}
+            thinking = {"type": "between_tools" if "claude-sonnet-5-5" in settings.model else "disabled"}
         elif settings.thinking:
             thinking, output["effort"] = {"type": "adaptive"}, settings.thinking
         # Two marks: the one at the top level follows the end of the history, and the one on the system text lets

@@ -15,6 +15,7 @@ _THINKS_UNASKED = re.compile(
     r"|deepseek-(reasoner|r1|flash|v[4-9])|qwen3|qwq|magistral|minimax-m|glm-(4\.[5-9]|[5-9])|thinking|reasoning",
     re.I,
 )
+_ALWAYS_THINKS = re.compile(r"claude-(fable|mythos|opus-5-5)")
 _BEFORE_BOUND_THINKING = re.compile(r"claude-(3|4|[a-z]+-4)|deepseek|kimi|minimax|glm|qwen", re.I)
 _CLAUDE_BEFORE_SCHEMAS = re.compile(r"claude-(3|4|(opus|sonnet)-4($|@|-0|-2\d{7}))")
 
@@ -25,7 +26,17 @@ def is_claude(model: str) -> bool:
 
 def thinks(settings: ModelSettings) -> bool:
     """Whether replies spend tokens on thinking, which many models do unless told not to."""
-    return bool(_THINKS_UNASKED.search(settings.model)) if settings.thinking is None else settings.thinking != "none"
+    if settings.thinking is None:
+        return bool(_THINKS_UNASKED.search(settings.model))
+    return settings.thinking != "none" or always_thinks(settings.model)
+
+
+def always_thinks(model: str) -> bool:
+    return bool(_ALWAYS_THINKS.search(model))
+
+
+def is_openai_reasoner(model: str) -> bool:
+    return bool(re.match(r"gpt-[5-9]|o[1-9]\b", model))
 
 
 def thinking_tokens(settings: ModelSettings) -> int:
@@ -38,11 +49,9 @@ def thinking_tokens(settings: ModelSettings) -> int:
 def binds_thinking(settings: ModelSettings) -> bool:
     """Whether a thinking block is refused once anything before it has changed.
 
-    Earlier models instead require the blocks of a turn that is under way, and only they take a budget for thinking.
+    Earlier Claude models, and other makers', instead require the blocks of a turn that is under way.
     """
-    if _BEFORE_BOUND_THINKING.search(settings.model):
-        return False
-    return is_claude(settings.model) or not isinstance(settings.thinking, int)
+    return not _BEFORE_BOUND_THINKING.search(settings.model)
 
 
 def takes_output_schema(model: str) -> bool:

@@ -56,11 +56,14 @@ class ChatWire:
         answer_format = schemas.for_openai(output_schema) if enforced else None
         offered = [tool_schemas.offered(tool, self._provider.refused_keywords) for tool in tools]
         functions = [{"name": t.name, "description": t.description, "parameters": t.schema} for t in offered]
+        # OpenAI's reasoning models refuse the older name, also behind a gateway.
+        renamed = families.is_openai_reasoner(settings.model)
+        limit_field = "max_completion_tokens" if renamed else self._provider.limit_field
         fields = {
             "model": settings.model,
             "stream": settings.stream,
             "stream_options": {"include_usage": True} if settings.stream else None,
-            self._provider.limit_field: settings.max_output_tokens,
+            limit_field: settings.max_output_tokens,
             "temperature": settings.temperature,
             "reasoning_effort": settings.thinking,
             "response_format": answer_format and {"type": "json_schema", "json_schema": answer_format},

@@ -11,7 +11,7 @@ from counterfoil.project.model_settings import ModelSettings
 
 _AT_LEAST_A_TOKEN = re.compile(r"[^\W\d_]{1,10}|\d{1,3}")
 _CHARACTERS_PER_TOKEN = 4
-_SMALLEST_CONTEXT = 2048
+_MOST_CHARACTERS_PER_TOKEN = 5
 
 
 def _base_url(settings: ModelSettings) -> str:
@@ -27,20 +27,27 @@ def _base_url(settings: ModelSettings) -> str:
 
 
 def _cut_prompt(settings: ModelSettings, body: bytes, tokens_read: int, get: Callable[[str], Json | None]) -> bool:
-    """It was cut if Ollama read fewer tokens than it has words, or if it is larger than the loaded model's context."""
+    """Compares the tokens that Ollama read with an estimate of those sent, and that with the model's context size."""
     request = json.loads(body)
-    text = " ".join(_texts([request.get(key) for key in ("system", "instructions", "messages", "input")]))
+    texts = _texts([request.get(key) for key in ("system", "instructions", "messages", "input")])
+    text = " ".join(" ".join(texts).split())
     likely = (len(text) + len(json.dumps(request.get("tools", "")))) // _CHARACTERS_PER_TOKEN
-    if likely <= max(tokens_read, _SMALLEST_CONTEXT):
+    if likely <= tokens_read:
         return False
-    if tokens_read < len(_AT_LEAST_A_TOKEN.findall(text)):
-        return True
+    if (size := _context_size(settings, get)) is None:
+        return tokens_read * _MOST_CHARACTERS_PER_TOKEN < len(text)
+    # Text that is dense in tokens overflows sooner. But a count may also be low because the rest was cached.
+    return size < likely or (size < 2 * likely and tokens_read < len(_AT_LEAST_A_TOKEN.findall(text)))
+
+
+def _context_size(settings: ModelSettings, get: Callable[[str], Json | None]) -> int | None:
+    """The size that the model is loaded with, which depends on the server's memory and settings."""
     loaded = (get(f"{_base_url(settings).rstrip('/').removesuffix('/v1')}/api/ps") or {}).get("models")
     for model in loaded if isinstance(loaded, list) else ():
         match model:
             case {"name": name, "context_length": int(size)} if name in (settings.model, f"{settings.model}:latest"):
-                return 0 < size < likely
-    return False
+                return size or None
+    return None
 
 
 def _texts(value: object) -> list[str]:
