@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 from counterfoil.store import migrate
 from tests.support import migrating, postgres
+from tests.support.bank import Bank
 from tests.support.shop import Shop
 from tests.support.world import World
 
@@ -89,3 +90,14 @@ def shop(world):
 @pytest.fixture
 def sqlite_shop(sqlite_world):
     return Shop(sqlite_world)
+
+
+@pytest.fixture
+def bank(world):
+    """A project that pays invoices and reads long pages, once on each database."""
+    return Bank(world)
+
+
+@pytest.fixture
+def sqlite_bank(sqlite_world):
+    return Bank(sqlite_world)

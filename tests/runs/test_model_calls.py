@@ -257,26 +257,6 @@ def test_a_daily_budget_is_per_user_and_per_day(world):
     assert clerk.run("Hello").state == "succeeded"
 
 
-@pytest.mark.parametrize("api", APIS)
-def test_a_long_history_is_windowed_by_whole_turns_on_the_record(shop, api):
-    shop.stock(more="@tool(effect='read')\ndef page(n: int) -> str: return f'<page {n}>' + 'x' * 900\n")
-    script = iter([*(call("page", n=n) for n in range(12)), "Done."])
-    with LoopbackProvider(lambda request: next(script)) as provider:
-        shop.configure(provider=provider, model={"api": api}, agent={"max_history_bytes": 5000})
-        run = shop.run("Read the book")
-
-    for request in provider.requests[1:]:
-        history = request.json.get("messages") or request.json["input"]
-        first, second = [each for each in history if each.get("role") not in ("system", "developer")][:2]
-        assert "Read the book" in json.dumps(first)
-        assert second.get("role") == "assistant" or second["type"] == "function_call"
-        assert len(json.dumps(history, separators=(",", ":"))) <= 5002
-    last = provider.requests[-1].body
-    assert (b"<page 11>" in last, b"<page 0>" in last) == (True, False)
-    assert shop.runs.request(id=run.id, number=13).body.encode() == last
-    assert "older messages" in shop.cli("runs", "show", run.id).text
-
-
 def test_an_oversized_result_is_cut_for_the_model_and_whole_on_the_record(shop):
     shop.stock(more="@tool(effect='read')\ndef report() -> str: return 'é' * 5000\n")
     shop.configure([call("report"), "Done."], agent={"max_result_bytes": 1001})
@@ -286,3 +266,14 @@ def test_an_oversized_result_is_cut_for_the_model_and_whole_on_the_record(shop):
     assert shop.told(run) == ["é" * 500 + "\n[Cut: this is the first 1001 of 10000 bytes.]"]
     assert shop.calls.show(id=shop.calls.list().items[0].id).result == "é" * 5000
     assert "cut short" in shop.cli("runs", "show", run.id).text
+
+
+def test_a_model_with_no_known_price_has_an_unknown_cost(shop):
+    with LoopbackProvider(["Hello."]) as provider:
+        shop.configure(provider=provider)
+        run = shop.run("Hello")
+
+    assert run.usage.cost is shop.runs.summary().days[-1].cost is None
+    assert [span.model.cost for span in shop.runs.timeline(run.id).items if span.model] == [None]
+    assert "cost unknown" in shop.cli("runs", "show", run.id).text
+    assert shop.verify().ok

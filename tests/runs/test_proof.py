@@ -1,10 +1,8 @@
-import base64
 import hashlib
 import json
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from cryptography.hazmat.primitives.serialization import load_pem_public_key
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sqlalchemy import select
@@ -18,6 +16,7 @@ from counterfoil.runs.contract import VerifyStore
 from counterfoil.runs.proof import verify_export, verify_store
 from counterfoil.runs.tables import approvals, calls, runs
 from counterfoil.testing import call
+from tests.support.documented_format import requests_in
 from tests.support.shop import MANAGERS, REFUND_A1
 
 
@@ -66,46 +65,11 @@ def test_an_export_verifies_on_a_machine_with_no_database(shop, tmp_path, monkey
 
 
 def test_the_documented_format_is_enough_to_verify_an_export_and_rebuild_its_requests(sqlite_shop):
-    """This follows docs/proof.md, and uses nothing of Counterfoil's."""
     run = approved_refund(sqlite_shop)
-    _, sealed, *lines = map(json.loads, sqlite_shop.runs.export(id=run.id).content.split("\n"))
 
-    def sha256(data):
-        return "sha256:" + hashlib.sha256(data).hexdigest()
+    rebuilt = requests_in(sqlite_shop.runs.export(id=run.id).content, sqlite_shop.keys.public().pem)
 
-    envelope = json.loads(sealed["seal"])
-    kind, payload = envelope["payloadType"].encode(), base64.b64decode(envelope["payload"])
-    signed = b" ".join([b"DSSEv1", b"%d" % len(kind), kind, b"%d" % len(payload), payload])
-    key = load_pem_public_key(sqlite_shop.keys.public().pem.encode())
-    key.verify(base64.b64decode(envelope["signatures"][0]["sig"]), signed)
-    written, previous = [line["entry"] for line in lines if "entry" in line], None
-    for entry in written:
-        assert json.loads(entry)["prev"] == previous
-        previous = sha256(entry.encode())
-    assert (json.loads(payload)["length"], json.loads(payload)["hash"]) == (len(written), previous)
-
-    stored = {line.get("part") or line["object"]: line for line in lines if "content" in line}
-    messages, rebuilt = [], []
-    for entry in map(json.loads, written):
-        data = entry["data"]
-        if entry["kind"] == "run.accepted":
-            around = json.loads(stored[data["envelope"]["path"]]["content"])
-        elif entry["kind"] == "messages.added":
-            messages += data["messages"]
-        elif entry["kind"] == "model.replied":
-            messages.append({"glue": ["", ""], "parts": [data["message"]]})
-        elif entry["kind"] == "model.requested":
-            sent = [message for start, end in data["spans"] for message in messages[start:end]]
-            pieces = [[stored[ref["part"]] for ref in message["parts"]] for message in sent]
-            texts = [
-                message["glue"][0]
-                + "".join(part["content"] + glue for part, glue in zip(its, message["glue"][1:], strict=True))
-                for message, its in zip(sent, pieces, strict=True)
-            ]
-            rebuilt.append(around["head"] + ",".join(texts) + around["tail"])
-            salts = b"".join(bytes.fromhex(part["salt"]) for its in pieces for part in its)
-            assert sha256(rebuilt[-1].encode() + salts) == data["digest"]
-    assert rebuilt == [sqlite_shop.runs.request(id=run.id, number=number).body for number in (1, 2)]
+    assert rebuilt == [sqlite_shop.runs.request(id=run.id, number=number).body.encode() for number in (1, 2)]
 
 
 def test_dropping_moving_or_repeating_any_line_of_an_export_fails_and_names_the_place(export):

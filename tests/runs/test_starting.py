@@ -85,19 +85,6 @@ def test_a_thread_can_move_to_another_api(sqlite_shop):
     assert "Private." not in json.dumps(shop.sent(run))
 
 
-def test_a_long_thread_drops_whole_exchanges_and_still_begins_with_its_user(sqlite_shop):
-    shop = sqlite_shop
-    shop.configure([call("look_up", order="A1"), "x" * 300], agent={"max_history_bytes": 2500})
-
-    for number in range(8):
-        run = shop.run(f"Question {number}", thread="t")
-        assert conversation(shop, run)[0][0] == "user"
-
-    asked = [text for role, text in conversation(shop, run) if role == "user"]
-    assert 1 < len(asked) < 8
-    assert asked == [f"Question {number}" for number in range(8 - len(asked), 8)]
-
-
 def test_a_fork_keeps_earlier_effects_without_repeating_them(shop):
     shop.write("AGENTS.md", "Old.")
     shop.configure([REFUND_A1, call("look_up", order="A1"), "Done."])
@@ -117,7 +104,7 @@ def test_a_fork_keeps_earlier_effects_without_repeating_them(shop):
 
 def test_a_fork_that_meets_a_broken_file_midway_keeps_its_key(sqlite_shop):
     shop, settings = sqlite_shop, sqlite_shop.root / "counterfoil.toml"
-    source, sound = shop.run("Refund A1"), settings.read_bytes()
+    source, sound = shop.runs.cancel(shop.runs.start("Refund A1").id), settings.read_bytes()
     shop.stock(after=f"__import__('pathlib').Path({str(settings)!r}).write_text('broken')")
     with pytest.raises(Invalid, match="The run is kept"):
         shop.with_key("k").runs.fork(id=source.id, at=0)
@@ -127,7 +114,7 @@ def test_a_fork_that_meets_a_broken_file_midway_keeps_its_key(sqlite_shop):
     with pytest.raises(Conflict) as refusal:
         shop.with_key("k").runs.fork(id=source.id, at=0)
 
-    assert (refusal.value.code, len(shop.runs.list().items), len(shop.effects())) == ("key_in_use", 2, 2)
+    assert (refusal.value.code, len(shop.runs.list().items), len(shop.effects())) == ("key_in_use", 2, 1)
 
 
 def test_a_fork_inherits_no_approval_and_is_only_its_owners_to_make(shop):

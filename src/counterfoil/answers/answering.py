@@ -49,7 +49,7 @@ class Answering(Kind):
             return Stop(State.SUCCEEDED, output=citing.no_answer(pen, evidence))
 
         single = evidence.brief.engine == "standard"
-        if run.messages[-1].role == "assistant":
+        if run.answered:
             accept = partial(citing.accept, pen, evidence)
             return ending.of_answer(pen, accept=accept, corrections=0 if single else ending.MAX_CORRECTIONS)
         if single:

@@ -15,7 +15,7 @@ from counterfoil.knowledge.contract import MAX_QUERY_CHARACTERS
 from counterfoil.runs import children, sampling
 from counterfoil.runs.entries import CallDelegated
 from counterfoil.runs.leases import Lease
-from counterfoil.runs.record import Pen, read_run
+from counterfoil.runs.record import Pen, read_trusted
 from counterfoil.store.transactions import Tx
 from counterfoil.tools.calls import ToolContext, ToolError
 
@@ -72,6 +72,7 @@ class Functions:
     def ask(self, place: int, /, question: object, text: object) -> str:
         with self._lease.commit() as pen:
             room = pen.manifest.limits.max_history_bytes
+            assert room is not None
             message = f"Text:\n{_text('text', text, room)}\n\nQuestion: {_text('question', question, room)}"
             if len(message.encode()) > room:
                 raise ToolError(f"The question and the text may be {room:,} bytes at most.")
@@ -164,7 +165,7 @@ class Functions:
         return [each.shown() for each in found]
 
     def _answer_of(self, pen: Pen, id: str) -> dict[str, Any]:
-        child = read_run(pen.tx, id, pen.run.tenant).run
+        child = read_trusted(pen.tx, self._lease.runtime.keys, id, pen.run.tenant).run
         output = child.last_move.output
         if output is None or not isinstance(given := pen.contents.value(output), dict):
             raise ToolError(children.why_no_answer(pen.contents, child))

@@ -85,8 +85,8 @@ def _tools(wiring: Wiring) -> Iterator[Finding]:
 
 def _agent(wiring: Wiring, name: str) -> Iterator[Finding]:
     pinned = pin_agent(wiring.folder, wiring.toolbox, Choices(agent=name))
-    assert pinned.manifest.model is not None
-    check_ready(pinned.manifest.model)
+    for model in pinned.manifest.models:
+        check_ready(model)
     yield "ok", f"Ready to run. Tools: {len(pinned.manifest.tools)}. Skills: {len(pinned.manifest.skills)}."
     for warning in pinned.warnings:
         yield "warning", warning, "Correct the file."

@@ -64,7 +64,9 @@ def _duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
-def _money(cost: float) -> str:
+def _money(cost: float | None) -> str:
+    if cost is None:
+        return "unknown"
     return f"{cost:,.2f}" if cost >= 1 or not cost else f"{cost:.4f}" if cost >= 0.0001 else "<0.0001"
 
 

@@ -8,7 +8,6 @@ from typing import Any
 from counterfoil.context import pinning
 from counterfoil.context.contract import Change
 from counterfoil.context.manifest import Manifest
-from counterfoil.context.model_pinning import pin_model
 from counterfoil.context.pinning import Choices
 from counterfoil.context.sources import Discovered
 from counterfoil.kernel.errors import Invalid
@@ -18,6 +17,8 @@ from counterfoil.tools.mcp.config import config_digest
 from counterfoil.tools.spec import ToolSpec
 from counterfoil.tools.toolbox import Toolbox
 
+_MODELS = ("model", "fallback", "summary_model")
+
 
 def changes(folder: Folder, toolbox: Toolbox, manifest: Manifest, choices: Choices) -> list[Change]:
     def sources() -> Discovered:
@@ -26,11 +27,9 @@ def changes(folder: Folder, toolbox: Toolbox, manifest: Manifest, choices: Choic
     def settings() -> dict[str, str]:
         live = folder.settings()
         agent = live.require_agent(choices.agent)
-        model = pin_model(folder, live, agent, choices.model or agent.model)
+        models = pinning.models_for(folder, live, agent, choices)
         schema = pinning.output_schema_for(folder, agent)
-        return _settings(
-            Manifest(model=model, limits=pinning.limits_of(agent), output_schema=schema, memory=agent.memory)
-        )
+        return _settings(Manifest(**models, limits=pinning.limits_of(agent), output_schema=schema, memory=agent.memory))
 
     def tools() -> dict[str, str]:
         live = folder.settings()
@@ -59,7 +58,7 @@ def changes(folder: Folder, toolbox: Toolbox, manifest: Manifest, choices: Choic
         found += [
             each.model_copy(update={"name": f"{each.name} of agent:{name}"})
             for each in theirs
-            if each not in found and (each.kind, each.name) != ("settings", "model")
+            if each not in found and not (each.kind == "settings" and each.name in _MODELS)
         ]
     return found
 
@@ -90,7 +89,9 @@ def _skills(source: Manifest | Discovered) -> dict[str, str]:
 
 
 def _settings(manifest: Manifest) -> dict[str, str]:
-    dumped = manifest.model_dump(mode="json", include={"model", "limits", "output_schema", "memory"}, exclude_none=True)
+    dumped = manifest.model_dump(
+        mode="json", include={*_MODELS, "limits", "output_schema", "memory"}, exclude_none=True
+    )
     return {name: _shown(value) for name, value in dumped.items()}
 
 

@@ -3,7 +3,7 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from counterfoil.context.reading import Reading, is_file
@@ -12,21 +12,20 @@ from counterfoil.kernel.errors import Invalid
 
 MAX_IMPORT_DEPTH = 10
 
-_NAMES = ("AGENTS.md", "CLAUDE.md")
 _MENTION = re.compile(r"(?<!\S)@((?:\\ |\S)+)")
 _PUNCTUATION = ".,;:!?)]}\"'*_"
 # Neither a decorator (pytest.fixture) nor a package (types/node) looks like this.
 _PATH_LIKE = re.compile(r"^(\.\.?|~)/|/[^/]*\.[a-z]+$|\.(md|mdx|markdown|txt|rst|json|ya?ml|toml)$", re.IGNORECASE)
 
 
-def find_instructions(reading: Reading, working: Path) -> tuple[Instructions, ...]:
+def find_instructions(reading: Reading, working: Path, names: Sequence[str]) -> tuple[Instructions, ...]:
     """From the root down to `working`. Each file is followed by those that it is the first to import."""
     below = working.resolve().relative_to(reading.root)
     seen: set[Path] = set()
     return tuple(
         instructions
         for step in (*reversed(below.parents), below)
-        for name in _NAMES
+        for name in names
         for path in reading.files_called(name, reading.root / step)
         for instructions in _with_imports(reading, path, seen, depth=0)
     )

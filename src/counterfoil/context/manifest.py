@@ -8,7 +8,7 @@ from counterfoil.context.sources import Instructions, Skill
 from counterfoil.journal import objects
 from counterfoil.journal.entries import ObjectRef, damaged
 from counterfoil.kernel import jsontext
-from counterfoil.kernel.contract import Record, problems
+from counterfoil.kernel.contract import Record, Sparse, problems
 from counterfoil.kernel.errors import Corrupt
 from counterfoil.project.model_settings import ModelSettings
 from counterfoil.project.settings import AgentMemory, Limits
@@ -24,6 +24,8 @@ class Manifest(Record):
     agent: str | None = None
     """`None` for any other kind of run. Only an agent and an answer have a `model`."""
     model: ModelSettings | None = None
+    fallback: Sparse[tuple[ModelSettings, ...]] = ()
+    summary_model: Sparse[ModelSettings | None] = None
     limits: Limits = Limits()
     instructions: tuple[Instructions, ...] = ()
     skills: tuple[Skill, ...] = ()
@@ -36,6 +38,16 @@ class Manifest(Record):
     mcp: str | None = None
     agents: dict[str, "Manifest"] = Field(default_factory=dict)
     """Every agent that the run may call as a tool, at any remove."""
+
+    @property
+    def candidates(self) -> tuple[ModelSettings, ...]:
+        """The models that may carry the conversation, in the order in which they are tried."""
+        return (self.model, *self.fallback) if self.model else ()
+
+    @property
+    def models(self) -> tuple[ModelSettings, ...]:
+        """Every model that the run itself may call."""
+        return (*self.candidates, self.summary_model) if self.summary_model else self.candidates
 
     def tool(self, name: str | None) -> ToolSpec | None:
         """By the name that the model was given, or else by its own."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from counterfoil.context.discovery import discover
@@ -12,7 +13,7 @@ from counterfoil.context.sources import Discovered, Instructions
 from counterfoil.kernel.contract import Record
 from counterfoil.kernel.errors import Invalid, suggest
 from counterfoil.project.folder import SETTINGS_FILE, Folder
-from counterfoil.project.settings import AgentSettings, Limits
+from counterfoil.project.settings import AgentSettings, Limits, Settings
 from counterfoil.tools import agents
 from counterfoil.tools.hooks import load_hooks
 from counterfoil.tools.listing import offered
@@ -47,7 +48,7 @@ def pin_agent(folder: Folder, toolbox: Toolbox, choices: Choices) -> Pinned:
 def _pin_alone(folder: Folder, toolbox: Toolbox, choices: Choices) -> Pinned:
     settings = folder.settings()
     agent = settings.require_agent(choices.agent)
-    model = pin_model(folder, settings, agent, choices.model or agent.model)
+    models = models_for(folder, settings, agent, choices)
     found = sources_for(folder, agent, choices)
 
     known = [skill.name for skill in found.skills]
@@ -63,7 +64,7 @@ def _pin_alone(folder: Folder, toolbox: Toolbox, choices: Choices) -> Pinned:
 
     manifest = Manifest(
         agent=choices.agent,
-        model=model,
+        **models,
         limits=limits_of(agent),
         instructions=found.instructions,
         skills=found.skills,
@@ -123,15 +124,23 @@ def _fit_for_budgets(folder: Folder, child: Manifest, above: Sequence[Limits]) -
     given = {name: [getattr(each, name) for each in (child.limits, *above)] for name in ("max_tokens", "max_cost")}
     tightest = {name: min((each for each in given[name] if each is not None), default=None) for name in given}
     agent = settings.require_agent(child.agent).model_copy(update=tightest)
-    return child.model_copy(update={"model": pin_model(folder, settings, agent, agent.model)})
+    return child.model_copy(update=models_for(folder, settings, agent, Choices()))
 
 
 def sources_for(folder: Folder, agent: AgentSettings, choices: Choices) -> Discovered:
-    found = discover(replace(folder, working=folder.root / choices.directory))
+    found = discover(replace(folder, working=folder.root / choices.directory), agent.instruction_files)
     if not agent.instructions.strip():
         return found
     own = Instructions(path=SETTINGS_FILE, text=agent.instructions)
     return found.model_copy(update={"instructions": (*found.instructions, own)})
+
+
+def models_for(folder: Folder, settings: Settings, agent: AgentSettings, choices: Choices) -> dict[str, Any]:
+    """A manifest's `model`, `fallback` and `summary_model`."""
+    pin = partial(pin_model, folder, settings, agent)
+    first, *others = dict.fromkeys([choices.model or agent.model, *agent.fallback])
+    summary_model = pin(agent.summary_model) if agent.summary_model else None
+    return {"model": pin(first), "fallback": tuple(map(pin, others)), "summary_model": summary_model}
 
 
 def limits_of(agent: AgentSettings) -> Limits:

@@ -7,7 +7,7 @@ from typing import Any
 from counterfoil.journal import chains
 from counterfoil.journal.entries import ObjectRef, PartRef, damaged, references
 from counterfoil.journal.erasing import PartsErased
-from counterfoil.journal.objects import load_object
+from counterfoil.journal.objects import is_history, load_object, parts_in
 from counterfoil.journal.parts import Erased, load_parts
 from counterfoil.journal.seals import Head, unseal, untrusted
 from counterfoil.store.transactions import Tx
@@ -47,15 +47,21 @@ class StoreChecker:
         self._tx = tx
         self._trusted = trusted
         self._sound_objects: set[ObjectRef] = set()
+        self._sound_lines: set[bytes] = set()
         self._erasures: dict[str, Checked] = {}
 
     def check(self, chain: str) -> Checked:
         """Raises `Corrupt`, naming the place, at the first thing that is not as it was sealed."""
         checked = self._entries(chain)
         refs = referred_to(checked.entries)
+        lines: set[bytes] = set()
         for ref in {ref for ref in refs if isinstance(ref, ObjectRef)} - self._sound_objects:
-            load_object(self._tx, ref)
-            self._sound_objects.add(ref)
+            content = load_object(self._tx, ref)
+            if is_history(ref):
+                lines |= set(content.split(b"\n")) - self._sound_lines
+            else:
+                self._sound_objects.add(ref)
+        refs += parts_in(lines)
         tenant = checked.head.tenant
         for id, part in load_parts(self._tx, tenant, [ref for ref in refs if isinstance(ref, PartRef)]).items():
             if isinstance(part, Erased):
@@ -63,6 +69,7 @@ class StoreChecker:
                     self._erasures[part.by] = self._entries(part.by)
                 check_erased(id, tenant, self._erasures[part.by])
                 checked.erased_parts += 1
+        self._sound_lines |= lines
         return checked
 
     def _entries(self, chain: str) -> Checked:

@@ -1,41 +1,42 @@
 """One chain as a file that verifies with no database. docs/proof.md specifies the format."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
-
-from pydantic import ValidationError
 
 from counterfoil.journal import chains
 from counterfoil.journal.checking import Checked, check_erased, check_seal, referred_to
 from counterfoil.journal.entries import ObjectRef, PartRef, damaged
-from counterfoil.journal.objects import check_object, load_object
+from counterfoil.journal.objects import check_object, is_history, load_object, parts_in
 from counterfoil.journal.parts import Erased, Part, load_parts
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.errors import Corrupt
 from counterfoil.store.transactions import Tx
 
 FORMAT = "counterfoil-export"
-VERSION = 1
+VERSION = 2
+"""Version 2 adds histories. An export with none is written as version 1, so that any verifier reads it."""
 
 
 def export(tx: Tx, chain: str) -> tuple[list[bytes], int]:
     """The lines of a chain's export, and how many of them are its entries."""
     lines, entries, tenant = _chain_lines(tx, chain)
     refs = referred_to(entries)
+    contents = {ref: load_object(tx, ref) for ref in refs if isinstance(ref, ObjectRef)}
+    refs = list(_with_histories(refs, contents))
     parts = load_parts(tx, tenant, [ref for ref in refs if isinstance(ref, PartRef)])
     erasures: dict[str, None] = {}
     for ref in refs:
         if isinstance(ref, ObjectRef):
-            lines.append(_line(object=ref.path, content=load_object(tx, ref).decode()))
+            lines.append(_line(object=ref.path, content=contents[ref].decode()))
         elif isinstance(part := parts[ref.part], Erased):
             lines.append(_line(part=ref.part, erased_by=part.by))
             erasures[part.by] = None
         else:
             lines.append(_line(part=ref.part, salt=part.salt.hex(), content=part.content.decode()))
     lines += [line for erasure in erasures for line in _chain_lines(tx, erasure)[0]]
-    return [_line(format=FORMAT, version=VERSION), *lines], len(entries)
+    return [_line(format=FORMAT, version=_version_for(refs)), *lines], len(entries)
 
 
 def verify_export(text: str, trusted: Collection[str] | None) -> Checked:
@@ -49,15 +50,17 @@ def verify_export(text: str, trusted: Collection[str] | None) -> Checked:
         if header["format"] == FORMAT and isinstance(header["version"], int) and header["version"] > VERSION:
             message = f"The export is of version {header['version']}, which this release cannot read."
             raise Corrupt("unknown_export", message, "Upgrade Counterfoil.")
-        if jsontext.encode(header) != jsontext.encode({"format": FORMAT, "version": VERSION}):
+        if _line(**header) not in (_line(format=FORMAT, version=version) for version in range(1, VERSION + 1)):
             raise damaged("This is not the header of a Counterfoil export.")
         checked = reader.chain(trusted, None)
+        if header["version"] != _version_for(referred_to(checked.entries)):
+            raise damaged("The header does not give the version that these entries call for.")
         erased = dict(reader.contents(checked))
         erasures = {by: reader.chain(trusted, by) for by in dict.fromkeys(erased.values())}
         for part, by in erased.items():
             check_erased(part, checked.head.tenant, erasures[by])
         reader.end()
-    except (ValidationError, RecursionError, TypeError, KeyError):  # Anyone can seal anything with a key of their own.
+    except (ValueError, RecursionError, TypeError, KeyError):  # Anyone can seal anything with a key of their own.
         raise damaged(f"Line {reader.number}: an entry holds a malformed reference or erasure.") from None
     except Corrupt as error:
         raise Corrupt(error.code, f"Line {reader.number}: {error.message}", error.hint) from None
@@ -82,10 +85,11 @@ class _Reader:
 
     def contents(self, checked: Checked) -> Iterator[tuple[str, str]]:
         """Check the line for each reference in turn. Yields each erased part, with its erasure."""
-        for ref in referred_to(checked.entries):
+        contents: dict[ObjectRef, bytes] = {}
+        for ref in _with_histories(referred_to(checked.entries), contents):
             if isinstance(ref, ObjectRef):
                 line = self.take(f"the object {ref.path}", "object", "content", first=ref.path)
-                check_object(ref, line["content"].encode("utf-8", "surrogatepass"))
+                contents[ref] = check_object(ref, line["content"].encode("utf-8", "surrogatepass"))
             elif '"erased_by"' in self._peek() and '"salt"' not in self._peek():
                 yield ref.part, self.take(f"part {ref.part}", "part", "erased_by", first=ref.part)["erased_by"]
             else:
@@ -118,6 +122,20 @@ class _Reader:
         while self.number < len(self.lines) and not self.lines[self.number].strip():
             self.number += 1
         return self.lines[self.number] if self.number < len(self.lines) else ""
+
+
+def _with_histories(
+    refs: Sequence[PartRef | ObjectRef], contents: Mapping[ObjectRef, bytes]
+) -> Iterator[PartRef | ObjectRef]:
+    """`refs`, then the other parts that their histories refer to. `contents` is not read until `refs` are used up."""
+    yield from refs
+    histories = [contents[ref] for ref in refs if isinstance(ref, ObjectRef) and is_history(ref)]
+    listed, named = parts_in(line for history in histories for line in history.split(b"\n")), set(refs)
+    yield from (ref for ref in dict.fromkeys(listed) if ref not in named)
+
+
+def _version_for(refs: Sequence[PartRef | ObjectRef]) -> int:
+    return 2 if any(isinstance(ref, ObjectRef) and is_history(ref) for ref in refs) else 1
 
 
 def _chain_lines(tx: Tx, chain: str) -> tuple[list[bytes], list[dict[str, Any]], str]:

@@ -65,3 +65,8 @@ def visible(text: str, *, keep: str = "\n\t") -> str:
 def prose(text: str) -> str:
     """`text` with only its control characters spelled out. Emoji and right-to-left writing are left whole."""
     return _CONTROL.sub(lambda found: visible(found[0]), text.replace("\r\n", "\n"))
+
+
+def first_bytes(text: str, most: int) -> str:
+    """As much of the start of `text` as fits in `most` bytes of UTF-8."""
+    return text.encode(errors="replace")[:most].decode(errors="ignore")

@@ -11,6 +11,8 @@ from counterfoil.kernel.errors import Invalid, suggest
 from counterfoil.project.field_types import Count, HttpUrl, Money, Principal, Variable
 from counterfoil.project.model_settings import ModelSettings
 
+INSTRUCTION_FILES = ("AGENTS.md", "CLAUDE.md")
+
 ToolEffect: TypeAlias = Literal["read", "idempotent", "write"]
 
 
@@ -25,9 +27,9 @@ class Limits(Record):
     """For the whole run. It needs the model's `price`."""
     max_time: Duration | None = None
     """Time spent running or backing off. Waiting for a person or a worker is free."""
-    max_history_bytes: Annotated[int, Field(ge=1_000, le=10**9)] = 400_000
-    """Past this, the oldest whole turns are left out until a quarter is free. The run's prompt and its last turn always
-    stay."""
+    max_history_bytes: Annotated[int, Field(ge=1_000, le=10**9)] | None = None
+    """Past this, old results are shortened and then old turns left out. By default it is what fits the model's
+    `context_window`, or 400,000 if that is not known."""
     max_result_bytes: Annotated[int, Field(ge=200, le=10**9)] = 32_000
     """The model gets this much of a tool's result. The record keeps all of it."""
 
@@ -54,10 +56,16 @@ class AgentSettings(Limits):
 
     model: str = "default"
     """The name of a table in `[models]`."""
+    fallback: list[str] = Field(default_factory=list)
+    """The models to move to, in order, when one is down."""
+    summary_model: str | None = None
+    """A model that summarises what leaves a long history. By default none is called."""
     description: str = ""
     """What an agent that lists this one as a tool is told of it."""
     instructions: str = ""
     """Text to follow the project's instruction files."""
+    instruction_files: tuple[Annotated[str, Field(pattern=r"^[^/\\\x00]+$")], ...] = INSTRUCTION_FILES
+    """The names of the files that are read as instructions, in each folder from the root to the working one."""
     tools: list[str] | None = None
     """Names or `*` patterns. Left out, it is every Python and HTTP tool of the project."""
     skills: list[str] = Field(default_factory=list)

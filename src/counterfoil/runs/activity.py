@@ -18,8 +18,10 @@ class ModelSpan(View):
     said: str | None
     input_tokens: int
     output_tokens: int
-    cost: float
-    """As charged: an attempt that is unanswered or lost counts for all that was reserved."""
+    cost: float | None
+    """As charged: an attempt that is unanswered or lost counts for all that was reserved. `None` if not known."""
+    model: str = ""
+    """The one that was asked, which may be a fallback or the summary model."""
 
 
 class CallSpan(View):
@@ -61,7 +63,8 @@ class Day(View):
     runs: dict[State, int]
     """Those that began on this UTC day, by their state now."""
     tokens: int
-    cost: float
+    cost: float | None
+    """`None` if a model was used whose price is not known."""
 
 
 class WorkerView(View):

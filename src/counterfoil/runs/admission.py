@@ -14,6 +14,7 @@ from counterfoil.context.pinning import Choices, Pinned, pin_agent, pin_call
 from counterfoil.identity.tables import users
 from counterfoil.journal import chains, register, request_keys
 from counterfoil.journal.entries import PartRef
+from counterfoil.journal.keys import Keyring
 from counterfoil.journal.register import ChainOpened
 from counterfoil.journal.tables import parts
 from counterfoil.kernel import jsontext, waiting
@@ -28,7 +29,7 @@ from counterfoil.runs.contents import Contents
 from counterfoil.runs.contract import CallTool, ForkRun, RunView, StartRun
 from counterfoil.runs.entries import Fork, Proposal, RunAccepted, RunKind
 from counterfoil.runs.fold import Run
-from counterfoil.runs.record import Known, Pen, edit_run, read_run
+from counterfoil.runs.record import Known, Pen, edit_run, read_run, read_trusted
 from counterfoil.runs.runtime import Runtime
 from counterfoil.runs.states import UNFINISHED, State
 from counterfoil.runs.tables import runs
@@ -50,7 +51,8 @@ class Draft:
     links: dict[str, Any] = field(default_factory=dict)
     """Its `follows`, `fork`, `call` or `parent`."""
     inherit: Callable[[Pen], None] | None = None
-    """Adds what it begins with, such as the messages that it takes over from another run."""
+    """Adds what its kind begins with."""
+    history: carrying.Inheritance | None = None
     remind: Callable[[Pen], None] | None = None
     """Adds what was recalled for its prompt."""
     kind: RunKind | None = None
@@ -71,7 +73,7 @@ def admit_agent(runtime: Runtime, caller: Caller, observe: Observer, request: St
     with runtime.store.read(caller) as tx:
         if repeated := repeat_of(tx, request.key, request.prompt, options):
             return repeated
-        earlier = _earlier_manifest(tx, request.manifest) if request.manifest else None
+        earlier = _earlier_manifest(tx, runtime.keys, request.manifest) if request.manifest else None
     folder = runtime.folder
     directory = folder.working.relative_to(folder.root).as_posix()
     if earlier is None:
@@ -97,15 +99,9 @@ def admit_agent(runtime: Runtime, caller: Caller, observe: Observer, request: St
             return Draft(pinned, request.prompt, options, choices, thread, remind=remind)
         if not State(last.state).final:
             raise _thread_busy(f"{last.id} is {last.state}")
-        with edit_run(tx, runtime.keys, last.id) as previous:  # This also refuses a record that we did not seal.
-            source = previous.known
-
-        def inherit(pen: Pen) -> None:
-            carrying.continue_thread(pen, source)
-
-        return Draft(
-            pinned, request.prompt, options, choices, thread, last.turn + 1, {"follows": last.id}, inherit, remind
-        )
+        inherited = carrying.whole(tx, read_trusted(tx, runtime.keys, last.id, caller.tenant))
+        links, turn = {"follows": last.id}, last.turn + 1
+        return Draft(pinned, request.prompt, options, choices, thread, turn, links, history=inherited, remind=remind)
 
     return accept_once(runtime, caller, request.key, request.prompt, options, draft)
 
@@ -135,7 +131,7 @@ def admit_call(runtime: Runtime, caller: Caller, request: CallTool, id: str | No
 def admit_fork(runtime: Runtime, caller: Caller, observe: Observer, request: ForkRun) -> str:
     with runtime.store.read(caller) as tx:
         row = find_run(tx, request.id)
-        before = read_run(tx, row.id, caller.tenant)
+        before = read_trusted(tx, runtime.keys, row.id, caller.tenant)
     if row.owner != caller.id:
         raise Forbidden("not_the_owner", "Only a run's owner can fork it.", "A fork acts as whoever makes it.")
     if row.kind != "agent":
@@ -149,16 +145,16 @@ def admit_fork(runtime: Runtime, caller: Caller, observe: Observer, request: For
             source, step = forked.known, carrying.fork_step(forked.run, request.at)
             carrying.give_way(forked)
 
-        def inherit(pen: Pen) -> None:
-            carrying.branch(pen, source, step)
-
         links, prompt = {"fork": Fork(run=row.id, step=step)}, source.run.accepted.prompt
-        return accept(tx, runtime, new_id("run"), Draft(pinned, prompt, {}, choices, new_id("thr"), 1, links, inherit))
+        inherited = carrying.up_to(tx, runtime.keys, source, step)
+        draft = Draft(pinned, prompt, {}, choices, new_id("thr"), 1, links, history=inherited)
+        return accept(tx, runtime, new_id("run"), draft)
 
 
 def _before_accepting(pinned: Pinned, observe: Observer, drives: bool) -> None:
-    if waiting.driven_here(waited_for=drives) and pinned.manifest.model:
-        check_ready(pinned.manifest.model)
+    if waiting.driven_here(waited_for=drives):
+        for model in pinned.manifest.models:
+            check_ready(model)
     for warning in pinned.warnings:
         observe(Notice(f"Warning: {warning}"))
 
@@ -202,12 +198,14 @@ def accept(tx: Tx, runtime: Runtime, id: str, draft: Draft) -> str:
         prompt = draft.prompt
         if isinstance(prompt, str):
             prompt = put(prompt, draft.sources)
+        envelopes = [history.publish_envelope(tx, manifest, model) for model in manifest.candidates]
         accepted = RunAccepted(
             run_kind=draft.kind or ("agent" if manifest.agent else "call"),
             owner=caller.id,
             scopes=None if caller.scopes is None else tuple(sorted(caller.scopes)),
             manifest=manifests.publish(tx, manifest),
-            envelope=history.publish_envelope(tx, manifest) if manifest.model else None,
+            envelope=next(iter(envelopes), None),
+            fallback=tuple(envelopes[1:]),
             choices=draft.choices,
             prompt=prompt,
             options=put(draft.options),
@@ -215,8 +213,11 @@ def accept(tx: Tx, runtime: Runtime, id: str, draft: Draft) -> str:
             bytes_read=draft.pinned.bytes,
             brief=None if draft.brief is None else put(draft.brief, draft.brief_sources),
             **draft.links,
+            **(draft.history.publish(tx, manifest.model) if draft.history else {}),
         )
         pen = Pen(chain, Known(Run(id, caller.tenant, chain.append(accepted, caller)), manifest, 1, None))
+        if draft.history:
+            draft.history.take_up(pen)
         if draft.inherit:
             draft.inherit(pen)
         if draft.remind:
@@ -255,7 +256,7 @@ def _twin(tx: Tx, arguments: str, options: dict[str, Any], within: timedelta) ->
     return None
 
 
-def _earlier_manifest(tx: Tx, digest: str) -> Manifest:
+def _earlier_manifest(tx: Tx, keys: Keyring, digest: str) -> Manifest:
     """Only that of a run which the caller can read, since it names a model and limits that may have been retired."""
     start = "sha256:" + digest.removeprefix("sha256:")
     alike = visible_runs(tx.caller).where(runs.c.manifest.startswith(start, autoescape=True))
@@ -265,7 +266,7 @@ def _earlier_manifest(tx: Tx, digest: str) -> Manifest:
         raise NotFound("manifest_not_found", f"There is no manifest {digest}.", hint)
     if len(found) > 1:
         raise Invalid("ambiguous_id", f"More than one manifest begins {digest}.", "Give more of the digest.")
-    return read_run(tx, found[0], tx.caller.tenant).manifest
+    return read_trusted(tx, keys, found[0], tx.caller.tenant).manifest
 
 
 def _last_thread(tx: Tx) -> str:

@@ -9,8 +9,10 @@ from functools import partial
 from typing import Any
 
 from counterfoil.context.model_pinning import DEFAULT_OUTPUT_TOKENS, unpriced
+from counterfoil.journal.entries import PartRef
 from counterfoil.kernel import faults
 from counterfoil.kernel.caller import Caller
+from counterfoil.kernel.digests import digest
 from counterfoil.kernel.errors import Error
 from counterfoil.kernel.events import Text
 from counterfoil.kernel.ids import new_id
@@ -21,6 +23,8 @@ from counterfoil.project.model_settings import ModelSettings
 from counterfoil.runs import entries as e
 from counterfoil.runs import history, ledger
 from counterfoil.runs.access import OWNER_GONE, owner_of
+from counterfoil.runs.conversation import preparation
+from counterfoil.runs.conversation.withholding import Withheld
 from counterfoil.runs.fold import Attempt
 from counterfoil.runs.leases import Lease
 from counterfoil.runs.record import Known, Pen
@@ -33,6 +37,9 @@ LONGEST_RETRY_AFTER = timedelta(hours=24)
 
 Screen = Callable[[Known, Caller, Sequence[tuple[e.Proposal, ProposedCall]]], list[Outcome]]
 
+TOO_LONG, THINKING_REJECTED = "context_too_long", "thinking_rejected"
+_FAULTS_OF_THE_REQUEST = ("provider_refused", "reply_too_large", THINKING_REJECTED)
+"""These do not show that a model is down."""
 CRASHED = Failure("lost", "reply_unrecorded", "The run stopped before the model's reply was recorded.")
 
 
@@ -50,26 +57,36 @@ class Asking:
                 lose(pen, attempt)
 
     def advance(self, pen: Pen) -> list[Step] | Stop:
-        run, model = pen.run, pen.manifest.model
-        assert model is not None
-        provider.check_ready(model)
+        run, runtime = pen.run, self._lease.runtime
+        provider.check_ready(pen.known.model)
         if (owner := owner_of(pen)) is None:
             return Stop(State.FAILED, OWNER_GONE)
         if waiting := next((each for each in run.unanswered.values() if each.response_id), None):
             return [self._step(pen, owner, waiting, None)]
         if late := run.ledger.out_of_time(pen.manifest.limits):
             return Stop(State.FAILED, late)
-        if run.failures and (stop := _after_failure(pen, model)):
+        too_long = bool(run.failures) and run.failures[-1].code == TOO_LONG
+        if run.failures and not too_long and (stop := _after_failure(pen)):
             return stop
-        assembled = history.next_request(pen)
-        body, digest = assembled.whole()
-        attempt = request(pen, self._lease.runtime.folder, model, len(body), spans=assembled.spans, digest=digest)
+        summarise = _interrupted_summary(pen, owner) or preparation.prepare(pen, runtime.keys, owner, too_long=too_long)
+        if too_long and run.failures and run.failures[-1].code == TOO_LONG:
+            return _giving_up(pen)  # There was nothing left to shorten.
+        if summarise and (model := pen.manifest.summary_model):
+            part = pen.contents.part(summarise)
+            what = {"body": summarise, "summary": True, "digest": digest(part.content, part.salt)}
+            if isinstance(attempt := request(pen, runtime.folder, model, len(part.content), **what), Attempt):
+                return [self._step(pen, owner, attempt, part.content)]
+        assembled = history.current_request(pen)
+        body, sent = assembled.whole()
+        spans = ((0, len(assembled.messages)),)
+        attempt = request(pen, runtime.folder, pen.known.model, len(body), spans=spans, digest=sent)
         return Stop(State.FAILED, attempt) if isinstance(attempt, Error) else [self._step(pen, owner, attempt, body)]
 
     def _step(self, pen: Pen, owner: Caller, attempt: Attempt, body: bytes | None) -> Step:
         """Send `body`, or with none, fetch the reply to an attempt that the provider has acknowledged."""
-        known, number, step, model = pen.known, attempt.request.number, pen.run.step, pen.manifest.model
-        assert model is not None
+        known, number, aside = pen.known, attempt.request.number, attempt.request.summary
+        model, step, show = known.model_of(number), 0 if aside else pen.run.step, None if aside else self._show
+        taken_ids = {id for message in history.messages_of(pen.tx, known) for id, _ in message.answers}
         time_left = pen.run.ledger.time_left(pen.manifest.limits)
         timeout = model.timeout if time_left is None or body is None else min(model.timeout, time_left)
         response_ids = [attempt.response_id] if attempt.response_id else []
@@ -81,15 +98,15 @@ class Asking:
                 response_ids.append(reference)
 
         def work(stop: threading.Event) -> list[Outcome]:
-            options: dict[str, Any] = {"taken_ids": known.run.wire_ids, "stop": stop, "timeout": timeout}
+            options: dict[str, Any] = {"taken_ids": taken_ids, "stop": stop, "timeout": timeout}
             result: Reply | Failure = CRASHED
             if body is not None:
-                result = provider.ask(model, body, step=step, on_text=self._show, on_response_id=acknowledge, **options)
+                result = provider.ask(model, body, step=step, on_text=show, on_response_id=acknowledge, **options)
             if isinstance(result, Failure) and result.kind == "lost" and response_ids and not stop.is_set():
                 fetched = provider.retrieve(model, response_ids[-1], **options)
                 result = fetched if isinstance(fetched, Reply) else result
             faults.point("after_model")
-            if isinstance(result, Failure):
+            if isinstance(result, Failure) or aside:
                 return [partial(settle, number=number, result=result)]
             proposed = [(_proposal(known, call), call) for call in result.said.calls]
             replied = partial(settle, number=number, result=result, calls=tuple(each for each, _ in proposed))
@@ -109,11 +126,14 @@ def request(pen: Pen, folder: Folder, model: ModelSettings, size: int, **what: A
     reserved = Usage(input=ledger.tokens_in(size), output=model.max_output_tokens or DEFAULT_OUTPUT_TOKENS)
     written = reserved.model_copy(update={"cache_write": reserved.input})
     cost = max(ledger.cost_of(reserved, model.price), ledger.cost_of(written, model.price))
+    free = model.api == "scripted"
+    priced = model.price is not None or free
     if refusal := run.ledger.refusal(pen.manifest.limits, reserved, cost) or ledger.reserve_today(
-        pen.tx, run.tenant, run.accepted.owner, budgets, ledger.total(reserved), cost
+        pen.tx, run.tenant, run.accepted.owner, budgets, ledger.total(reserved), cost if priced else None
     ):
         return refusal
-    pen.add(e.ModelRequested(number=len(run.attempts) + 1, reserved=reserved, reserved_cost=cost, **what))
+    number = len(run.attempts) + 1
+    pen.add(e.ModelRequested(number=number, reserved=reserved, reserved_cost=cost, unpriced=not priced, **what))
     return run.attempts[-1]
 
 
@@ -125,9 +145,11 @@ def settle(pen: Pen, *, number: int, result: Reply | Failure, calls: tuple[e.Pro
     outcome = _replied(pen, asked, result, calls) if isinstance(result, Reply) else _failed(pen, asked, result)
     pen.add(outcome)
     usage, cost = ledger.charge_for(asked, outcome)
-    extra = ledger.total(usage) - ledger.total(asked.reserved), cost - asked.reserved_cost
-    if any(extra):
-        ledger.spend(pen.tx, pen.run.tenant, pen.run.accepted.owner, attempt.at, *extra)
+    tokens, cost = ledger.total(usage) - ledger.total(asked.reserved), cost - asked.reserved_cost
+    if tokens or cost:
+        ledger.spend(
+            pen.tx, pen.run.tenant, pen.run.accepted.owner, attempt.at, tokens, None if asked.unpriced else cost
+        )
 
 
 def lose(pen: Pen, attempt: Attempt) -> None:
@@ -135,18 +157,20 @@ def lose(pen: Pen, attempt: Attempt) -> None:
 
 
 def _replied(pen: Pen, asked: e.ModelRequested, reply: Reply, calls: tuple[e.Proposal, ...]) -> e.ModelReplied:
-    assert pen.manifest.model is not None
     usage = reply.usage or Usage(input=asked.reserved.input, output=ledger.tokens_in(len(reply.fragment)))
-    messages = (message for span in asked.spans for message in pen.run.messages[slice(*span)])
-    sent = [part for message in messages for part in message.parts] if pen.run.accepted.brief else []
+    if asked.body:
+        sources = [asked.body.part] if asked.summary else pen.lineage(asked.body)
+    else:
+        sent = history.messages_of(pen.tx, pen.known) if pen.run.accepted.brief else []
+        sources = pen.lineage(*(part for message in sent for part in message.parts))
     return e.ModelReplied(
         number=asked.number,
-        message=pen.put_bytes(reply.fragment, pen.lineage(*([asked.body] if asked.body else sent))),
+        message=pen.put_bytes(reply.fragment, sources),
         stop=reply.stop,
         calls=calls,
         usage=usage,
         estimated=reply.usage is None,
-        cost=ledger.cost_of(usage, pen.manifest.model.price),
+        cost=ledger.cost_of(usage, pen.known.model_of(asked.number).price),
         response_id=_reference(reply.response_id),
         request_id=_reference(reply.request_id),
     )
@@ -167,21 +191,45 @@ def _failed(pen: Pen, asked: e.ModelRequested, failure: Failure) -> e.ModelFaile
     )
 
 
-def _after_failure(pen: Pen, model: ModelSettings) -> Stop | None:
-    """Why the model is not to be asked again now, if it is not."""
-    failure, tried = pen.run.failures[-1], len(_counted(pen))
+def _after_failure(pen: Pen) -> Stop | None:
+    """Why no model is to be asked now, if none is. It may first mend the history, or move to a fallback."""
+    model, failure = pen.known.model, pen.run.failures[-1]
     detail = pen.contents.json(failure.detail)
     if failure.outcome == "lost" and model.on_unknown == "hold":
         hint = "The provider may have served and billed it. Resuming the run sends it again."
         return Stop(State.HELD, Error("outcome_unknown", detail["message"], hint))
-    if failure.outcome == "refused" or tried >= model.max_attempts:
-        message = detail["message"] + (f" That was attempt {tried} of {model.max_attempts}." if tried > 1 else "")
-        return Stop(State.FAILED, Error(failure.code, message, detail["hint"]))
+    if failure.code == THINKING_REJECTED and preparation.change_model(pen, model):
+        return None
+    spent = failure.outcome == "refused" or len(_counted(pen)) >= model.max_attempts
+    down = (spent and failure.code not in _FAULTS_OF_THE_REQUEST) or failure.retry_at > pen.tx.now + 2 * LONGEST_BACKOFF
+    if down and (spares := pen.manifest.candidates[pen.run.candidate + 1 :]):
+        provider.check_ready(spares[0])
+        pen.add(e.ModelSwitched(candidate=pen.run.candidate + 1, model=spares[0].model))
+        preparation.change_model(pen, model)
+        return None
+    if spent:
+        return _giving_up(pen)
     if pen.tx.now >= failure.retry_at:
         return None
     time_left = pen.run.ledger.time_left(pen.manifest.limits)
     wake_at = failure.retry_at if time_left is None else min(failure.retry_at, pen.tx.now + time_left)
     return Stop(State.RETRY_WAIT, Error(failure.code, **detail), wake_at=wake_at)
+
+
+def _giving_up(pen: Pen) -> Stop:
+    failure, tried = pen.run.failures[-1], len(_counted(pen))
+    detail = pen.contents.json(failure.detail)
+    attempts = f" That was attempt {tried} of {pen.known.model.max_attempts}." if tried > 1 else ""
+    return Stop(State.FAILED, Error(failure.code, detail["message"] + attempts, detail["hint"]))
+
+
+def _interrupted_summary(pen: Pen, owner: Caller) -> PartRef | None:
+    """The request for a summary whose reply a crash of ours lost, if it may be sent again."""
+    attempt = pen.run.summary
+    if attempt is None or not isinstance(attempt.outcome, e.ModelFailed) or attempt.outcome.code != CRASHED.code:
+        return None
+    body, resends = attempt.request.body, pen.known.model_of(attempt.request.number).on_unknown == "resend"
+    return body if body and resends and not Withheld(pen, owner).reason(body) else None
 
 
 def _counted(pen: Pen) -> list[e.ModelFailed]:

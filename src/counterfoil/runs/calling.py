@@ -6,6 +6,7 @@ though a call that is waiting for approval holds up no other.
 
 import threading
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from typing import Any
@@ -14,11 +15,13 @@ from counterfoil.kernel.caller import Caller
 from counterfoil.kernel.errors import Error, suggest
 from counterfoil.kernel.ids import new_id
 from counterfoil.models.contract import ProposedCall
+from counterfoil.project.settings import ApprovalSettings
 from counterfoil.runs import approving, children, doubt, invoking, screening
 from counterfoil.runs import entries as e
 from counterfoil.runs.access import OWNER_GONE, former_owner, owner_of
+from counterfoil.runs.conversation import repeats
 from counterfoil.runs.fold import Call
-from counterfoil.runs.history import wire_of
+from counterfoil.runs.history import said_in
 from counterfoil.runs.kinds import Kind
 from counterfoil.runs.leases import Lease
 from counterfoil.runs.record import Known, Pen
@@ -47,7 +50,6 @@ class Calling:
         """Good only for the commit in which it arrives, so that what it found is never stale."""
         self._changed: dict[str, Changed] = {}
         self._not_retried: set[str] = set()
-        self._queried: set[tuple[str, int]] = set()
 
     def screen_at_once(
         self, known: Known, owner: Caller, proposed: Sequence[tuple[e.Proposal, ProposedCall]]
@@ -174,6 +176,14 @@ class Calling:
                     idempotency_key=subject.key,
                 )
             )
+        if repeat := repeats.repeat_in(pen, call):
+            # Whoever must approve a fork's call is shown the earlier one, and can judge better than the model.
+            if not (repeat.seen or (repeat.of.in_another_branch and verdict.needs)):
+                repeats.give_earlier_result(pen, self._runtime.keys, subject.owner, call, repeat.of)
+                return
+            if repeat.of.in_doubt and not verdict.needs:
+                verdict = replace(verdict, needs={None: ApprovalSettings().ttl})
+        if first:
             approving.ask_for(pen, self._runtime.folder, call, verdict.needs)
         if not (first and verdict.tool.check):
             self._cleared[call_id] = verdict
@@ -209,9 +219,8 @@ class Calling:
             )
             return None
         subject = self._subject_of(pen, call, owner)
-        if not subject.spec.reconciles or (call.id, call.dispatches) in self._queried:
+        if not subject.spec.reconciles or (call.answer and call.answered_in == pen.run.epoch):
             return Stop(State.HELD, doubt.explain(pen.contents, call))
-        self._queried.add((call.id, call.dispatches))
         over = doubt.attempt_over(self._runtime.folder, call, pen.tx.now)
         pen.add(query := e.StatusQueried(call=call.id, query=new_id("qry"), attempt_over=over))
         return invoking.query_status(self._runtime, subject, query.query)
@@ -241,7 +250,7 @@ def _proposed_arguments(pen: Pen, call: Call) -> str:
     if call.proposed is not None:
         return str(pen.contents.json(call.proposed))
     assert call.reply is not None
-    said = wire_of(pen.manifest).read(pen.contents.part(call.reply.message).content)
+    said = said_in(pen.known, pen.contents, call.reply)
     return said.calls[call.reply.calls.index(call.proposal)].arguments
 
 

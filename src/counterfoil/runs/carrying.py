@@ -1,28 +1,93 @@
-"""Gives a new run the messages of an earlier one. Their parts are shared, so content still lives once."""
+"""Gives a new run the history of an earlier one. It refers to those messages, and copies none of them."""
 
-from counterfoil.journal.entries import PartRef
-from counterfoil.kernel.errors import Conflict, Invalid
-from counterfoil.runs.contents import ERASED, ContentErased
+from dataclasses import dataclass
+from typing import Any
+
+from counterfoil.journal import objects
+from counterfoil.journal.entries import ObjectRef
+from counterfoil.journal.keys import Keyring
+from counterfoil.kernel import patches
+from counterfoil.kernel.errors import Conflict, Error, Invalid
+from counterfoil.models.wires import wire_for
+from counterfoil.project.model_settings import ModelSettings
+from counterfoil.runs.contents import ContentErased, Contents
+from counterfoil.runs.conversation.rewrite import Rewrite
 from counterfoil.runs.entries import Message, MessagesAdded
-from counterfoil.runs.fold import Run
-from counterfoil.runs.history import results_message, wire_of
-from counterfoil.runs.record import Known, Pen
+from counterfoil.runs.fold import Call, Run
+from counterfoil.runs.history import envelope_of, messages_of, results_message
+from counterfoil.runs.index import conversation_of
+from counterfoil.runs.record import Known, Pen, read_trusted
 from counterfoil.runs.states import State
+from counterfoil.store.transactions import Tx
+
+_FORKED = Error("forked", "A fork took over the calls that it was waiting to make.", "Cancel it, or resume it.")
 
 
-def continue_thread(pen: Pen, source: Known) -> None:
-    """Carry on from what the last run could still see, without whatever has been erased."""
+@dataclass(frozen=True)
+class Inheritance:
+    """A history, and the model and envelope that it was last sent with."""
+
+    source: Known
+    messages: list[Message]
+    candidate: int
+    open_calls: list[Call]
+    """Those of the last reply, if they never got their results."""
+
+    @property
+    def model(self) -> ModelSettings:
+        return self.source.manifest.candidates[self.candidate]
+
+    def publish(self, tx: Tx, model: ModelSettings | None) -> dict[str, Any]:
+        """The fields of the new run's first entry. `model` is that run's."""
+        run = self.source.run
+        lines = [message.model_dump_json(exclude_defaults=True).encode() for message in self.messages]
+        history: ObjectRef = objects.publish_history(tx, conversation_of(tx, run.id), lines, run.accepted.history)
+        return {"history": history, "history_limit": run.history_limit if model == self.source.model else None}
+
+    def take_up(self, pen: Pen) -> None:
+        """Close the open calls, and fit the messages to the new run's model and instructions."""
+        pen.known.inherited = self.messages
+        if self.open_calls:
+            results = results_message(pen, self.open_calls)[0]
+            shows = tuple(call.shows for call in self.open_calls)
+            pen.add(MessagesAdded(messages=(results.model_copy(update={"shows": shows}),)))
+        old, new = self.model, pen.known.model
+        another_model = (old.api, old.model, old.base_url) != (new.api, new.model, new.base_url)
+        if another_model or envelope_of(self.source.run, self.candidate) != pen.run.accepted.envelope:
+            rewrite = Rewrite(pen)
+            if another_model:
+                rewrite.translate(wire_for(old))
+            rewrite.record(prefix_changed=True)
+
+
+def whole(tx: Tx, source: Known) -> Inheritance:
+    """For the next turn of a thread."""
     run = source.run
-    prompt = [run.messages[run.prompt_at]] if run.window_start > run.prompt_at else []
-    _carry(pen, source, [*prompt, *run.messages[run.window_start :]], close=bool(run.open_calls))
+    return Inheritance(source, messages_of(tx, source).copy(), run.candidate, run.open_calls)
+
+
+def up_to(tx: Tx, keys: Keyring, source: Known, step: int) -> Inheritance:
+    """For a fork: the history as the model was sent it after that many steps."""
+    while (fork := source.run.accepted.fork) and step < fork.step:
+        source = read_trusted(tx, keys, fork.run, source.run.tenant)
+    sent = [each for each in source.run.attempts if each.step == step and each.request.body is None]
+    if sent:
+        messages = patches.apply(messages_of(tx, source, sent[-1].edits), sent[-1].request.spans)
+        inheritance = Inheritance(source, messages, sent[-1].candidate, [])
+    else:
+        inheritance = whole(tx, source)
+    contents = Contents(tx, source.run.tenant, source.parts)
+    contents.fetch(refs := [ref for message in inheritance.messages for ref in message.parts])
+    if any(map(contents.erased, refs)):
+        raise ContentErased
+    return inheritance
 
 
 def fork_step(run: Run, at: int | None) -> int:
     """How many steps a fork keeps. A step is a reply and the results of its calls."""
-    answered = run.messages[-1].role == "assistant" and not run.open_calls
     if at is not None and at > run.step:
         raise Invalid("unknown_step", f"{run.id} has {run.step} steps.", f"Choose --at from 0 to {run.step}.")
-    step = min(run.step if at is None else at, run.step - answered)
+    step = min(run.step if at is None else at, run.step - run.answered)
     if doubtful := [call.id for call in run.open_calls if call.in_doubt]:
         message = f"It is not known whether {doubtful[0]} took effect, so a fork might repeat it."
         raise Conflict("outcome_unknown", message, f"First: counterfoil calls resolve {doubtful[0]} ...")
@@ -36,48 +101,11 @@ def fork_step(run: Run, at: int | None) -> int:
 
 
 def give_way(source: Pen) -> None:
-    """A fork is told that a held run's open calls did not run. Close them, so that a resume cannot make that false."""
-    if source.run.state is State.HELD:
-        for call in source.run.open_calls:
+    """A fork is told that the open calls did not run. Close them, so that no approval or resume can make that false."""
+    run, caller = source.run, source.tx.caller
+    if run.state in (State.HELD, State.WAITING):
+        for call in run.open_calls:
             if call.stage in ("proposed", "accepted"):
-                source.finish(call, "refused", "This call did not run.", by=source.tx.caller)
-
-
-def branch(pen: Pen, source: Known, step: int) -> None:
-    run = source.run
-    replies = [place for place in range(run.prompt_at, len(run.messages)) if run.messages[place].role == "assistant"]
-    messages = run.messages[: replies[step]] if step < len(replies) else run.messages
-    pen.contents.fetch(ref for message in messages for ref in message.parts)
-    if any(pen.contents.erased(ref) for message in messages for ref in message.parts):
-        raise ContentErased
-    _carry(pen, source, messages, close=step == len(replies) and bool(run.open_calls))
-
-
-def _carry(pen: Pen, source: Known, messages: list[Message], *, close: bool) -> None:
-    """With `close`, the last message's calls never got their results, and are given what is known of them."""
-    pen.contents.fetch(ref for message in messages for ref in message.parts)
-    if close:
-        messages = [*messages, results_message(pen, source.run.open_calls)[0]]
-    wire = wire_of(pen.manifest)
-    carried, skipping = [], False
-    for message in messages:
-        if message.role == "assistant":
-            skipping = pen.contents.erased(message.parts[0])
-            if not skipping:
-                carried.append(message.model_copy(update={"parts": (_in_this_format(pen, source, message.parts[0]),)}))
-        elif message.role == "user" or not skipping:  # A result cannot be sent without its call.
-            glue = wire.user() if message.role == "user" else wire.results(message.answers)
-            parts = tuple(pen.put_text(ERASED) if pen.contents.erased(ref) else ref for ref in message.parts)
-            carried.append(message.model_copy(update={"glue": glue, "parts": parts}))
-    pen.add(MessagesAdded(messages=tuple(carried)))
-
-
-def _in_this_format(pen: Pen, source: Known, fragment: PartRef) -> PartRef:
-    """Thinking blocks are signed for the model that made them, so another gets only the text and the calls."""
-    old, new = source.manifest.model, pen.manifest.model
-    assert old is not None
-    assert new is not None
-    if (old.api, old.model, old.base_url) == (new.api, new.model, new.base_url):
-        return fragment
-    said = wire_of(source.manifest).read(pen.contents.part(fragment).content)
-    return pen.put_bytes(wire_of(pen.manifest).write(said), [fragment.part])
+                source.finish(call, "refused", "This call did not run.", by=caller)
+    if run.state is State.WAITING:
+        source.move(State.HELD, _FORKED, by=caller)

@@ -18,7 +18,7 @@ from counterfoil.runs.access import OWNER_GONE, owner_of
 from counterfoil.runs.admission import Draft, accept
 from counterfoil.runs.contents import ERASED, Contents
 from counterfoil.runs.fold import Call, Run
-from counterfoil.runs.record import Pen, read_run
+from counterfoil.runs.record import Pen, read_trusted
 from counterfoil.runs.runtime import Runtime
 from counterfoil.runs.screening import hooks_follow
 from counterfoil.runs.states import State, while_child_is
@@ -72,7 +72,7 @@ def catch_up(runtime: Runtime, pen: Pen) -> Stop | None:
     if (call := pen.run.delegating) is None:
         return None
     assert call.child is not None
-    known = read_run(pen.tx, call.child, pen.run.tenant)
+    known = read_trusted(pen.tx, runtime.keys, call.child, pen.run.tenant)
     child = known.run
     if not child.state.final:
         return Stop(while_child_is(child.state), _why_waiting(pen.contents, child), child=child.id)

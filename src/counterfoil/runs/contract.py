@@ -27,7 +27,8 @@ class UsageView(View):
     total_tokens: int
     cache_read_tokens: int
     cache_write_tokens: int
-    cost: float
+    cost: float | None = None
+    """`None` if it has used a model whose price is not known."""
     seconds: float
     files_read: int
     bytes_read: int

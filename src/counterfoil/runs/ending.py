@@ -4,12 +4,13 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from counterfoil.context.manifest import Manifest
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.errors import Error
 from counterfoil.runs.asking import lose
 from counterfoil.runs.contents import as_text
 from counterfoil.runs.entries import Value
-from counterfoil.runs.history import add_user_message, wire_of
+from counterfoil.runs.history import add_user_message, said_in
 from counterfoil.runs.record import Pen
 from counterfoil.runs.states import State
 from counterfoil.runs.steps import Stop
@@ -21,6 +22,26 @@ INTERRUPTED = Error("interrupted", "It was interrupted.", "Nothing will carry it
 
 _ENDED = {State.CANCELLED: "was cancelled", State.FAILED: "failed"}
 _FENCED = re.compile(r"\s*```(?:json)?\s*\n(.*)\n\s*```\s*", re.DOTALL)
+# The forms in which open models' chat templates spell a call.
+_WRITTEN_CALL = re.compile(
+    r"""
+      (?:<tool_call>\s*)? <function=(?P<tagged>[\w-]+) .*
+    | (?:\[TOOL_CALLS\]|\[)? (?P<named>[\w-]+) (?:\(.*\)\]? | (?:\[ARGS\])?\{.*\})
+    | (?P<opening><tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>)? \s* (?P<json>[\[{].*[\]}]) \s* (?:</tool_call>)?
+    """,
+    re.DOTALL | re.VERBOSE,
+)
+_MALFORMED_CALL = Error(
+    "malformed_call",
+    "The model kept writing a tool call that could not be read as one.",
+    "Use a model that is trained to call tools, and check that its server has tool calling switched on.",
+)
+_EMPTY_ANSWER = Error("empty_answer", "The model's answer was empty.", "Ask again, or use another model.")
+_ALL_THINKING = Error(
+    "empty_answer",
+    "The model reached its output limit before it began to answer.",
+    "Raise max_output_tokens or the token limit, or lower thinking.",
+)
 
 
 def stop(pen: Pen, how: Stop) -> None:
@@ -57,7 +78,7 @@ def of_answer(
     """
     run, reply = pen.run, pen.run.last_reply
     assert reply is not None
-    text = wire_of(pen.manifest).read(pen.contents.part(reply.message).content).text
+    text = said_in(pen.known, pen.contents, reply).text
 
     def output(value: object) -> Value:
         written, structured = as_text(value)
@@ -65,6 +86,19 @@ def of_answer(
 
     if reply.stop == "refusal":
         return Stop(State.FAILED, Error("model_declined", "The model declined to answer."), output=output(text))
+
+    def correct(fault: Error, correction: str) -> Stop | None:
+        if run.corrections >= corrections:
+            return Stop(State.FAILED, fault)
+        add_user_message(pen, pen.put_text(correction, [reply.message.part]))
+        return None
+
+    if reply.stop == "malformed_call" or (pen.manifest.output_schema is None and _is_a_call(text, pen.manifest)):
+        return correct(_MALFORMED_CALL, "That was not a tool call, and nothing ran. Call the tool properly, or answer.")
+    if not text.strip():
+        if reply.stop == "length":
+            return Stop(State.FAILED, _ALL_THINKING)
+        return correct(_EMPTY_ANSWER, "That reply was empty. Give your answer.")
     if pen.manifest.output_schema is None:
         cut = Error("output_cut", "The answer was cut off at the model's output limit.", "Raise max_output_tokens.")
         return Stop(State.SUCCEEDED, cut if reply.stop == "length" else None, output=output(text))
@@ -84,7 +118,23 @@ def of_answer(
         return Stop(State.SUCCEEDED, output=verdict)
     else:
         fault, correction = verdict, verdict.message
-    if sum(message.role == "user" for message in run.messages[run.prompt_at + 1 :]) >= corrections:
-        return Stop(State.FAILED, fault)
-    add_user_message(pen, pen.put_text(f"{correction} Answer again, with only the JSON.", [reply.message.part]))
-    return None
+    return correct(fault, f"{correction} Answer again, with only the JSON.")
+
+
+def _is_a_call(text: str, manifest: Manifest) -> bool:
+    """Whether an answer is nothing but a call of one of the run's tools, which the server did not read as one."""
+    fenced = _FENCED.fullmatch(text)
+    written = _WRITTEN_CALL.fullmatch((fenced[1] if fenced else text).strip())
+    if written is None:
+        return False
+    if name := written["tagged"] or written["named"]:
+        return manifest.tool(name) is not None
+    try:
+        value = jsontext.decode(written["json"])
+    except jsontext.BadJson:
+        return written["opening"] is not None
+    call = value[0] if isinstance(value, list) and value else value
+    call = call["function"] if isinstance(call, dict) and isinstance(call.get("function"), dict) else call
+    if not isinstance(call, dict) or call.keys().isdisjoint(("arguments", "parameters", "input")):
+        return False
+    return manifest.tool(str(call.get("name") or call.get("tool"))) is not None

@@ -3,9 +3,12 @@
 from datetime import datetime
 from typing import Literal, TypeAlias
 
+from pydantic import Field
+
 from counterfoil.context.pinning import Choices
 from counterfoil.journal.entries import Digest, Entry, ObjectRef, PartRef
 from counterfoil.kernel.contract import Record, Sparse
+from counterfoil.kernel.patches import Range
 from counterfoil.models.contract import Stop, Usage
 from counterfoil.project.settings import Limits, ToolEffect
 from counterfoil.runs.contract import UsageView
@@ -13,6 +16,8 @@ from counterfoil.runs.states import State
 
 RunKind: TypeAlias = Literal["agent", "call", "answer", "procedure"]
 Role: TypeAlias = Literal["user", "assistant", "results"]
+Gap: TypeAlias = Literal["length", "erased", "unreadable"]
+"""Why something was taken out of a history."""
 Ending: TypeAlias = Literal["succeeded", "failed", "errored", "refused"]
 """Of a call. `failed` ran and had no effect, `errored` ran and may have had one, and `refused` never ran."""
 
@@ -31,6 +36,13 @@ class Proposal(Record):
     """`None` when the model named a tool that it was not given."""
 
 
+class Note(Record):
+    gaps: dict[Gap, int]
+    """How many messages have been left out, for each reason."""
+    writes: int
+    """How many writes it tells of."""
+
+
 class Message(Record):
     """On the wire, a message is its glue with the content of its parts in between."""
 
@@ -39,6 +51,11 @@ class Message(Record):
     parts: tuple[PartRef, ...]
     answers: tuple[tuple[str, bool], ...] = ()
     """For results: each call's id on the wire, and whether it is an error."""
+    shows: Sparse[tuple[str | None, ...]] = ()
+    """For results: the write whose outcome each part tells in full."""
+    note: Note | None = None
+    """Set on the message in which the runtime says what the history lacks."""
+    summary: Sparse[bool] = False
 
 
 class Fork(Record):
@@ -63,6 +80,12 @@ class RunAccepted(Entry, kind="run.accepted"):
     manifest: ObjectRef
     envelope: ObjectRef | None = None
     """What every model request begins and ends with."""
+    fallback: Sparse[tuple[ObjectRef, ...]] = ()
+    """The same for each fallback model."""
+    history: ObjectRef | None = None
+    """The messages that it begins with, from the turn before it or the run that it was forked from."""
+    history_limit: int | None = None
+    """As an earlier turn learnt it from the same model."""
     choices: Choices
     prompt: PartRef
     """For a single call, its arguments."""
@@ -116,12 +139,35 @@ class MessagesAdded(Entry, kind="messages.added"):
     """The calls whose results were too long, so that the model got only their beginning."""
 
 
+class HistoryRewritten(Entry, kind="history.rewritten"):
+    """The messages from here on are these."""
+
+    messages: tuple[Range | Message, ...]
+    """Ranges of the messages as they were, and new ones."""
+    left_out: Sparse[dict[Gap, int]] = Field(default_factory=dict)
+    """How many messages went."""
+    replaced: Sparse[dict[Gap, int]] = Field(default_factory=dict)
+    """How many parts were shortened, or gave way to a stand-in."""
+    limit: int | None = None
+    """The size to keep the history under, now that the provider has found a larger one too long."""
+
+
+class ModelSwitched(Entry, kind="model.switched"):
+    """The requests from here on go to a fallback model."""
+
+    candidate: int
+    """Its place among the fallbacks, from 1."""
+    model: str
+
+
 class ModelRequested(Entry, kind="model.requested"):
     number: int
     spans: tuple[tuple[int, int], ...] = ()
     """The messages that were sent, as half-open ranges of their places from 0."""
     body: PartRef | None = None
-    """Instead of spans, the whole of a request that a tool asked for."""
+    """Instead of spans, the whole of a request that is no part of the conversation."""
+    summary: Sparse[bool] = False
+    """Whether it asks for a summary. If not, a `body` is what the tool of `call` asked."""
     call: str | None = None
     place: int | None = None
     """Which of that call's delegations it is. If the call is made again, a recorded reply is reused."""
@@ -129,6 +175,8 @@ class ModelRequested(Entry, kind="model.requested"):
     """Of the request's bytes followed by the salt of each of its parts."""
     reserved: Usage
     reserved_cost: Sparse[float] = 0
+    unpriced: Sparse[bool] = False
+    """The model's price is not known, so neither is what this costs."""
 
 
 class ModelAcknowledged(Entry, kind="model.acknowledged"):
@@ -267,3 +315,5 @@ class CallFinished(Entry, kind="call.finished"):
     result: Value
     quotes: Sparse[tuple[str, ...]] = ()
     hooks_due: Sparse[bool] = False
+    repeats: str | None = None
+    """The earlier write, unseen by the model, because of which this one was not sent."""

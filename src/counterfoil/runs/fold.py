@@ -16,6 +16,11 @@ class Attempt:
 
     request: e.ModelRequested
     at: datetime
+    candidate: int
+    """Which model it went to: 0 for the run's own, and fallbacks from 1."""
+    step: int
+    edits: int
+    """How many of the run's `edits` had been made."""
     response_id: str | None = None
     outcome: e.ModelReplied | e.ModelFailed | None = None
 
@@ -53,6 +58,8 @@ class Call:
     unknown: e.CallUnknown | None = None
     query: e.StatusQueried | None = None
     answer: e.StatusAnswered | None = None
+    answered_in: int = 0
+    """The epoch."""
     resolution: Recorded | None = None
     finished: e.CallFinished | None = None
     proposed: PartRef | None = None
@@ -87,6 +94,11 @@ class Call:
         return next(replaced, self.finished.result) if self.finished else None
 
     @property
+    def shows(self) -> str | None:
+        """The write whose outcome the model learns from this call's result."""
+        return (self.finished and self.finished.repeats) or (self.id if self.has_effect else None)
+
+    @property
     def settled(self) -> bool:
         """Nothing more is to be done for it."""
         hooked = bool(self.hooks) and self.hooks[-1].event == "PostToolUse"
@@ -108,13 +120,20 @@ class Run:
         """How many drivers have been replaced since a step was last completed or the run last stopped."""
         self.cancel_requested = False
         self.ledger = Ledger(files_read=first.entry.files_read, bytes_read=first.entry.bytes_read)
-        self.messages: list[e.Message] = []
-        self.prompt_at = 0
-        """The place of this run's own prompt among the messages. Those before it came from its thread."""
-        self.window_start = 0
-        self.step = 0
+        self.edits: list[e.Message | e.HistoryRewritten] = []
+        """What has been added to the history that it began with, and each rewriting of that."""
+        self.history_limit = first.entry.history_limit
+        self.candidate = 0
+        self.step = first.entry.fork.step if first.entry.fork else 0
         """How many replies follow the prompt, counting those that a fork was given."""
-        self.wire_ids: set[str] = set()
+        self.answered = False
+        """Whether the last message is a reply that calls no tool."""
+        self.corrections = 0
+        """How many such replies the model has been asked to correct."""
+        self.summary: Attempt | None = None
+        """A request for a summary, until its reply has been used or the run has gone on without it."""
+        self.quoted: set[str] = set()
+        """The erasable things that its calls' results hold text from."""
         self.attempts: list[Attempt] = []
         self.unanswered: dict[int, Attempt] = {}
         self.failures: list[e.ModelFailed] = []
@@ -133,11 +152,6 @@ class Run:
     def delegating(self) -> Call | None:
         """The call that is waiting for a child. While there is one, the run does nothing else."""
         return next((call for call in self.open_calls if call.child), None)
-
-    @property
-    def quoted(self) -> set[str]:
-        """The erasable things that its calls' results hold text from."""
-        return {id for call in self.calls.values() if call.finished for id in call.finished.quotes}
 
     def apply(self, recorded: Recorded) -> None:
         entry = recorded.entry
@@ -163,6 +177,12 @@ class Run:
             case e.MessagesAdded():
                 for message in entry.messages:
                     self._add(message)
+            case e.HistoryRewritten():
+                self.edits.append(entry)
+                self.history_limit, self.summary = entry.limit or self.history_limit, None
+                self.failures = [failure for failure in self.failures if failure.outcome != "refused"]
+            case e.ModelSwitched():
+                self.candidate, self.failures, self.history_limit = entry.candidate, [], None
             case e.ModelRequested() | e.ModelAcknowledged() | e.ModelReplied() | e.ModelFailed():
                 self._apply_to_attempt(entry, recorded.at)
             case e.CallProposed():
@@ -196,14 +216,13 @@ class Run:
         self.state, self.last_move = move.state, move
 
     def _add(self, message: e.Message) -> None:
-        if message.parts == (self.accepted.prompt,):
-            self.prompt_at, self.step = len(self.messages), 0
-        elif message.role == "assistant":
-            self.step += 1
-        elif message.role == "results":
-            self.wire_ids.update(id for id, _ in message.answers)
+        if message.role == "results":
+            if any(shows := tuple(call.shows for call in self.open_calls)):
+                message = message.model_copy(update={"shows": shows})
             self.open_calls = []
-        self.messages.append(message)
+        self.corrections += self.answered
+        self.answered = False
+        self.edits.append(message)
 
     def _propose(self, proposals: list[e.Proposal], at: datetime, reply: e.ModelReplied | None) -> None:
         self.open_calls = [Call(proposal, at, reply) for proposal in proposals]
@@ -213,11 +232,10 @@ class Run:
         self, entry: e.ModelRequested | e.ModelAcknowledged | e.ModelReplied | e.ModelFailed, at: datetime
     ) -> None:
         if isinstance(entry, e.ModelRequested):
-            self.attempts.append(Attempt(entry, at))
+            self.attempts.append(Attempt(entry, at, self.candidate, self.step, len(self.edits)))
             self.unanswered[entry.number] = self.attempts[-1]
             self.ledger.reserve(entry)
-            if entry.spans:
-                self.window_start = entry.spans[-1][0]
+            self.summary = self.attempts[-1] if entry.summary else None
             return
         attempt = self.attempts[entry.number - 1]
         if isinstance(entry, e.ModelAcknowledged):
@@ -226,13 +244,14 @@ class Run:
         attempt.outcome = entry
         del self.unanswered[entry.number]
         self.ledger.settle(attempt.request, entry)
-        if attempt.request.call is not None:
-            return  # A tool's own question is charged, but is no part of the conversation.
+        if attempt.request.body is not None:
+            return  # A summary, or a tool's own question, is charged, but is no step of the conversation.
         if isinstance(entry, e.ModelFailed):
             self.failures.append(entry)
         else:
             self.failures, self.last_reply = [], entry
             self._add(e.Message(role="assistant", glue=("", ""), parts=(entry.message,)))
+            self.step, self.answered = self.step + 1, not entry.calls
             self._propose(list(entry.calls), at, entry)
 
     def _apply_to_call(self, call: Call, recorded: Recorded) -> None:
@@ -264,7 +283,7 @@ class Run:
             case e.StatusQueried():
                 call.query, call.answer = entry, None
             case e.StatusAnswered():
-                call.answer = entry
+                call.answer, call.answered_in = entry, self.epoch
                 if entry.verdict == "did_not_happen" and call.query and call.query.attempt_over:
                     call.stage, call.doubted = "accepted", False
             case e.CallResolved():
@@ -273,6 +292,7 @@ class Run:
                     call.stage, call.doubted, call.mishaps = "accepted", False, 0
             case e.CallFinished():
                 call.stage, call.finished = entry.ending, entry
+                self.quoted.update(entry.quotes)
                 for approval in call.approvals:
                     if approval.state == "pending":
                         approval.state = "cancelled"

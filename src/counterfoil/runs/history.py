@@ -1,4 +1,4 @@
-"""A run's conversation: adding to it, choosing what fits, and putting a request together from stored bytes."""
+"""A run's conversation: adding to it, and putting a request together from stored bytes."""
 
 import json
 from collections.abc import Sequence
@@ -7,36 +7,61 @@ from counterfoil.context.manifest import Manifest
 from counterfoil.context.prompt import system_prompt
 from counterfoil.journal import objects
 from counterfoil.journal.entries import ObjectRef, PartRef, damaged
-from counterfoil.kernel import jsontext
+from counterfoil.kernel import jsontext, patches
 from counterfoil.kernel.digests import digest
-from counterfoil.models.contract import OfferedTool, Wire
+from counterfoil.kernel.text import first_bytes
+from counterfoil.models.contract import OfferedTool, Said
 from counterfoil.models.wires import wire_for
-from counterfoil.runs.bodies import Body, Rendered, Spans
+from counterfoil.project.model_settings import ModelSettings
+from counterfoil.runs.bodies import Body
 from counterfoil.runs.contents import Contents
-from counterfoil.runs.entries import Message, MessagesAdded, ModelRequested
+from counterfoil.runs.entries import Message, MessagesAdded, ModelReplied, ModelRequested
 from counterfoil.runs.fold import Call, Run
 from counterfoil.runs.record import Known, Pen
 from counterfoil.store.transactions import Tx
 
-# A history that has outgrown its limit is cut well below it, so that the provider's cache of its start stays useful.
-_KEPT_AFTER_A_CUT = 0.75
 
-
-def wire_of(manifest: Manifest) -> Wire:
-    assert manifest.model is not None
-    return wire_for(manifest.model)
-
-
-def publish_envelope(tx: Tx, manifest: Manifest) -> ObjectRef:
-    """Fix the bytes around every request of a run, so that no later release can render its manifest otherwise."""
-    assert manifest.model is not None
+def publish_envelope(tx: Tx, manifest: Manifest, model: ModelSettings) -> ObjectRef:
+    """Fix the bytes around every request to a model, so that no later release can render the manifest otherwise."""
     tools = [OfferedTool(spec.wire_name, spec.description, spec.input_schema) for spec in manifest.tools]
-    head, tail = wire_of(manifest).envelope(manifest.model, system_prompt(manifest), tools, manifest.output_schema)
+    head, tail = wire_for(model).envelope(model, system_prompt(manifest), tools, manifest.output_schema)
     return objects.publish(tx, "envelopes", 1, jsontext.encode({"head": head.decode(), "tail": tail.decode()}))
 
 
+def envelope_of(run: Run, candidate: int) -> ObjectRef:
+    envelope = run.accepted.fallback[candidate - 1] if candidate else run.accepted.envelope
+    assert envelope is not None
+    return envelope
+
+
+def messages_of(tx: Tx, known: Known, edits: int | None = None) -> list[Message]:
+    """The history as it is now, or as it was after so many edits. The list is good until the next call."""
+    edits = len(known.run.edits) if edits is None else edits
+    if known.inherited is None:
+        history = known.run.accepted.history
+        lines = objects.load_object(tx, history).split(b"\n") if history else []
+        known.inherited = [Message.model_validate_json(line) for line in lines]
+    if not 0 < known.edits_applied <= edits:
+        known.messages, known.edits_applied = known.inherited.copy(), 0
+    for edit in known.run.edits[known.edits_applied : edits]:
+        if isinstance(edit, Message):
+            known.messages.append(edit)
+        else:
+            known.messages = patches.apply(known.messages, edit.messages)
+    known.edits_applied = edits
+    return known.messages
+
+
+def said_in(known: Known, contents: Contents, reply: ModelReplied) -> Said:
+    return wire_for(known.model_of(reply.number)).read(contents.part(reply.message).content)
+
+
+def user_message(pen: Pen, text: PartRef) -> Message:
+    return Message(role="user", glue=wire_for(pen.known.model).user(), parts=(text,))
+
+
 def add_user_message(pen: Pen, text: PartRef) -> None:
-    pen.add(MessagesAdded(messages=(Message(role="user", glue=wire_of(pen.manifest).user(), parts=(text,)),)))
+    pen.add(MessagesAdded(messages=(user_message(pen, text),)))
 
 
 def add_results(pen: Pen) -> None:
@@ -47,10 +72,15 @@ def add_results(pen: Pen) -> None:
 def results_message(pen: Pen, calls: Sequence[Call]) -> tuple[Message, tuple[str, ...]]:
     """One reply's results in the order of its calls, and which of them were cut."""
     shown = [_as_shown(pen, call) for call in calls]
-    answers = tuple((call.proposal.provider_id or call.id, call.stage != "succeeded") for call in calls)
-    glue = wire_of(pen.manifest).results(answers)
+    answers = tuple((call.proposal.provider_id or call.id, _is_error(call)) for call in calls)
+    glue = wire_for(pen.known.model).results(answers)
     message = Message(role="results", glue=glue, parts=tuple(part for part, _ in shown), answers=answers)
     return message, tuple(call.id for call, (_, cut) in zip(calls, shown, strict=True) if cut)
+
+
+def _is_error(call: Call) -> bool:
+    """An earlier result that is given again is none, or the model would take it for a reason to try again."""
+    return call.stage != "succeeded" and not (call.finished and call.finished.repeats)
 
 
 def _as_shown(pen: Pen, call: Call) -> tuple[PartRef, bool]:
@@ -63,60 +93,30 @@ def _as_shown(pen: Pen, call: Call) -> tuple[PartRef, bool]:
     feedback = [ran.feedback for ran in call.hooks if ran.feedback and not pen.contents.erased(ran.feedback)]
     spec = pen.manifest.tool(call.proposal.tool)
     whole = spec is not None and spec.kind == "skill"  # Half of a set of instructions is worse than none.
-    if call.stage == "succeeded" and not feedback and (whole or len(pen.contents.part(result).content) <= limit):
+    if not _is_error(call) and not feedback and (whole or len(pen.contents.part(result).content) <= limit):
         return result, False
 
     text: str = pen.contents.json(result)
     size = len(text.encode())
     cut = size > limit and not whole
     if cut:
-        text = text.encode()[:limit].decode(errors="ignore") + f"\n[Cut: this is the first {limit} of {size} bytes.]"
+        text = first_bytes(text, limit) + f"\n[Cut: this is the first {limit} of {size} bytes.]"
     # Two of the three APIs have no flag for an error, so the text must say so.
-    lines = [text if call.stage == "succeeded" else f"Error: {text}", *map(pen.contents.json, feedback)]
+    lines = [f"Error: {text}" if _is_error(call) else text, *map(pen.contents.json, feedback)]
     return pen.put_text("\n\n".join(lines), [ref.part for ref in (result, *feedback)]), cut
 
 
-def next_request(pen: Pen) -> Body:
-    """The run's prompt, and as many whole turns, counting back from the last, as fit."""
-    body = _assemble(pen.tx, pen.known, pen.contents, _spans_from(pen.run, pen.run.window_start))
-    if body.message_bytes > pen.manifest.limits.max_history_bytes:
-        body = _assemble(pen.tx, pen.known, pen.contents, _spans_from(pen.run, _start_that_fits(pen)))
-    return body
-
-
-def _spans_from(run: Run, start: int) -> Spans:
-    end = len(run.messages)
-    return ((start, end),) if start <= run.prompt_at else ((run.prompt_at, run.prompt_at + 1), (start, end))
-
-
-def _start_that_fits(pen: Pen) -> int:
-    run, limit = pen.run, pen.manifest.limits.max_history_bytes
-    start = run.window_start
-    sizes = [len(message.text) for message in _rendered(pen.known, pen.contents, range(start, len(run.messages)))]
-    if (size := sum(sizes)) > limit:
-        for place, length in enumerate(sizes, start):
-            # A conversation must begin with its user, and a result must stay with its call.
-            if run.messages[place].role == ("user" if place <= run.prompt_at else "assistant"):
-                start = place
-                if size <= limit * _KEPT_AFTER_A_CUT:
-                    break
-            size -= length
-    return start
-
-
-def _assemble(tx: Tx, known: Known, contents: Contents, spans: Spans) -> Body:
-    if known.body is None or (lacking := known.body.lacks(spans)) is None:
-        assert known.run.accepted.envelope is not None
-        stored = json.loads(objects.load_object(tx, known.run.accepted.envelope))
-        known.body, lacking = Body(stored["head"].encode(), stored["tail"].encode()), spans
-    known.body.extend(spans, [message for span in lacking for message in _rendered(known, contents, range(*span))])
-    return known.body
+def current_request(pen: Pen) -> Body:
+    """The whole history, for the present model. Raises `ContentErased` if a part of it is gone."""
+    return _assemble(pen.tx, pen.known, pen.contents, pen.run.candidate, messages_of(pen.tx, pen.known))
 
 
 def rebuild(tx: Tx, known: Known, contents: Contents, request: ModelRequested) -> bytes:
     """The exact bytes of a past request, checked against the digest that was taken when it was sent."""
     if request.body is None:
-        body, found = _assemble(tx, known, contents, request.spans).whole()
+        attempt = known.run.attempts[request.number - 1]
+        sent = patches.apply(messages_of(tx, known, attempt.edits), request.spans)
+        body, found = _assemble(tx, known, contents, attempt.candidate, sent).whole()
     else:
         part = contents.part(request.body)
         body, found = part.content, digest(part.content, part.salt)
@@ -125,13 +125,13 @@ def rebuild(tx: Tx, known: Known, contents: Contents, request: ModelRequested) -
     return body
 
 
-def _rendered(known: Known, contents: Contents, places: range) -> list[Rendered]:
-    cache, messages = known.rendered, known.run.messages
-    missing = [place for place in places if place not in cache]
-    contents.fetch(ref for place in missing for ref in messages[place].parts)
-    for place in missing:
-        first, *rest = messages[place].glue
-        parts = [contents.part(ref) for ref in messages[place].parts]
-        pieces = (piece for part, glue in zip(parts, rest, strict=True) for piece in (part.content, glue.encode()))
-        cache[place] = Rendered(first.encode() + b"".join(pieces), b"".join(part.salt for part in parts))
-    return [cache[place] for place in places]
+def _assemble(tx: Tx, known: Known, contents: Contents, candidate: int, messages: list[Message]) -> Body:
+    envelope = envelope_of(known.run, candidate)
+    if known.body is None or not known.body.begins(envelope, messages):
+        stored = json.loads(objects.load_object(tx, envelope))
+        known.body = Body(envelope, stored["head"].encode(), stored["tail"].encode())
+    lacking = messages[len(known.body.messages) :]
+    contents.fetch(ref for message in lacking for ref in message.parts)
+    for message in lacking:
+        known.body.append(message, [contents.part(ref) for ref in message.parts])
+    return known.body

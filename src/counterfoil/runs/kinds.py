@@ -26,7 +26,7 @@ class Kind:
 
     def proceed(self, pen: Pen) -> Stop | None:
         """Called in a commit when every call is settled. End the run, propose a call, or leave it to the model."""
-        return ending.of_answer(pen) if pen.run.messages[-1].role == "assistant" else None
+        return ending.of_answer(pen) if pen.run.answered else None
 
     def tool(self, known: Known, subject: Subject) -> Tool | Changed | None:
         """Called outside any transaction, as a call is screened. `None` leaves it to the project's tools."""

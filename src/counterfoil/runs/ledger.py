@@ -23,7 +23,7 @@ BYTES_PER_TOKEN = 3
 _SPEND = Prepared(
     daily_spend.update()
     .where(daily_spend.c.owner == bindparam("who"), daily_spend.c.day == bindparam("when"))
-    .values(tokens=daily_spend.c.tokens + bindparam("more_tokens"), cost=daily_spend.c.cost + bindparam("more_cost"))
+    .values({name: daily_spend.c[name] + bindparam(f"more_{name}") for name in ("tokens", "cost", "unpriced_tokens")})
     .returning(daily_spend.c.tokens, daily_spend.c.cost)
 )
 
@@ -44,23 +44,27 @@ class Ledger:
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
     cost: float = 0
+    unpriced_tokens: int = 0
+    """Those of models whose price is not known. With any, the cost is not known either."""
     time: timedelta = timedelta()
     """Spent being driven or backing off. Waiting for a person, or for a worker, is free."""
 
     def reserve(self, request: ModelRequested) -> None:
         self.model_calls += 1
-        self._add(request.reserved, request.reserved_cost, +1)
+        self._add(request, request.reserved, request.reserved_cost, +1)
 
     def settle(self, request: ModelRequested, outcome: ModelReplied | ModelFailed) -> None:
-        self._add(request.reserved, request.reserved_cost, -1)
-        self._add(*charge_for(request, outcome), +1)
-        self.steps += isinstance(outcome, ModelReplied) and request.call is None
+        self._add(request, request.reserved, request.reserved_cost, -1)
+        self._add(request, *charge_for(request, outcome), +1)
+        self.steps += isinstance(outcome, ModelReplied) and request.body is None
 
     def absorb(self, child: UsageView) -> None:
         """Take over what a child spent. Its files were read, and counted, when its parent was pinned."""
-        for name in vars(self).keys() - {"files_read", "bytes_read", "time"}:
+        for name in vars(self).keys() - {"files_read", "bytes_read", "time", "cost", "unpriced_tokens"}:
             setattr(self, name, getattr(self, name) + getattr(child, name))
         self.time += timedelta(seconds=child.seconds)
+        self.cost += child.cost or 0
+        self.unpriced_tokens += child.total_tokens if child.cost is None else 0
 
     def left_for(self, child: Limits, limits: Limits) -> Limits | Error:
         """A child's limits, cut down to what is left of this run's."""
@@ -108,17 +112,18 @@ class Ledger:
     def totals(self) -> dict[str, Any]:
         """The fields of its view."""
         totals = vars(self).copy()
-        totals["cost"] = round(self.cost, 9) + 0.0
+        totals["cost"] = None if totals.pop("unpriced_tokens") else round(self.cost, 9) + 0.0
         totals["total_tokens"] = self.input_tokens + self.output_tokens
         totals["seconds"] = round(totals.pop("time").total_seconds(), 3)
         return totals
 
-    def _add(self, usage: Usage, cost: float, sign: int) -> None:
+    def _add(self, request: ModelRequested, usage: Usage, cost: float, sign: int) -> None:
         self.input_tokens += sign * usage.input
         self.output_tokens += sign * usage.output
         self.cache_read_tokens += sign * usage.cache_read
         self.cache_write_tokens += sign * usage.cache_write
         self.cost += sign * cost
+        self.unpriced_tokens += sign * total(usage) * request.unpriced
 
 
 def charge_for(request: ModelRequested, outcome: ModelReplied | ModelFailed) -> tuple[Usage, float]:
@@ -146,10 +151,11 @@ def cost_of(usage: Usage, price: Price | None) -> float:
     ) / 1e6
 
 
-def spend(tx: Tx, tenant: str, owner: str, at: datetime, tokens: int, cost: float) -> tuple[int, float]:
+def spend(tx: Tx, tenant: str, owner: str, at: datetime, tokens: int, cost: float | None) -> tuple[int, float]:
     """Add to what a user has spent on a UTC day, and return the sums. Their other runs wait for this commit."""
     day = at.date().isoformat()
-    values = {"who": owner, "when": day, "more_tokens": tokens, "more_cost": cost}
+    values = {"who": owner, "when": day, "more_tokens": tokens, "more_cost": cost or 0}
+    values["more_unpriced_tokens"] = tokens if cost is None else 0
     if not (rows := tx.run(_SPEND, values)):
         first = tx.insert(daily_spend).values(tenant=tenant, owner=owner, day=day, tokens=0, cost=0)
         tx.execute(first.on_conflict_do_nothing())
@@ -157,13 +163,20 @@ def spend(tx: Tx, tenant: str, owner: str, at: datetime, tokens: int, cost: floa
     return rows[0].tokens, rows[0].cost
 
 
-def reserve_today(tx: Tx, tenant: str, owner: str, budgets: BudgetSettings, tokens: int, cost: float) -> Error | None:
+def lock_spend(tx: Tx, tenant: str, owner: str) -> None:
+    """Make a user's other runs wait for this commit, as they do whenever one of them spends."""
+    spend(tx, tenant, owner, tx.now, 0, 0)
+
+
+def reserve_today(
+    tx: Tx, tenant: str, owner: str, budgets: BudgetSettings, tokens: int, cost: float | None
+) -> Error | None:
     """Charge a user's daily budget, unless that would overdraw it."""
     spent_tokens, spent_cost = spend(tx, tenant, owner, tx.now, tokens, cost)
     pairs = (("daily_tokens", spent_tokens, budgets.daily_tokens), ("daily_cost", spent_cost, budgets.daily_cost))
     for name, spent, most in pairs:
         if most is not None and spent > most:
-            spend(tx, tenant, owner, tx.now, -tokens, -cost)
+            spend(tx, tenant, owner, tx.now, -tokens, cost and -cost)
             hint = f"Raise {name} under [budgets], or wait until 00:00 UTC. Then carry on with `runs fork`."
             return Error("daily_budget", f"The next model call could take its owner past {name} = {most:g}.", hint)
     return None

@@ -12,6 +12,7 @@ from counterfoil.runs.oversight import signature
 from counterfoil.runs.states import State
 
 _BRIEF = 200
+_GAPS: dict[e.Gap, str] = {"length": "for length", "erased": "as erased", "unreadable": "as no longer readable"}
 
 
 def notices(run: Run, contents: Contents, added: Iterable[Recorded]) -> list[str]:
@@ -44,6 +45,12 @@ def summarise(run: Run, contents: Contents, recorded: Recorded) -> str:
             cut = f", with the result of {', '.join(entry.cut)} cut short" if entry.cut else ""
             what = {"user": "A user message", "results": "Tool results", "assistant": "A reply"}
             return f"{what[entry.messages[0].role] if len(entry.messages) == 1 else 'Earlier messages'} added{cut}."
+        case e.HistoryRewritten():
+            return _of_rewrite(entry)
+        case e.ModelSwitched():
+            return f"Moved to fallback {entry.candidate}, {entry.model or 'a scripted model'}."
+        case e.ModelRequested(summary=True):
+            return f"Request {entry.number} sent to the summary model."
         case e.ModelRequested():
             sent = sum(end - start for start, end in entry.spans)
             left_out = entry.spans[-1][1] - sent if entry.spans else 0
@@ -61,6 +68,14 @@ def summarise(run: Run, contents: Contents, recorded: Recorded) -> str:
             how = "was lost" if entry.outcome == "lost" else "failed"
             return f"Request {entry.number} {how}: {_problem(contents, entry.detail)}"
     return entry.kind
+
+
+def _of_rewrite(entry: e.HistoryRewritten) -> str:
+    changes = [f"{count} older messages left out {_GAPS[why]}" for why, count in entry.left_out.items()]
+    changes += [f"{count} texts shortened or withheld {_GAPS[why]}" for why, count in entry.replaced.items()]
+    if entry.limit:
+        changes.append(f"kept under {entry.limit:,} bytes from now on, since the provider found it too long")
+    return f"History rewritten: {'; '.join(changes) or 'fitted to its model, or given a note or a summary'}."
 
 
 def _of_call(run: Run, contents: Contents, call: Call, recorded: Recorded) -> str:
@@ -99,7 +114,9 @@ def _of_call(run: Run, contents: Contents, call: Call, recorded: Recorded) -> st
             how = "happened" if entry.happened else "did not happen"
             return f"{tool}: resolved as {how}: {contents.shown(entry.reason)}"
         case e.CallFinished():
-            return f"{tool} {entry.ending}: {_brief(contents.shown(entry.result.text))}"
+            if not (call.settled and call.result):  # A hook may yet replace the result.
+                return f"{tool} {entry.ending}."
+            return f"{tool} {entry.ending}: {_brief(contents.shown(call.result.text))}"
     return entry.kind
 
 
@@ -111,7 +128,7 @@ def _is_news(recorded: Recorded) -> bool:
         return entry.ending != "succeeded"
     if isinstance(entry, e.ModelFailed):
         return entry.outcome == "lost"
-    return isinstance(entry, e.CallDispatched | e.CallUnknown | e.StatusAnswered)
+    return isinstance(entry, e.CallDispatched | e.CallUnknown | e.StatusAnswered | e.ModelSwitched)
 
 
 def _problem(contents: Contents, detail: PartRef) -> str:

@@ -14,13 +14,15 @@ from counterfoil.journal.entries import Entry, PartRef, Recorded, damaged
 from counterfoil.journal.erasing import any_erased
 from counterfoil.journal.keys import Keyring
 from counterfoil.journal.parts import Erased, Part
+from counterfoil.journal.seals import untrusted
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.caller import Caller
 from counterfoil.kernel.errors import Error
+from counterfoil.project.model_settings import ModelSettings
 from counterfoil.runs import family, index
-from counterfoil.runs.bodies import Body, Rendered
+from counterfoil.runs.bodies import Body
 from counterfoil.runs.contents import Contents
-from counterfoil.runs.entries import CallFinished, Ending, RunMoved, RunTaken, Value
+from counterfoil.runs.entries import CallFinished, Ending, Message, RunMoved, RunTaken, Value
 from counterfoil.runs.fold import Call, Run
 from counterfoil.runs.states import State, while_child_is
 from counterfoil.store.transactions import Tx
@@ -38,14 +40,29 @@ class Known:
     length: int
     hash: str | None
     parts: dict[str, Part | Erased] = field(default_factory=dict)
-    rendered: dict[int, Rendered] = field(default_factory=dict)
-    """Messages, by their place."""
+    inherited: list[Message] | None = None
+    messages: list[Message] = field(default_factory=list)
+    edits_applied: int = 0
+    """`messages` is `inherited` after this many of the run's edits. `history.messages_of` keeps them so."""
     body: Body | None = None
     """Of the last request that was put together."""
+    revisions: set[str] | None = None
+    """Those that its conversation had been given text from when this was first asked."""
+
+    @property
+    def model(self) -> ModelSettings:
+        """The one that the conversation is now with."""
+        return self.manifest.candidates[self.run.candidate]
+
+    def model_of(self, number: int) -> ModelSettings:
+        """The one that a request went to."""
+        attempt, summary_model = self.run.attempts[number - 1], self.manifest.summary_model
+        if summary_model and attempt.request.summary:
+            return summary_model
+        return self.manifest.candidates[attempt.candidate]
 
     def forget_contents(self) -> None:
         self.parts.clear()
-        self.rendered.clear()
         self.body = None
 
 
@@ -60,6 +77,8 @@ class Pen:
         self.manifest = known.manifest
         self.contents = Contents(chain.tx, chain.tenant, known.parts)
         self.added: list[Recorded] = []
+        self.sources: dict[str, set[str]] = {}
+        """The lineage of each part that has been put, which the store does not have until the commit."""
         self.lease: timedelta | None = None
         """Set by the driver, to hold the run for this long from now."""
 
@@ -69,7 +88,10 @@ class Pen:
         self.added.append(recorded)
 
     def put_bytes(self, content: bytes, sources: Iterable[str] = ()) -> PartRef:
-        return self.contents.add(self.chain.put(content, owner=self.run.accepted.owner, sources=sources))
+        sources = set(sources)
+        ref = self.contents.add(self.chain.put(content, owner=self.run.accepted.owner, sources=sources))
+        self.sources[ref.part] = sources
+        return ref
 
     def put(self, value: Any, sources: Iterable[str] = ()) -> PartRef:
         return self.put_bytes(jsontext.encode(value), sources)
@@ -126,6 +148,14 @@ def read_run(tx: Tx, id: str, tenant: str) -> Known:
     entries, hash = read_entries(tx, id)
     run = fold(id, tenant, entries)
     return Known(run, _manifest_of(tx, run), len(entries), hash)
+
+
+def read_trusted(tx: Tx, keys: Keyring, id: str, tenant: str) -> Known:
+    """A run whose seal was made with one of our keys. Only such a run may feed a new signed entry."""
+    _, key = chains.sealed_head(chains.chain_row(tx, id))
+    if not keys.trusts(key):
+        raise untrusted(id, key)
+    return read_run(tx, id, tenant)
 
 
 @contextmanager

@@ -9,9 +9,10 @@ from counterfoil.kernel.digests import digest
 from counterfoil.kernel.errors import Error
 from counterfoil.models import calling as provider
 from counterfoil.models.contract import Failure, Said
+from counterfoil.models.wires import wire_for
 from counterfoil.runs import asking
 from counterfoil.runs.entries import ModelReplied
-from counterfoil.runs.history import wire_of
+from counterfoil.runs.history import said_in
 from counterfoil.runs.leases import Lease
 from counterfoil.runs.record import Pen
 from counterfoil.tools.calls import ToolError
@@ -32,16 +33,17 @@ def sample(
 ) -> str:
     """With a `place`, whose number its caller bounds, `recorded_reply` finds the reply again."""
     with lease.commit() as pen:
-        run, pinned = pen.run, pen.manifest.model
-        if pinned is None:
+        run = pen.run
+        if pen.manifest.model is None:
             raise ToolError("This call was made without a model, so there is none to ask.")
         if run.cancel_requested or run.calls[call_id].stage != "running":
             raise ToolError("The call is no longer running.")
         if place is None and sum(attempt.request.call == call_id for attempt in run.attempts) >= MAX_SAMPLES_PER_CALL:
             raise ToolError(f"One call may ask the model {MAX_SAMPLES_PER_CALL} times at most.")
+        pinned = pen.known.model
         most = max(16, min(most, pinned.max_output_tokens or most, 1_000_000))
         model = pinned.model_copy(update={"max_output_tokens": most, "thinking": None, "background": False})
-        wire = wire_of(pen.manifest)
+        wire = wire_for(model)
         head, tail = wire.envelope(model, system, [], None)
         before, after = (glue.encode() for glue in wire.user())
         rendered = (
@@ -76,9 +78,9 @@ def recorded_reply(pen: Pen, call_id: str, place: int) -> str | None:
         return None
     outcome = asked[-1].outcome
     if isinstance(outcome, ModelReplied):
-        return wire_of(pen.manifest).read(pen.contents.part(outcome.message).content).text
+        return said_in(pen.known, pen.contents, outcome).text
     if outcome is None or outcome.code == asking.CRASHED.code:
-        if pen.manifest.model.on_unknown == "resend" and pen.run.calls[call_id].stage == "running":
+        if pen.known.model.on_unknown == "resend" and pen.run.calls[call_id].stage == "running":
             return None
         raise ToolError(asking.CRASHED.message)
     raise ToolError(pen.contents.json(outcome.detail)["message"])

@@ -6,7 +6,6 @@ from itertools import pairwise
 from typing import Any
 
 from counterfoil.context import manifest as manifests
-from counterfoil.context.manifest import Manifest
 from counterfoil.journal.entries import Recorded
 from counterfoil.runs import entries as e
 from counterfoil.runs.access import find_run
@@ -14,11 +13,11 @@ from counterfoil.runs.activity import CallSpan, ModelSpan, Span, Timeline
 from counterfoil.runs.contents import Contents
 from counterfoil.runs.contract import ListEvents
 from counterfoil.runs.fold import Attempt, Call, Run
-from counterfoil.runs.history import wire_of
+from counterfoil.runs.history import said_in
 from counterfoil.runs.inspecting import events_of
 from counterfoil.runs.ledger import charge_for
 from counterfoil.runs.oversight import ApprovalView
-from counterfoil.runs.record import fold, read_entries
+from counterfoil.runs.record import Known, fold, read_entries
 from counterfoil.runs.states import State
 from counterfoil.runs.tables import approvals
 from counterfoil.runs.views import approvals_where, run_views
@@ -31,7 +30,7 @@ def timeline(tx: Tx, request: ListEvents) -> Timeline:
     row, seen = find_run(tx, request.id), int(request.cursor or 0)
     entries, _ = read_entries(tx, row.id)
     run, contents = fold(row.id, row.tenant, entries), Contents(tx, row.tenant)
-    manifest, groups = manifests.load(tx, run.accepted.manifest), _gather(run, entries)
+    known, groups = Known(run, manifests.load(tx, run.accepted.manifest), len(entries), None), _gather(run, entries)
     later = [group for group in groups if group[0].seq > seen]
     page = later[: request.limit]
 
@@ -43,7 +42,7 @@ def timeline(tx: Tx, request: ListEvents) -> Timeline:
         first = group[0]
         entry = first.entry
         if isinstance(entry, e.ModelRequested):
-            more = _of_attempt(manifest, contents, run.attempts[entry.number - 1], group)
+            more = _of_attempt(known, contents, run.attempts[entry.number - 1], group)
         elif call := run.call_of(first):
             more = _of_call(contents, call, group, asked)
         elif isinstance(entry, e.RunTaken):
@@ -86,30 +85,35 @@ def _gather(run: Run, entries: Sequence[Recorded]) -> list[list[Recorded]]:
     return list(groups.values())
 
 
-def _of_attempt(manifest: Manifest, contents: Contents, attempt: Attempt, group: list[Recorded]) -> dict[str, Any]:
+def _of_attempt(known: Known, contents: Contents, attempt: Attempt, group: list[Recorded]) -> dict[str, Any]:
     request, outcome = attempt.request, attempt.outcome
     usage, cost = charge_for(request, outcome) if outcome else (request.reserved, request.reserved_cost)
     said, erased, how = None, False, "running"
     if isinstance(outcome, e.ModelReplied):
         erased, how = contents.erased(outcome.message), "replied"
-        said = None if erased else wire_of(manifest).read(contents.part(outcome.message).content).text
+        said = None if erased else said_in(known, contents, outcome).text
     elif outcome:
         how = "lost" if outcome.outcome == "lost" else "failed"
     return {
         "kind": "model",
-        "title": f"Model request {request.number}",
+        "title": f"Model request {request.number}" + (", for a summary" if request.summary else ""),
         "outcome": how,
         "seconds": _between(attempt.at, group[-1].at) if outcome else None,
         "erased": erased,
         "model": ModelSpan(
-            number=request.number, said=said, input_tokens=usage.input, output_tokens=usage.output, cost=cost
+            number=request.number,
+            said=said,
+            input_tokens=usage.input,
+            output_tokens=usage.output,
+            cost=None if request.unpriced else cost,
+            model=known.model_of(request.number).model,
         ),
     }
 
 
 def _of_call(contents: Contents, call: Call, group: list[Recorded], asked: list[ApprovalView]) -> dict[str, Any]:
     arguments = call.accepted.arguments if call.accepted else None
-    result = call.finished.result if call.finished else None
+    result = call.result
     marks = [each for each in group if isinstance(each.entry, e.CallDispatched | e.CallUnknown | e.CallFinished)]
     # Nobody knows how long an attempt that ended in a crash had run for.
     attempts = [

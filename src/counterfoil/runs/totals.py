@@ -29,18 +29,21 @@ def summary(tx: Tx, folder: Folder, request: Summarise) -> Summary:
     recent = visible_runs(caller).where(runs.c.state.in_(list(map(str, State))), runs.c.created_at >= start)
     began = tx.execute(recent.with_only_columns(number, runs.c.state, _COUNT).group_by("number", "state")).all()
 
-    sums = (func.sum(daily_spend.c[name]).label(name) for name in ("tokens", "cost"))
+    sums = (func.sum(daily_spend.c[name]).label(name) for name in ("tokens", "cost", "unpriced_tokens"))
     spend = select(daily_spend.c.day, *sums).where(
         daily_spend.c.tenant == caller.tenant, daily_spend.c.day >= dates[0].isoformat()
     )
     spend = spend if oversees else spend.where(daily_spend.c.owner == caller.id)
-    spent = {row.day: (int(row.tokens), row.cost) for row in tx.execute(spend.group_by(daily_spend.c.day))}
+    spent = {
+        row.day: (int(row.tokens), None if row.unpriced_tokens else round(row.cost, 9) + 0.0)
+        for row in tx.execute(spend.group_by(daily_spend.c.day))
+    }
 
     days = []
     for place, day in enumerate(dates):
         tokens, cost = spent.get(day.isoformat(), (0, 0))
         counts = {State(row.state): row.runs for row in began if row.number == place}
-        days.append(Day(day=day, runs=counts, tokens=tokens, cost=round(cost, 9) + 0.0))
+        days.append(Day(day=day, runs=counts, tokens=tokens, cost=cost))
 
     unfinished = visible_runs(caller).where(runs.c.state.in_(UNFINISHED))
     by_state = tx.execute(unfinished.with_only_columns(runs.c.state, _COUNT).group_by(runs.c.state))

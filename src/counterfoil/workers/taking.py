@@ -71,7 +71,7 @@ class Taking:
             if row is None or not may_take(tx, self._runtime.folder, row):
                 return
             known = read_run(tx, run_id, row.tenant)
-        run, model = known.run, known.manifest.model
+        run, model = known.run, known.manifest.model and known.model
         if model and run.state is State.QUEUED and run.last_move.reason and not run.cancel_requested:
             check_ready(model)  # Its record already says what is lacking, and would say so again at every try.
         if better := self._better_worker(known):

@@ -10,9 +10,10 @@ from urllib.parse import urlsplit
 from counterfoil.journal.entries import PartRef
 from counterfoil.journal.parts import Part
 from counterfoil.kernel.errors import missing_extra
+from counterfoil.models.wires import wire_for
+from counterfoil.project.model_settings import ModelSettings
 from counterfoil.project.settings import TelemetrySettings
 from counterfoil.runs import entries as e
-from counterfoil.runs.history import wire_of
 from counterfoil.runs.record import Pen
 from counterfoil.runs.runtime import Witness
 from counterfoil.runs.states import State
@@ -30,7 +31,13 @@ except ImportError:
 EXPORT_SECONDS = 3
 
 _RUN = "run"
-_FINISH_REASONS = {"end": "stop", "tool_calls": "tool_call", "length": "length", "refusal": "content_filter"}
+_FINISH_REASONS = {
+    "malformed_call": "error",
+    "end": "stop",
+    "tool_calls": "tool_call",
+    "length": "length",
+    "refusal": "content_filter",
+}
 
 
 class Tracing:
@@ -91,15 +98,14 @@ class _Spell(Witness):
     def _taken(self, pen: Pen) -> None:
         agent = pen.manifest.agent
         facts = {"counterfoil.tenant": pen.run.tenant, "user.id": pen.run.accepted.owner, "gen_ai.agent.name": agent}
-        facts["gen_ai.provider.name"] = _provider(pen)
+        facts["gen_ai.provider.name"] = _provider(pen.known.model) if pen.manifest.model else None
         self._begin(_RUN, pen, "invoke_agent" if agent else "invoke_workflow", agent or "tools.call", facts)
 
     def _requested(self, pen: Pen, entry: e.ModelRequested) -> None:
-        model = pen.manifest.model
-        assert model is not None
+        model = pen.known.model_of(entry.number)
         server = urlsplit(model.base_url or "")
         facts: dict[str, Any] = {
-            "gen_ai.provider.name": _provider(pen),
+            "gen_ai.provider.name": _provider(model),
             "gen_ai.request.model": model.model,
             "gen_ai.request.max_tokens": model.max_output_tokens,
             "gen_ai.request.temperature": model.temperature,
@@ -121,7 +127,7 @@ class _Spell(Witness):
             "gen_ai.usage.cache_creation.input_tokens": entry.usage.cache_write,
         }
         if fragment := self._bytes(pen, entry.message):
-            said = wire_of(pen.manifest).read(fragment).text
+            said = wire_for(pen.known.model_of(entry.number)).read(fragment).text
             facts["gen_ai.output.messages"] = _message("assistant", said, finish_reason=reason)
         self._close(entry.number, facts)
 
@@ -168,8 +174,8 @@ class _Spell(Witness):
         return None if content is None else str(json.loads(content))
 
 
-def _provider(pen: Pen) -> str | None:
-    return pen.manifest.model.api.partition("-")[0] if pen.manifest.model else None
+def _provider(model: ModelSettings) -> str:
+    return model.api.partition("-")[0]
 
 
 def _message(role: str, text: str, **more: str) -> str:

@@ -99,7 +99,7 @@ def on_timeline(screen: Screen, page: Timeline) -> None:
             span.outcome,
             None if span.seconds is None else f"{span.seconds:.3f}",
             span.model and span.model.input_tokens + span.model.output_tokens,
-            span.model and f"{span.model.cost:.4g}",
+            span.model and _cost(span.model.cost),
         )
         for span in page.items
     ]
@@ -108,7 +108,7 @@ def on_timeline(screen: Screen, page: Timeline) -> None:
 
 def on_summary(screen: Screen, summary: Summary) -> None:
     rows = [
-        (day.day, sum(day.runs.values()), day.runs.get(State.FAILED, 0), f"{day.tokens:,}", f"{day.cost:.4g}")
+        (day.day, sum(day.runs.values()), day.runs.get(State.FAILED, 0), f"{day.tokens:,}", _cost(day.cost))
         for day in summary.days
     ]
     screen.table(("DAY (UTC)", "RUNS", "FAILED", "TOKENS", "COST"), rows)
@@ -212,7 +212,11 @@ def _standing(screen: Screen, run: RunView) -> None:
 def _spent(run: RunView) -> str:
     usage = run.usage
     parts = [count(usage.steps, "step"), count(usage.tool_calls, "tool call"), count(usage.total_tokens, "token")]
-    return ", ".join([*parts, f"cost {usage.cost:.4g}"] if usage.cost else parts)
+    return ", ".join([*parts, f"cost {_cost(usage.cost)}"] if usage.cost != 0 else parts)
+
+
+def _cost(cost: float | None) -> str:
+    return "unknown" if cost is None else f"{cost:.4g}"
 
 
 def _as_text(output: object) -> str:

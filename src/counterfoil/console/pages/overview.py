@@ -25,7 +25,7 @@ class Chart:
 async def show(visit: Visit) -> Response:
     summary: Summary = await visit.call("runs.summary", days=visit.query("days"))
     days = summary.days
-    priced = any(day.cost for day in days)
+    priced = any(day.cost for day in days) and all(day.cost is not None for day in days)
     return await visit.show(
         "overview",
         summary=summary,
@@ -35,7 +35,7 @@ async def show(visit: Visit) -> Response:
         runs=_chart(days, [_by_series(day) for day in days], least=2),
         spend=_chart(
             days,
-            [{"cost": day.cost} if priced else {"tokens": day.tokens} for day in days],
+            [{"cost": day.cost or 0} if priced else {"tokens": day.tokens} for day in days],
             least=0.002 if priced else 2,
         ),
     )

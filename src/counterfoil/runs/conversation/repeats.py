@@ -1,0 +1,57 @@
+"""Stops a model from repeating a write that it was not shown, or one whose outcome nobody knows."""
+
+from dataclasses import dataclass
+
+from counterfoil.journal.keys import Keyring
+from counterfoil.kernel.caller import Caller
+from counterfoil.memory.contract import ADD
+from counterfoil.runs import ledger
+from counterfoil.runs.conversation.withholding import Withheld
+from counterfoil.runs.conversation.writes import OUTCOMES, Records, Write, shown_in, writes_of
+from counterfoil.runs.fold import Call
+from counterfoil.runs.history import messages_of
+from counterfoil.runs.record import Pen
+from counterfoil.tools import agents
+
+
+@dataclass(frozen=True)
+class Repeat:
+    of: Write
+    seen: bool
+    """Whether the request that led to the call showed that write."""
+
+
+def repeat_in(pen: Pen, call: Call) -> Repeat | None:
+    """The last write with this call's tool and arguments that did or may have taken effect, if there is one.
+
+    One whose arguments have been erased may be the same, so it counts too.
+    """
+    if call.accepted is None or call.reply is None or not call.has_effect or call.dispatches:
+        return None
+    run, contents, tool = pen.run, pen.contents, call.proposal.tool
+    ledger.lock_spend(pen.tx, run.tenant, run.accepted.owner)  # Or two forks could each miss the other's write.
+    made = [write for write in writes_of(pen) if write.tool == tool and write.state != "failed"]
+    if str(tool).startswith(agents.PREFIX):  # One that is under way is the call that started this run, or its parent.
+        made = [write for write in made if write.state != "running"]
+    contents.fetch(write.arguments for write in made)
+    arguments = contents.json(call.accepted.arguments)
+    alike = [write for write in made if contents.shown(write.arguments, None) == arguments]
+    if not alike and tool != ADD.name:  # To store a memory again is the very thing to do once it was forgotten.
+        alike = [write for write in made if contents.erased(write.arguments)]
+    if not alike:
+        return None
+    seen = shown_in(messages_of(pen.tx, pen.known)) | {proposal.call for proposal in call.reply.calls}
+    return Repeat(alike[-1], alike[-1].id in seen)
+
+
+def give_earlier_result(pen: Pen, keys: Keyring, owner: Caller, call: Call, write: Write) -> None:
+    """Finish a call without sending it. Its result shows the earlier write, so the model may then ask again."""
+    erased = pen.contents.erased(write.arguments)
+    which = "a call of this tool, whose arguments have been erased," if erased else "this very call"
+    lines = [f"Not sent: {which} was already made in this conversation, and {OUTCOMES[write.state]}."]
+    earlier, quotes = Records(pen, keys).call(write), []
+    if earlier and earlier.result and not Withheld(pen, owner).reason(earlier.result.text):
+        lines.append(f"Its result was: {pen.contents.json(earlier.result.text)}")
+        quotes.append(earlier.result.text.part)
+    lines.append("Make the call again only if you mean it to take effect once more.")
+    pen.finish(call, "refused", "\n".join(lines), quotes=tuple(quotes), repeats=write.id)

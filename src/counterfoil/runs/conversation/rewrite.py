@@ -1,0 +1,101 @@
+"""A change to a run's history, made piece by piece and then recorded as one entry."""
+
+from collections import Counter
+from collections.abc import Callable
+
+from counterfoil.journal.entries import PartRef
+from counterfoil.kernel import patches
+from counterfoil.models.contract import Wire
+from counterfoil.models.wires import wire_for
+from counterfoil.runs.entries import Gap, HistoryRewritten, Message, Note
+from counterfoil.runs.history import messages_of
+from counterfoil.runs.record import Pen
+
+
+class Rewrite:
+    """`messages` is the history without its note and its summary, which are put back where the last gap is."""
+
+    def __init__(self, pen: Pen) -> None:
+        self.pen = pen
+        self.wire = wire_for(pen.known.model)
+        self._before = messages_of(pen.tx, pen.known).copy()
+        self.messages = [message for message in self._before if not (message.note or message.summary)]
+        self.note = next((message for message in self._before if message.note), None)
+        self.summary = next((message for message in self._before if message.summary), None)
+        self.left_out: Counter[Gap] = Counter()
+        self.replaced: Counter[Gap] = Counter()
+        self.limit: int | None = None
+        asides = (place for place, message in enumerate(self._before) if message.note or message.summary)
+        self._gap = next(asides, None)
+        pen.contents.fetch(ref for message in self._before for ref in message.parts)
+
+    @property
+    def prompt_at(self) -> int:
+        """The place of the run's own prompt, which always stays."""
+        prompt = (self.pen.run.accepted.prompt,)
+        return next(place for place in reversed(range(len(self.messages))) if self.messages[place].parts == prompt)
+
+    @property
+    def gaps(self) -> Counter[Gap]:
+        """How many messages have been left out, by this and every earlier rewrite."""
+        earlier = next((message.note for message in self._before if message.note), Note(gaps={}, writes=0))
+        return Counter(earlier.gaps) + self.left_out
+
+    def size(self, message: Message) -> int:
+        parts = (self.pen.contents.part(ref).content for ref in message.parts)
+        return 1 + sum(map(len, message.glue)) + sum(map(len, parts))
+
+    def leave_out(self, start: int, end: int, why: Gap) -> None:
+        del self.messages[start:end]
+        self.left_out[why] += end - start
+        self._gap = start
+
+    def replace(self, place: int, index: int, part: PartRef, why: Gap) -> None:
+        """Put a stand-in for one part of a message. A write whose result that was is no longer shown."""
+        message = self.messages[place]
+        parts = (*message.parts[:index], part, *message.parts[index + 1 :])
+        shows = tuple(None if each == index else call for each, call in enumerate(message.shows))
+        self.messages[place] = message.model_copy(update={"parts": parts, "shows": shows if any(shows) else ()})
+        self.replaced[why] += 1
+
+    def translate(self, old: Wire) -> None:
+        """Put messages that were written for another model into this one's format, with none of their thinking."""
+        self.messages = [
+            self._with_fragment(self._with_glue(message), lambda fragment: self.wire.write(old.read(fragment)))
+            for message in self.messages
+        ]
+        self.note, self.summary = (message and self._with_glue(message) for message in (self.note, self.summary))
+
+    def record(self, *, prefix_changed: bool = False) -> bool:
+        """Add the entry, unless nothing has changed. `prefix_changed` says that the system text or the tools have."""
+        after = self.messages.copy()
+        if asides := [message for message in (self.summary, self.note) if message]:
+            gap = self._default_gap() if self._gap is None else self._gap
+            after[gap:gap] = asides
+        pairs = enumerate(zip(after, self._before, strict=False))
+        same = 0 if prefix_changed else next((place for place, (new, old) in pairs if new is not old), len(after))
+        after[same:] = (self._with_fragment(message, self.wire.unbound) for message in after[same:])
+        if after == self._before:
+            return False
+        patch = tuple(patches.diff(self._before, after, key=id))
+        self.pen.add(HistoryRewritten(messages=patch, left_out=self.left_out, replaced=self.replaced, limit=self.limit))
+        return True
+
+    def _default_gap(self) -> int:
+        """What a new turn is told comes before its prompt. What followed a prompt comes after it."""
+        run = self.pen.run
+        return self.prompt_at + bool(run.step or run.accepted.fork)
+
+    def _with_glue(self, message: Message) -> Message:
+        if message.role == "assistant":
+            return message
+        glue = self.wire.user() if message.role == "user" else self.wire.results(message.answers)
+        return message if glue == message.glue else message.model_copy(update={"glue": glue})
+
+    def _with_fragment(self, message: Message, change: Callable[[bytes], bytes]) -> Message:
+        if message.role != "assistant" or self.pen.contents.erased(ref := message.parts[0]):
+            return message
+        fragment = self.pen.contents.part(ref).content
+        if (changed := change(fragment)) == fragment:
+            return message
+        return message.model_copy(update={"parts": (self.pen.put_bytes(changed, [ref.part]),)})
