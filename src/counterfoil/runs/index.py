@@ -73,8 +73,9 @@ def update(tx: Tx, run: Run, added: Sequence[Recorded], lease: timedelta | None)
 
 
 def restate(tx: Tx, run: Run) -> None:
-    """List a run as its chain has it, after it was held in the index alone. A driver then sees what it needs."""
-    tx.run(_UPDATE_RUN, {"run": run.id, **_standing(run), "due_at": None if run.state is State.HELD else tx.now})
+    """If a run was held in the index alone, list it as its chain has it, and offer it to a driver."""
+    held = runs.update().where(runs.c.id == run.id, runs.c.state == State.HELD.value)
+    tx.execute(held.values(**_standing(run), due_at=None if run.state.final else tx.now))
     tx.announce()
 
 

@@ -12,6 +12,7 @@ from counterfoil.journal import register
 from counterfoil.journal.entries import RECORD_DAMAGED, Entry
 from counterfoil.journal.keys import Keyring
 from counterfoil.journal.tables import chains
+from counterfoil.kernel.caller import Caller
 from counterfoil.kernel.errors import Corrupt
 from counterfoil.runs import family
 from counterfoil.runs.entries import RunMoved
@@ -28,7 +29,7 @@ class RunAbandoned(Entry, kind="run.abandoned"):
     run: str
 
 
-def unreadable(tx: Tx, id: str) -> bool:
+def _unreadable(tx: Tx, id: str) -> bool:
     """Whether a run's entries, seal or manifest are damaged. One that a newer release wrote is not."""
     try:
         read_run(tx, id, tx.execute(select(runs.c.tenant).where(runs.c.id == id)).scalar_one())
@@ -42,7 +43,7 @@ def hold(runtime: Runtime, id: str, error: Corrupt) -> None:
     if error.code != RECORD_DAMAGED:
         raise error
     with runtime.store.write() as tx:
-        if unreadable(tx, id):
+        if _unreadable(tx, id):
             _mark(tx, runtime.keys, id, State.HELD)
             return
         with edit_run(tx, runtime.keys, id) as pen:
@@ -50,8 +51,19 @@ def hold(runtime: Runtime, id: str, error: Corrupt) -> None:
                 pen.move(State.HELD, error)
 
 
-def abandon(tx: Tx, keys: Keyring, id: str) -> None:
-    """Cancel, as the caller, a run that is `unreadable`. A write that it has sent is left as unknown."""
+def cancel_unreadable(runtime: Runtime, caller: Caller, id: str) -> str | None:
+    """Cancel those of a run and its unfinished descendants that cannot be read. Returns the first of the rest."""
+    with runtime.store.read() as tx:
+        line = family.line_of(tx, id)
+        lost = [row.id for row in line if row.state in (*UNFINISHED, State.CANCELLED) and _unreadable(tx, row.id)]
+    for each in lost:
+        with runtime.store.write(caller) as tx:
+            _abandon(tx, runtime.keys, each)
+    return next((row.id for row in line if row.id not in lost), None)
+
+
+def _abandon(tx: Tx, keys: Keyring, id: str) -> None:
+    """A write that it has sent is left as unknown."""
     if not _mark(tx, keys, id, State.CANCELLED):
         return
     tx.execute(
