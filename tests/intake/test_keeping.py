@@ -145,14 +145,20 @@ def test_no_cell_of_a_csv_export_is_a_formula(sqlite_desk, tmp_path):
     assert (tmp_path / "out.csv").stat().st_mode & 0o077 == 0
 
 
-def test_a_backup_covers_the_intake_store(desk, tmp_path):
+def test_a_restore_brings_back_proposals_but_none_that_was_since_withdrawn_or_erased(desk, tmp_path):
     receipt, file = send(desk.ada), str(tmp_path / "backup.zip")
+    kept = send(desk.ada, title="Another talk")
     desk.call("project.backup", file=file)
     desk.ada.withdraw(receipt.id)
 
     desk.call("project.restore", file=file, overwrite=True)
 
-    assert desk.ada.status(receipt.id).items[0].draft.title == TALK["title"]
+    withdrawn = desk.ada.status(receipt.id).items[0]
+    assert (withdrawn.state, withdrawn.draft) == ("withdrawn", None)
+    assert desk.ada.status(kept.id).items[0].draft.title == "Another talk"
+    desk.users.erase("ada")
+    desk.call("project.restore", file=file, overwrite=True)
+    assert desk.proposals.review().items == []
 
 
 def test_moving_to_postgresql_takes_the_proposals_too(sqlite_desk, postgres_server):

@@ -51,7 +51,7 @@ def test_a_backup_taken_amid_writes_restores_on_another_machine_and_verifies(wor
     with zipfile.ZipFile(made.file) as archive:
         assert not any(b"PRIVATE KEY" in archive.read(name) for name in archive.namelist())
     with counterfoil.open(fleet.machine(), database_url=f"sqlite:///{tmp_path}/other.db") as other:
-        other.restore(made.file)
+        other.restore(made.file, yes=True)
         assert other.verify().ok
         assert other.runs.export(id=finished.id).content == world.runs.export(id=finished.id).content
         assert other.knowledge.search("leave").items[0].document == "leave.md"
@@ -73,7 +73,7 @@ def test_a_restored_run_that_had_since_made_its_refund_does_nothing_by_itself(wo
     assert (refusal.status, refusal.json["error"]["code"], rows(world)) == (1, "store_not_empty", before)
     restored = world.restore(str(file), overwrite=True)
 
-    assert (restored.held, "erasure" in restored.warnings[0]) == (2, True)
+    assert (restored.held, restored.warnings) == (2, [])
     world.approvals.approve(id=waiting.approvals[0].id)
     fire_due(world.wiring.runtime)
     for run in (queued, waiting):
@@ -89,7 +89,7 @@ def test_the_private_key_travels_only_when_asked(sqlite_world, fleet, tmp_path):
     assert "holds the signing key" in sqlite_world.cli("backup", tmp_path / "all.zip", "--private-key").text
 
     with counterfoil.open(fleet.machine()) as other:
-        other.restore(str(tmp_path / "all.zip"))
+        other.restore(str(tmp_path / "all.zip"), yes=True)
         assert other.keys.public().ids == sqlite_world.keys.public().ids
 
 
@@ -127,7 +127,7 @@ def test_what_would_do_harm_is_refused(sqlite_world, fleet, tmp_path):
     worker.renew(timedelta(minutes=1))
     assert refusal("restore", file, "--yes") == "store_in_use"
     worker.end()
-    assert "Warning: Every erasure" in sqlite_world.cli("restore", file, "--yes").text
+    assert sqlite_world.cli("restore", file, "--yes").status == 0
 
 
 def test_an_older_store_is_upgraded_only_when_asked_and_backed_up_first(sqlite_world, fleet):

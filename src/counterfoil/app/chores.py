@@ -11,7 +11,7 @@ from counterfoil.erasure.finishing import finish_deferred
 from counterfoil.erasure.retention import expire
 from counterfoil.identity.tables import tenants
 from counterfoil.intake.erasing import apply_retention
-from counterfoil.journal import outbox
+from counterfoil.journal import ledger, outbox
 from counterfoil.kernel.caller import Local
 from counterfoil.knowledge import contract as knowledge
 from counterfoil.memory.embedding import embed_pending
@@ -26,6 +26,7 @@ def chores(wiring: Wiring) -> list[Chore]:
         Chore("schedules", 5, lambda: schedules.fire_due(wiring.runtime)),
         # Each chore has a thread of its own, so a consumer that hangs holds up no other topic.
         *(Chore(f"outbox {topic}", 3, partial(_drain, wiring, topic)) for topic in wiring.consumers),
+        Chore("ledger", 5, ledger.Mirror(wiring.stores.values(), wiring.ledger_file).catch_up),
         Chore("embeddings", 10, lambda: _embed(wiring)),
         Chore("intake", 300, lambda: apply_retention(wiring.intake, wiring.folder)),
         Chore("memory embeddings", 10, lambda: embed_pending(wiring.store, wiring.indexes, wiring.embedders)),

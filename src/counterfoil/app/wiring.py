@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from counterfoil.catalogue.shelf import Shelf
     from counterfoil.evals.sets import Scratch
     from counterfoil.journal.keys import Keyring
+    from counterfoil.journal.ledger_file import LedgerFile
     from counterfoil.journal.outbox import Consumers, Message
     from counterfoil.knowledge.audiences import Audiences
     from counterfoil.memory.columns import ColumnCache
@@ -79,6 +80,12 @@ class Wiring:
     def stores(self) -> dict[str, Store]:
         """Every store of the project, by the name that it has in a backup."""
         return {"main": self.store, "intake": self.intake}
+
+    @provided
+    def ledger_file(self) -> LedgerFile:
+        from counterfoil.journal.ledger_file import LedgerFile
+
+        return LedgerFile(self.folder)
 
     @provided
     def keys(self) -> Keyring:
@@ -215,12 +222,20 @@ class Wiring:
         return registry.scopes()
 
     def _store(self, annex: str | None) -> Store:
+        from counterfoil.journal import ledger
         from counterfoil.store.transactions import Store
 
         url = self._database_url or self.folder.database_url()
         store = Store(url, clock=self._clock, make_folder=self.folder.make_data, annex=annex)
+        ledger.attach(store, self.ledger_file)
         self._open.callback(store.close)
         return store
+
+    def forget_searches(self) -> None:
+        """Drop the caches that follow the store's indexes, for a store whose rows have been replaced."""
+        with self._building:
+            for name in ("indexes", "audiences", "columns", "vectors"):
+                vars(self).pop(name, None)
 
     def close(self) -> None:
         self._open.close()

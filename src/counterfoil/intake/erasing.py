@@ -11,11 +11,15 @@ from sqlalchemy import ColumnElement, select
 from counterfoil.intake.contract import Draft, Withdraw, Withdrawal
 from counterfoil.intake.proposals import changing, expired, find, lock, move, submitted
 from counterfoil.intake.tables import PREVIEW, desks, history, proposals
-from counterfoil.kernel.caller import Caller
+from counterfoil.journal import ledger
+from counterfoil.kernel.caller import Caller, Role
 from counterfoil.kernel.errors import Unavailable
 from counterfoil.project.folder import Folder
 from counterfoil.store import compaction
 from counterfoil.store.transactions import Store, Tx
+
+PROPOSAL_WITHDRAWN, PROPOSALS_ERASED = "proposal.withdrawn", "proposals.erased"
+"""In the ledger."""
 
 _ELSEWHERE = ("backups, replicas and disk snapshots", "exports that the organiser has made")
 _MOST_PROBED = 16
@@ -33,16 +37,22 @@ def withdraw(intake: Store, folder: Folder, caller: Caller, request: Withdraw) -
         if row.state != "withdrawn":
             notes = tx.execute(select(history.c.note).where(history.c.proposal == id)).scalars()
             texts = [*_texts([row.draft]), *filter(None, notes)]
-            tx.execute(history.update().where(history.c.proposal == id).values(note=None))
-            move(tx, id, "withdrawn", draft=None)
-            _count_deletion(tx, caller.tenant)
-            previews = delete(tx, caller.tenant, (proposals.c.owner == caller.id) & (proposals.c.state == PREVIEW))
-            erased = {"proposals": 1, "previews": len(previews)}
+            erased = {"proposals": 1, "previews": _withdraw(tx, id)}
+            ledger.note(tx, caller.tenant, PROPOSAL_WITHDRAWN, {"proposal": id, "owner": caller.id})
     verified = _compacted(intake, texts)
     not_covered = [*([] if verified else [_STILL_IN_THE_FILES]), *_ELSEWHERE]
     return Withdrawal(
         id=id, erased=erased, verified=verified, not_covered=not_covered + compaction.out_of_reach(intake)
     )
+
+
+def withdraw_again(tx: Tx, tenant: str, id: str, owner: str) -> None:
+    """In an older copy of the store, where it may still be a preview, or not exist."""
+    tx.caller = Caller(tenant, owner, owner, Role.PARTICIPANT, frozenset(), "local")
+    if tx.execute(select(proposals.c.state).where(proposals.c.id == id)).scalar() in (None, PREVIEW, "withdrawn"):
+        _delete_previews(tx)
+    else:
+        _withdraw(tx, id)
 
 
 def apply_retention(intake: Store, folder: Folder) -> int:
@@ -72,9 +82,15 @@ def erase_owner(intake: Store, tenant: str, owner: str) -> bool:
     if not intake.backend.exists():
         return True
     with intake.write() as tx:
-        lock(tx, tenant)
-        drafts = delete(tx, tenant, proposals.c.owner == owner)
+        drafts = delete_all_of(tx, tenant, owner)
     return _compacted(intake, _texts(drafts))
+
+
+def delete_all_of(tx: Tx, tenant: str, owner: str) -> Sequence[str | None]:
+    lock(tx, tenant)
+    if drafts := delete(tx, tenant, proposals.c.owner == owner):
+        ledger.note(tx, tenant, PROPOSALS_ERASED, {"owner": owner})
+    return drafts
 
 
 def delete(tx: Tx, tenant: str, which: ColumnElement[bool]) -> Sequence[str | None]:
@@ -84,6 +100,18 @@ def delete(tx: Tx, tenant: str, which: ColumnElement[bool]) -> Sequence[str | No
     if drafts := tx.execute(proposals.delete().where(*doomed).returning(proposals.c.draft)).scalars().all():
         _count_deletion(tx, tenant)
     return drafts
+
+
+def _withdraw(tx: Tx, id: str) -> int:
+    """Returns how many previews went with it."""
+    tx.execute(history.update().where(history.c.proposal == id).values(note=None))
+    move(tx, id, "withdrawn", draft=None)
+    _count_deletion(tx, tx.caller.tenant)
+    return _delete_previews(tx)
+
+
+def _delete_previews(tx: Tx) -> int:
+    return len(delete(tx, tx.caller.tenant, (proposals.c.owner == tx.caller.id) & (proposals.c.state == PREVIEW)))
 
 
 def _count_deletion(tx: Tx, tenant: str) -> None:

@@ -1,4 +1,4 @@
-from sqlalchemy import BigInteger, Column, Index, LargeBinary, Table, Text
+from sqlalchemy import JSON, BigInteger, Column, Index, LargeBinary, Table, Text
 
 from counterfoil.store.schema import Instant, Key, metadata, tenant_column
 
@@ -94,4 +94,17 @@ erased_sources = Table(
     Column("source", Key, primary_key=True),
     Column("erasure", Key, primary_key=True),
     Index("erased_sources_by_erasure", "erasure"),
+)
+
+ledger = Table(
+    "ledger",
+    metadata,
+    Column("id", Key, primary_key=True),
+    tenant_column(),
+    Column("at", Instant, nullable=False),
+    Column("kind", Key, nullable=False),
+    Column("data", JSON, nullable=False),
+    Column("writer", Key, nullable=False),
+    Column("owner", Key),
+    Index("ledger_by_time", "at"),
 )

@@ -12,7 +12,13 @@ from counterfoil.kernel.errors import Conflict, Error
 from counterfoil.kernel.ids import new_id
 from counterfoil.knowledge.access import acl_of, check_may_publish, principals_in, shown, users_in
 from counterfoil.knowledge.passages import Content, searchable
-from counterfoil.knowledge.restrictions import READERS_FROM_SOURCE, Restriction, common_readers, restrictions_on
+from counterfoil.knowledge.restrictions import (
+    READERS_FROM_SOURCE,
+    Restriction,
+    common_readers,
+    note_restrictions,
+    restrictions_on,
+)
 from counterfoil.knowledge.revisions import (
     Published,
     Revision,
@@ -123,6 +129,9 @@ def commit(tx: Tx, planned: Plan, blocks: Sequence[Block], version: int) -> None
     ]
     if stored:
         tx.execute(passages.insert(), stored)
+
+    changed = planned.latest.keys() & planned.before.keys()
+    note_restrictions(tx, ((planned.before[name].revision, planned.latest[name]) for name in changed))
 
     first_rows: dict[str, int] = {}
     replaced: list[int] = []

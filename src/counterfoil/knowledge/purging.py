@@ -6,6 +6,7 @@ The rows are deleted. Finding the parts that quoted them, and getting their byte
 from sqlalchemy import ColumnElement, select
 
 from counterfoil.knowledge.publishing import point, tombstone
+from counterfoil.knowledge.restrictions import note_restrictions
 from counterfoil.knowledge.revisions import PUBLISHED, Published, Revision, index_of, of_document, published
 from counterfoil.knowledge.tables import documents, passages, revisions
 from counterfoil.store.queries import batches
@@ -26,6 +27,7 @@ def purge_document(tx: Tx, document: Revision, reason: str) -> Revision:
     last = tombstone(tx, pointer.revision, reason, sequence_hash=None)
     tx.execute(revisions.insert(), last._asdict())
     point(tx, [Published.of(last, 0)], version)
+    note_restrictions(tx, [(pointer.revision, last)], purged=True)
     return last
 
 

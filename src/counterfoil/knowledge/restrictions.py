@@ -1,22 +1,27 @@
-"""What a person has decided about a document, which loading its source again must not undo.
+"""What a person has decided about a document, which neither loading its source again nor a restore may undo.
 
 It is read from the document's revisions. A revision that a source made brings content, a new sequence number or one of
 the reasons below. Any other was made by hand, with `share` or `remove`.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from itertools import groupby, pairwise
 from operator import attrgetter
 from typing import Any, Literal, TypeAlias
 
 from sqlalchemy import Row, select
 
+from counterfoil.journal import ledger
 from counterfoil.knowledge.access import principals_in
+from counterfoil.knowledge.revisions import Revision
 from counterfoil.knowledge.tables import revisions
 from counterfoil.store.queries import batches
 from counterfoil.store.transactions import Tx
 
 Restriction: TypeAlias = Literal["removed", "narrowed"]
+
+RESTRICTED = "document.restricted"
+"""In the ledger."""
 
 FILE_GONE = "Its file is gone."
 REMOVED_AT_SOURCE = "Removed at its source."
@@ -46,6 +51,26 @@ def restrictions_on(tx: Tx, owner: str, collection: str, names: Collection[str])
     return found
 
 
+def note_restrictions(tx: Tx, changes: Iterable[tuple[Revision, Revision]], *, purged: bool = False) -> None:
+    """Tell the ledger of each revision that removes or narrows the one before it. All are of one collection.
+
+    A document's name may be erased, so the ledger knows it by its first revision.
+    """
+    lost = {new.document: (old, new) for old, new in changes if not new.content or lost_readers(old.acl, new.acl)}
+    for batch in batches(lost):
+        _, one = lost[batch[0]]
+        theirs = (revisions.c[name] == getattr(one, name) for name in ("tenant", "owner", "collection"))
+        firsts = select(revisions.c.id, revisions.c.document).where(*theirs, revisions.c.number == 1)
+        acts = []
+        for first in tx.execute(firsts.where(revisions.c.document.in_(batch))):
+            old, new = lost[first.document]
+            left = "nothing" if purged else "content" if new.content else "revisions"
+            acts.append(
+                {"first": first.id, "left": left, "readers": principals_in(new.acl), "by_hand": _by_hand(old, new)}
+            )
+        ledger.note(tx, one.tenant, RESTRICTED, *acts)
+
+
 def lost_readers(before: str, after: str) -> set[str]:
     """The principals of one access list that may no longer read under another."""
     kept = principals_in(after)
@@ -59,6 +84,6 @@ def common_readers(one: Collection[str], other: Collection[str]) -> frozenset[st
     return frozenset(other) if "everyone" in one else frozenset(one).intersection(other)
 
 
-def _by_hand(before: Row[*tuple[Any, ...]], after: Row[*tuple[Any, ...]]) -> bool:
+def _by_hand(before: Revision | Row[*tuple[Any, ...]], after: Revision | Row[*tuple[Any, ...]]) -> bool:
     automatic = after.reason in (FILE_GONE, REMOVED_AT_SOURCE, READERS_FROM_SOURCE, DAMAGED)
     return not (automatic or after.content == after.id or after.sequence != before.sequence)

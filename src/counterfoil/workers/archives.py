@@ -13,7 +13,6 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from counterfoil.kernel.clock import system_clock
 from counterfoil.kernel.contract import Record
 from counterfoil.kernel.errors import Conflict, Corrupt, Invalid, Unavailable
 from counterfoil.project.files import NO_ROOM, cannot_write, write_atomically
@@ -33,13 +32,15 @@ class Contents(Record):
     public_keys: list[Annotated[str, Field(pattern=r"^ed25519:[0-9a-f]{64}$")]]
 
 
-def write(path: Path, stores: Mapping[str, Store], public_keys: list[str], private_key: bytes | None) -> Contents:
+def write(
+    path: Path, created_at: datetime, stores: Mapping[str, Store], public_keys: list[str], private_key: bytes | None
+) -> Contents:
     """The file appears whole or not at all, and only its owner can read it."""
     if path.exists() and not _is_backup(path):
         raise Conflict("file_exists", f"{path} is there already, and is not a backup.", "Choose another name.")
     try:
         with tempfile.TemporaryDirectory(prefix=".backup-", dir=path.parent) as name:
-            scratch, created_at = Path(name), system_clock()
+            scratch = Path(name)
             rows = {each: snapshot(store.backend, scratch / f"{each}.db") for each, store in stores.items()}
             contents = Contents(created_at=created_at, stores=rows, public_keys=public_keys)
             with (scratch / "archive").open("w+b") as file:

@@ -1,20 +1,25 @@
 """Backing up, restoring and migrating. A copy of a store never lets a run go on in two places by itself."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from sqlalchemy import select
 
+from counterfoil.erasure import finishing
 from counterfoil.identity.tables import tenants
-from counterfoil.journal import register
+from counterfoil.journal import ledger, register
 from counterfoil.journal.entries import Entry
 from counterfoil.journal.keys import Keyring
+from counterfoil.journal.ledger_file import LedgerFile
+from counterfoil.journal.ledger_file import read as read_ledger
 from counterfoil.kernel.caller import Role
 from counterfoil.kernel.clock import system_clock
 from counterfoil.kernel.errors import Conflict, Corrupt, Error, Forbidden, Invalid, NotFound
 from counterfoil.kernel.operation import Call
 from counterfoil.project.folder import Folder
+from counterfoil.runs import family
+from counterfoil.runs.entries import CancelRequested
 from counterfoil.runs.holders import live_workers, liveness
 from counterfoil.runs.record import edit_run
 from counterfoil.runs.states import UNFINISHED, State
@@ -22,16 +27,22 @@ from counterfoil.runs.tables import runs, workers
 from counterfoil.store import copying
 from counterfoil.store.migrate import known_versions
 from counterfoil.store.transactions import Store, Tx
-from counterfoil.workers import archives, schedules
+from counterfoil.workers import archives, later_acts, reapplying, schedules
 from counterfoil.workers.contract import BackedUp, BackUp, Migrate, Migrated, Restore, Restored
 
 MAIN = "main"
 """The store that holds runs, among `stores`."""
+INTAKE = "intake"
 
 _RESTORED = Error(
     "restored",
     "It was restored from a backup, and may have gone further since that was made.",
     "Look in the systems that it acts on. Then resume it, or cancel it.",
+)
+_OVERTAKEN = Error(
+    "restored",
+    "It was restored from a backup, and has sent a write since that was made, so it cannot go on.",
+    "Look in the systems that it acts on, and cancel it.",
 )
 _MOVED = Error("restored", "The store was copied to another database, where this run goes on.", "Use that store.")
 
@@ -46,11 +57,20 @@ def back_up(call: Call, stores: Mapping[str, Store], keys: Keyring, request: Bac
     if not present:
         raise NotFound("nothing_recorded", "This project has no store yet.", "Back it up once it has been used.")
     path, private_key = Path(request.file).expanduser(), keys.private_pem() if request.private_key else None
-    contents = archives.write(path, present, keys.trusted(), private_key)
+    later_acts.mark_backup(present.get(MAIN) or present[INTAKE], created_at := system_clock())
+    contents = archives.write(path, created_at, present, keys.trusted(), private_key)
     return BackedUp(**dict(contents), file=request.file, bytes=path.stat().st_size, private_key=bool(private_key))
 
 
-def restore(call: Call, folder: Folder, stores: Mapping[str, Store], keys: Keyring, request: Restore) -> Restored:
+def restore(
+    call: Call,
+    folder: Folder,
+    stores: Mapping[str, Store],
+    keys: Keyring,
+    ledger_file: LedgerFile,
+    forget_searches: Callable[[], None],
+    request: Restore,
+) -> Restored:
     """Each store is prepared on the side, and replaced in one transaction, so a crash leaves it old or new."""
     _require_admin(call)
     with ExitStack() as stack:
@@ -61,7 +81,15 @@ def restore(call: Call, folder: Folder, stores: Mapping[str, Store], keys: Keyri
         staged = {name: stack.enter_context(closing(Store(f"sqlite:///{file}"))) for name, file in files.items()}
         for name, copy in staged.items():
             copy.upgrade()
-            _require_replaceable(folder, stores[name], main=name == MAIN, overwrite=request.overwrite)
+            _require_replaceable(folder, stores[name], main=name == MAIN, overwrite=request.overwrite or request.yes)
+        ledgers = [ledger_file.read(), *(read_ledger(Path(each).expanduser()) for each in request.ledger)]
+        later = later_acts.since_backup(contents.created_at, staged.values(), stores.values(), ledgers)
+        undone = (
+            f"Erasures, revocations and narrowings since {contents.created_at:%Y-%m-%d %H:%M:%S} UTC may be undone."
+        )
+        if later.gap and not request.yes:
+            hint = f"Put the ledger at {ledger_file.path}, or name it with --ledger. To go ahead as it is, add --yes."
+            raise Invalid("confirmation_needed", f"{later.gap} {undone} Nothing was restored.", hint)
 
         for id in contents.public_keys:
             keys.trust(id)
@@ -70,20 +98,27 @@ def restore(call: Call, folder: Folder, stores: Mapping[str, Store], keys: Keyri
         held, damaged = 0, list[str]()
         if MAIN in staged:
             with staged[MAIN].write() as tx:
-                held, damaged = _hold_unfinished(tx, keys, _RESTORED)
+                wrote = {note.data["run"] for note in later.notes if note.kind == ledger.RUN_WROTE}
+                held, damaged = _hold_unfinished(tx, keys, _RESTORED, wrote)
+                reapplying.reapply(tx, keys, later.notes)
                 tx.execute(workers.delete())
                 for tenant in list[str](tx.execute(select(tenants.c.tenant)).scalars()):
                     register.record(tx, keys, tenant, StoreRestored(created_at=contents.created_at.isoformat()))
+        if INTAKE in staged:
+            with staged[INTAKE].write() as tx:
+                reapplying.reapply_to_intake(tx, later.notes)
         for name, copy in staged.items():
             with copy.read() as source, stores[name].write() as target:
                 copying.replace_rows(source.connection, target.connection)
                 if name == MAIN:
                     schedules.skip_missed(target)
+    forget_searches()
+    ledger.Mirror((stores[name] for name in files), ledger_file).catch_up()
+    if MAIN in files:
+        finishing.finish(stores[MAIN], keys, folder)
 
-    since = f"since {contents.created_at:%Y-%m-%d %H:%M:%S} UTC"
     warnings = [
-        f"Every erasure {since} is undone. Repeat each one.",
-        f"Tokens revoked, users disabled and documents made private {since} are as they were before.",
+        *([f"{later.gap} {undone} Repeat each one."] if later.gap else []),
         *(
             f"The backup has no {name} store, so yours was left as it is."
             for name in stores.keys() - files.keys()
@@ -91,7 +126,9 @@ def restore(call: Call, folder: Folder, stores: Mapping[str, Store], keys: Keyri
         ),
         *(f"The record of {id} is damaged, so it could not be held. Nothing can drive it." for id in damaged),
     ]
-    return Restored(created_at=contents.created_at, stores=contents.stores, held=held, warnings=warnings)
+    return Restored(
+        created_at=contents.created_at, stores=contents.stores, held=held, reapplied=later.count, warnings=warnings
+    )
 
 
 def migrate(call: Call, folder: Folder, stores: Mapping[str, Store], keys: Keyring, request: Migrate) -> Migrated:
@@ -99,12 +136,16 @@ def migrate(call: Call, folder: Folder, stores: Mapping[str, Store], keys: Keyri
     main, latest = stores[MAIN], known_versions()[-1]
     versions = {name: store.version() for name, store in stores.items()}
     outdated = {name: stores[name] for name, version in versions.items() if version not in (None, latest)}
-    backup = None
+    backup, created_at = None, system_clock()
     if any(store.backend.path for store in outdated.values()):
-        backup = f"{folder.make_data()}/before-{latest}-{system_clock():%Y%m%dT%H%M%S}.zip"
-        archives.write(Path(backup), {name: stores[name] for name in stores if versions[name]}, keys.trusted(), None)
+        backup = f"{folder.make_data()}/before-{latest}-{created_at:%Y%m%dT%H%M%S}.zip"
+        archives.write(
+            Path(backup), created_at, {name: stores[name] for name in stores if versions[name]}, keys.trusted(), None
+        )
     for store in {MAIN: main, **outdated}.values():
         store.upgrade()
+    if backup:
+        later_acts.mark_backup(main, created_at)
     done = Migrated(store=main.backend.name, before=versions[MAIN], version=latest, backup=backup)
     return done.model_copy(update=_move(folder, stores, keys, request.to)) if request.to else done
 
@@ -134,8 +175,11 @@ def _copy(annex: Store, url: str, name: str) -> int:
         return copying.replace_rows(source.connection, target.connection)
 
 
-def _hold_unfinished(tx: Tx, keys: Keyring, why: Error) -> tuple[int, list[str]]:
-    """Returns how many were held, and the ids of any that are too damaged for that."""
+def _hold_unfinished(tx: Tx, keys: Keyring, why: Error, wrote: Collection[str] = ()) -> tuple[int, list[str]]:
+    """Returns how many were held, and the ids of any that are too damaged for that.
+
+    `wrote` has the roots of the families that sent a write which this store lacks. Those can only be cancelled.
+    """
     unfinished = select(runs.c.id).where(runs.c.state.in_(UNFINISHED))
     ids, damaged = list[str](tx.execute(unfinished).scalars()), []
     for id in ids:
@@ -143,7 +187,9 @@ def _hold_unfinished(tx: Tx, keys: Keyring, why: Error) -> tuple[int, list[str]]
             with edit_run(tx, keys, id) as pen:
                 if pen.run.state is State.HELD:  # Its present hold might be lifted by resolving a call.
                     pen.move(State.QUEUED)
-                pen.move(State.HELD, why)
+                if (overtaken := family.root_of(tx, id) in wrote) and not pen.run.cancel_requested:
+                    pen.add(CancelRequested())
+                pen.move(State.HELD, _OVERTAKEN if overtaken else why)
         except Corrupt:
             damaged.append(id)
     return len(ids) - len(damaged), damaged

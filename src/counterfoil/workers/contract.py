@@ -3,7 +3,7 @@ from typing import Annotated, Literal, TypeAlias
 
 from pydantic import Field
 
-from counterfoil.kernel.contract import Contract, Flag, Name, Page, Paged, Positional, View
+from counterfoil.kernel.contract import Contract, Name, Page, Paged, Positional, View
 from counterfoil.kernel.operation import ADMINS, OVERSEERS, Effect, Operation, Verdict
 from counterfoil.runs.contract import MAX_PROMPT_CHARACTERS
 
@@ -58,8 +58,12 @@ class BackedUp(View):
 class Restore(Contract):
     file: BackupFile
     """What `backup` wrote."""
-    overwrite: Annotated[bool, Flag("--overwrite", "--yes")] = False
+    overwrite: bool = False
     """Replace everything that the store now holds."""
+    ledger: list[Annotated[str, Field(pattern=r"^[^\x00]+$")]] = Field(default_factory=list)
+    """A ledger to read besides this machine's, such as another machine's or a saved copy."""
+    yes: bool = False
+    """Overwrite, and go ahead even if the ledger is missing or incomplete."""
 
 
 class Restored(View):
@@ -67,6 +71,8 @@ class Restored(View):
     stores: dict[str, int]
     held: int
     """How many runs were unfinished, and are now held."""
+    reapplied: int = 0
+    """How many notes of later acts the ledger had, such as erasures and revocations."""
     warnings: list[str]
 
 

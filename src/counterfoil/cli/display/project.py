@@ -49,6 +49,10 @@ def on_backup(screen: Screen, made: BackedUp) -> None:
 
 def on_restore(screen: Screen, restored: Restored) -> None:
     screen.line(f"Restored {sum(restored.stores.values()):,} rows. Unfinished runs now held: {restored.held}.")
+    if restored.reapplied:
+        screen.line(
+            f"Later erasures, revocations and other acts applied again from the ledger: {restored.reapplied:,}."
+        )
     for warning in restored.warnings:
         screen.line(f"Warning: {warning}")
     screen.line(f"Next: {screen.command('runs list --state held' if restored.held else 'verify')}")

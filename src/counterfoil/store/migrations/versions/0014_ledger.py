@@ -1,0 +1,23 @@
+"""What restoring an older backup must not undo."""
+
+import sqlalchemy as sa
+from alembic import op
+
+from counterfoil.store.schema import Instant, Key, tenant_column
+
+revision = "0014"
+down_revision = "0013"
+
+
+def upgrade() -> None:
+    op.create_table(
+        "ledger",
+        sa.Column("id", Key, primary_key=True),
+        tenant_column(),
+        sa.Column("at", Instant, nullable=False),
+        sa.Column("kind", Key, nullable=False),
+        sa.Column("data", sa.JSON, nullable=False),
+        sa.Column("writer", Key, nullable=False),
+        sa.Column("owner", Key),
+        sa.Index("ledger_by_time", "at"),
+    )
