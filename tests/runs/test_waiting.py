@@ -1,7 +1,8 @@
 """Whoever waits for a run, and whatever befalls them, the run is unaffected."""
 
 import os
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import Context, ContextVar
 
 import pytest
@@ -100,26 +101,29 @@ def test_a_wait_outlasts_a_restart_of_postgres_or_names_its_run_and_never_the_ad
     with postgres.running(postgres.find_binaries()) as database:
         monkeypatch.setenv("COUNTERFOIL_DATABASE_URL", database.url())
         shop = Shop(World(tmp_path.resolve(), database.url()))
-        token, outages = token_of(shop, "clerk"), []
-        explain = shop.wiring.store.backend.explain
-        monkeypatch.setattr(shop.wiring.store.backend, "explain", lambda error: outages.append(error) or explain(error))
+        token, backend, troubled = token_of(shop, "clerk"), shop.wiring.store.backend, []
+
+        def explain(error, explain=backend.explain):
+            troubled.append(threading.current_thread().name)
+            return explain(error)
+
+        monkeypatch.setattr(backend, "explain", explain)
         with serving(shop) as served, ThreadPoolExecutor(1) as pool:
 
-            def interrupted_wait():
-                outages.clear()
+            def interrupted_wait(until):
                 reply = pool.submit(served.post, "project.run", token, prompt="Refund A1")
                 [run] = eventually(lambda: shop.runs.list(state="queued").items)
                 database.stop()
-                eventually(lambda: len(outages) > 1 or reply.done())
+                eventually(lambda: until(reply))
                 database.start()
                 shop.runs.wait(run.id)
                 return run.id, reply.result(60)
 
-            id, reply = interrupted_wait()
+            id, reply = interrupted_wait(lambda _: any(name.startswith("counterfoil-wait") for name in troubled))
             assert (reply.json()["id"], reply.json()["state"], len(shop.effects())) == (id, "succeeded", 1)
 
             monkeypatch.setattr(steering, "OUTAGE_PATIENCE_SECONDS", 0.1)
-            id, reply = interrupted_wait()
+            id, reply = interrupted_wait(Future.done)
             assert (reply.status_code, id in reply.json()["error"]["message"]) == (503, True)
             assert not any(part in reply.text for part in ("127.0.0.1", str(database.port), "postgres"))
         shop.close()

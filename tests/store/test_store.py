@@ -100,13 +100,13 @@ def test_a_file_that_is_no_database_is_named(sqlite_world):
     assert "counterfoil.db" in error["message"]
 
 
-def test_an_unreachable_server_is_named_without_its_password(sqlite_world, monkeypatch):
+def test_an_unreachable_server_is_reported_without_its_address_or_password(sqlite_world, monkeypatch):
     monkeypatch.setenv("COUNTERFOIL_DATABASE_URL", f"postgresql://app:hunter2@127.0.0.1:{free_port()}/agents")
 
     ran = sqlite_world.cli("users", "list")
 
     assert ran.status == 1
-    assert "127.0.0.1" in ran.stderr
+    assert ("Connection refused" in ran.stderr, "127.0.0.1" in ran.stderr) == (True, False)
     assert "hunter2" not in ran.stderr
 
 

@@ -16,7 +16,7 @@ from counterfoil.kernel.errors import Error, Invalid, Unavailable
 from counterfoil.project.settings import ApprovalSettings
 from counterfoil.runs.runtime import Runtime
 from counterfoil.tools.calls import Host, Tool, ToolContext, ToolError
-from counterfoil.tools.hooks import load_hooks
+from counterfoil.tools.hooks import load_hooks, results_hooked
 from counterfoil.tools.listing import offered
 from counterfoil.tools.policy import approvals_needed, permits
 from counterfoil.tools.schemas import Schema
@@ -111,10 +111,7 @@ def is_quick(runtime: Runtime, spec: ToolSpec) -> bool:
 
 
 def hooks_follow(runtime: Runtime, spec: ToolSpec) -> bool:
-    try:
-        return load_hooks(runtime.folder).apply_to("PostToolUse", spec)
-    except Error:
-        return True  # The result comes first. What is wrong with the hooks is reported when they are run.
+    return results_hooked(runtime.folder, spec)
 
 
 def screen(

@@ -5,6 +5,7 @@ from counterfoil.kernel.contract import Page
 from counterfoil.project.folder import Folder
 from counterfoil.project.settings import Settings
 from counterfoil.tools.contract import ListTools, ToolView
+from counterfoil.tools.hooks import results_hooked
 from counterfoil.tools.policy import permits
 from counterfoil.tools.spec import ToolSpec
 from counterfoil.tools.toolbox import Toolbox
@@ -16,7 +17,7 @@ def list_tools(folder: Folder, toolbox: Toolbox, caller: Caller, request: ListTo
     specs = [spec for spec in toolbox.select(settings, patterns) if permits(caller, spec)]
     rest = [spec for spec in specs if spec.name > (request.cursor or "")]
     cursor = rest[request.limit - 1].name if len(rest) > request.limit else None
-    return Page[ToolView](items=[_view(spec) for spec in rest[: request.limit]], next=cursor)
+    return Page[ToolView](items=[_view(folder, spec) for spec in rest[: request.limit]], next=cursor)
 
 
 def offered(settings: Settings) -> list[str]:
@@ -24,6 +25,8 @@ def offered(settings: Settings) -> list[str]:
     return list(dict.fromkeys(["*", *(pattern for agent in settings.agents.values() for pattern in agent.tools or ())]))
 
 
-def _view(spec: ToolSpec) -> ToolView:
+def _view(folder: Folder, spec: ToolSpec) -> ToolView:
     approvers = [rule.group or "requester" for rule in spec.approvals]
-    return ToolView(**dict(spec), approvers=approvers, contract=spec.digest())
+    # A hook may replace the result with one of another shape, and MCP clients refuse what breaks a promised schema.
+    promised = None if results_hooked(folder, spec) else spec.output_schema
+    return ToolView(**dict(spec) | {"output_schema": promised}, approvers=approvers, contract=spec.digest())

@@ -9,7 +9,7 @@ from pydantic.alias_generators import to_camel
 
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.contract import View, problems
-from counterfoil.kernel.errors import Invalid
+from counterfoil.kernel.errors import Error, Invalid
 from counterfoil.project.folder import Folder
 from counterfoil.tools.calls import ToolContext
 from counterfoil.tools.hooks.config import Event, Hook, parse_hooks
@@ -146,6 +146,14 @@ def load_hooks(folder: Folder) -> Hooks:
         hint = "Create it, or correct [hooks] file in counterfoil.toml."
         raise Invalid("missing_file", f"The hooks file {name} does not exist.", hint)
     return Hooks(folder.root, *parse_hooks(data, name))
+
+
+def results_hooked(folder: Folder, spec: ToolSpec) -> bool:
+    """Whether a PostToolUse hook may apply to a tool. What is wrong with the hooks is reported when they are run."""
+    try:
+        return load_hooks(folder).apply_to("PostToolUse", spec)
+    except Error:
+        return True
 
 
 def _answer(stdout: str) -> _Answer:
