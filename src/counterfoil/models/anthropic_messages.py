@@ -57,7 +57,7 @@ class MessagesWire:
         return f"{base_path.removesuffix('/v1')}/v1/messages"
 
     def headers(self) -> dict[str, str]:
-        return {"anthropic-version": self._provider.anthropic_version}
+        return {"anthropic-version": version} if (version := self._provider.anthropic_version) else {}
 
     def envelope(
         self, settings: ModelSettings, system: str, tools: Sequence[OfferedTool], output_schema: Json | None

@@ -73,7 +73,8 @@ class Provider:
     """What signs a request when there is no key."""
 
     # What it takes.
-    anthropic_version: str = "2023-06-01"
+    anthropic_version: str | None = "2023-06-01"
+    """For the header of that name. `None` sends no header."""
     limit_field: str = "max_tokens"
     """Chat Completions has two names for the limit on output. Servers refuse, or ignore, the one they do not use."""
     amend: Callable[[ModelSettings, Json], Json] = lambda settings, fields: fields

@@ -5,11 +5,17 @@ _OPEN, _CLOSE = "<think>", "</think>"
 
 def without_thinking(text: str) -> str:
     """Thinking that is never closed runs to the end. Tags that come after other text are part of the answer."""
-    return text.partition(_CLOSE)[2].lstrip() if text.lstrip().startswith(_OPEN) else text
+    before, _, after = text.partition(_CLOSE)
+    # Some chat templates write the opening tag themselves, so the reply has only the closing one, on its own line.
+    opened_for_it = _OPEN not in before and before.endswith("\n") and after.startswith("\n")
+    return after.lstrip() if opened_for_it or before.lstrip().startswith(_OPEN) else text
 
 
 class ThinkingFilter:
-    """`without_thinking`, for text that arrives in pieces. It holds back what may yet turn out to be thinking."""
+    """`without_thinking`, for text that arrives in pieces. It holds back what may yet turn out to be thinking.
+
+    Thinking with no opening tag is passed on, since until it ends it cannot be told from an answer.
+    """
 
     def __init__(self) -> None:
         self._held: str | None = ""

@@ -78,7 +78,7 @@ PROVIDER = Provider(
         "google.auth.transport.requests",
         "Run gcloud auth application-default login, or set GOOGLE_APPLICATION_CREDENTIALS.",
     ),
-    anthropic_version=CLOUD_ANTHROPIC_VERSION,
+    anthropic_version=None,
     amend=_amend,
     enforces_schema=GEMINI.enforces_schema,
     refused_keywords=GEMINI.refused_keywords,
