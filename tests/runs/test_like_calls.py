@@ -1,5 +1,7 @@
 """Whoever is asked to approve a write is shown those like it that the conversation has made."""
 
+import re
+
 import pytest
 
 from counterfoil import Approval, ToolError, tool
@@ -9,8 +11,12 @@ from tests.support.shop import Shop
 
 
 def model(request):
-    last = request.json["messages"][-1]
-    return "Done." if last["role"] == "tool" else call("refund", order=last["content"].split()[-1])
+    """Refunds the order that was last named, and insists if it is told that it has done so before."""
+    said = request.json["messages"]
+    if said[-1]["role"] == "tool" and "Not sent" not in said[-1]["content"]:
+        return "Done."
+    asked = " ".join(each["content"] for each in said if each["role"] == "user")
+    return call("refund", order=re.findall(r"(?:Privately refund|Refund) (\w+)", asked)[-1])
 
 
 @pytest.fixture

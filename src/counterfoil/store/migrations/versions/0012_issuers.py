@@ -18,8 +18,8 @@ _TABLES = ("tokens", "schedules", "runs")
 
 
 def upgrade() -> None:
-    for table in _TABLES:
-        op.add_column(table, sa.Column("issuers", sa.JSON(none_as_null=True)))
+    for name in _TABLES:
+        op.add_column(name, sa.Column("issuers", sa.JSON(none_as_null=True)))
     op.add_column("approvals", sa.Column("decided_issuers", sa.JSON(none_as_null=True)))
     connection = op.get_bind()
     for name, found in _issuers(connection).items():
