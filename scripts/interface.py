@@ -1,6 +1,6 @@
 """Writes tests/interface.txt, the public interface, an item to a line. A test holds the code to that file.
 
-It refuses to record a change that would break a caller, unless it is given --break.
+A change that would break a caller passes only if the unreleased part of CHANGELOG.md names it. Run this at a release.
 """
 
 import ast
@@ -37,6 +37,7 @@ from counterfoil.surface.gate import Gate
 
 ROOT = Path(__file__).resolve().parent.parent
 FILE = ROOT / "tests" / "interface.txt"
+CHANGELOG = ROOT / "CHANGELOG.md"
 SOURCES = sorted((ROOT / "src" / "counterfoil").rglob("*.py"))
 MODULES = ("counterfoil", "counterfoil.testing")
 HEADER = """\
@@ -102,6 +103,18 @@ def broken(old: Interface, new: Interface) -> list[str]:
         elif kind == "python" and "callable" in facts:
             compare_fields(f"{name}(", f"{name}(")
     return sorted(problems)
+
+
+def announced(changelog: str) -> set[str]:
+    """The breaks that the unreleased part of a changelog names, each beside a step that says how to upgrade."""
+    unreleased = changelog.partition("\n## Unreleased\n")[2].partition("\n## ")[0]
+    with_a_step = (item for item in re.split(r"\n(?=- |#)", unreleased) if "**To upgrade:**" in item)
+    return {problem for item in with_a_step for problem in re.findall(r"<!-- breaks: (.+?) -->", item)}
+
+
+def unannounced(old: Interface, new: Interface, changelog: str) -> list[str]:
+    named = announced(changelog)
+    return [problem for problem in broken(old, new) if problem not in named]
 
 
 def _by_owner(interface: Interface) -> dict[str, set[str]]:
@@ -333,6 +346,6 @@ def _raised_in(scope: Any, makers: dict[str, tuple[str, int, int]]) -> Iterator[
 
 if __name__ == "__main__":
     interface = current()
-    if FILE.exists() and "--break" not in sys.argv and (problems := broken(recorded(), interface)):
-        sys.exit("\n".join([*problems, "Nothing was written. These would break callers: mend them, or add --break."]))
+    if FILE.exists() and (problems := unannounced(recorded(), interface, CHANGELOG.read_text())):
+        sys.exit("\n".join([*problems, "Nothing was written. These would break callers: mend them, or name them."]))
     FILE.write_text(HEADER + "".join(" ".join([f"{name}:", *facts]) + "\n" for name, facts in interface.items()))

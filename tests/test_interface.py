@@ -6,8 +6,29 @@ import pytest
 RECORDED = interface.recorded()
 
 
-def test_nothing_that_was_released_is_removed_or_changed_incompatibly():
-    assert interface.broken(RECORDED, interface.current()) == []
+def test_nothing_that_was_released_is_removed_or_changed_incompatibly_but_as_the_changelog_says():
+    assert set(interface.broken(RECORDED, interface.current())) == interface.announced(interface.CHANGELOG.read_text())
+
+
+@pytest.mark.parametrize(
+    ("changelog", "allowed"),
+    [
+        (
+            "## Unreleased\n\n- Gone. **To upgrade:** use `runs list`.\n  <!-- breaks: command runs show is gone -->",
+            True,
+        ),
+        ("## Unreleased\n\n- Gone. <!-- breaks: command runs show is gone -->\n- Other. **To upgrade:** wait.", False),
+        ("## Unreleased\n\n- Gone. **To upgrade:** wait. <!-- breaks: command runs list is gone -->", False),
+        (
+            "## Unreleased\n\n## 0.1.0\n\n- Gone. **To upgrade:** wait. <!-- breaks: command runs show is gone -->",
+            False,
+        ),
+    ],
+)
+def test_a_break_passes_only_if_the_changelog_names_it_with_its_upgrade_step(changelog, allowed):
+    after = changed("command runs show", "", None)
+
+    assert (interface.unannounced(RECORDED, after, f"# Changelog\n\n{changelog}") == []) == allowed
 
 
 def changed(name, old, new):

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from functools import lru_cache
 
 from counterfoil.context.manifest import Manifest
 from counterfoil.context.prompt import system_prompt
@@ -40,7 +41,7 @@ def messages_of(tx: Tx, known: Known, edits: int | None = None) -> list[Message]
     if known.inherited is None:
         history = known.run.accepted.history
         lines = objects.load_object(tx, history).split(b"\n") if history else []
-        known.inherited = [Message.model_validate_json(line) for line in lines]
+        known.inherited = list(map(_parsed, lines))
     if not 0 < known.edits_applied <= edits:
         known.messages, known.edits_applied = known.inherited.copy(), 0
     for edit in known.run.edits[known.edits_applied : edits]:
@@ -135,3 +136,8 @@ def _assemble(tx: Tx, known: Known, contents: Contents, candidate: int, messages
     for message in lacking:
         known.body.append(message, [contents.part(ref) for ref in message.parts])
     return known.body
+
+
+@lru_cache(maxsize=8192)  # A turn's history is mostly that of the turn before. A message holds references, and no text.
+def _parsed(line: bytes) -> Message:
+    return Message.model_validate_json(line)
