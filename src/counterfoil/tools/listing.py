@@ -28,5 +28,7 @@ def offered(settings: Settings) -> list[str]:
 def _view(folder: Folder, spec: ToolSpec) -> ToolView:
     approvers = [rule.group or "requester" for rule in spec.approvals]
     # A hook may replace the result with one of another shape, and MCP clients refuse what breaks a promised schema.
-    promised = None if results_hooked(folder, spec) else spec.output_schema
-    return ToolView(**dict(spec) | {"output_schema": promised}, approvers=approvers, contract=spec.digest())
+    fields = dict(spec)
+    if results_hooked(folder, spec):
+        fields["output_schema"] = None
+    return ToolView(**fields, approvers=approvers, contract=spec.digest())
