@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from counterfoil import Invalid
+from counterfoil import Conflict, Invalid
 from tests.catalogue.schedules import FRAB, PENTABARF, SESSIONIZE, SITE, calendar
 
 
@@ -158,7 +158,9 @@ def test_merge_keeps_what_a_person_wrote_and_replacing_keeps_a_copy(sqlite_world
     camp = sqlite_world.catalogue.event("c30")
     assert (camp.title, camp.timezone, camp.start, len(camp.tickets)) == ("Our Camp", "Europe/Vienna", "2030-10-26", 1)
     assert (camp.source.id, sqlite_world.catalogue.agenda().items[0].source.title) == ("site", "schedule.json")
-    replaced = load(FRAB)
+    with pytest.raises(Conflict, match="would be lost"):
+        load(FRAB)
+    replaced = load(FRAB, replace=True)
     assert replaced.removed == ["other"]
     assert "Our Camp" in (sqlite_world.root / replaced.previous).read_text()
 

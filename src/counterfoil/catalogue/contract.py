@@ -179,6 +179,8 @@ class ImportEvents(ImportOptions):
     """That event's title, likewise."""
     export: list[Name] = Field(default_factory=list)
     """A TypeScript export to read, as NAME=events, or =event, =agenda, =speakers, =tickets, =recordings or =calls."""
+    replace: bool = False
+    """Let schedules replace a catalogue that has prices or calls, which they cannot bring back."""
 
 
 class Imported(Dated):

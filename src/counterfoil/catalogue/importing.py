@@ -1,5 +1,6 @@
 """`catalogue import`: reads every file into one snapshot, validates all of it, and only then publishes."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import PurePath
 from typing import Any
@@ -9,11 +10,11 @@ from counterfoil.catalogue.formats import frab, sessionize, site_data
 from counterfoil.catalogue.formats.foreign import records, stated, text
 from counterfoil.catalogue.formats.schedule import Schedule
 from counterfoil.catalogue.publishing import heading, importing, publish, source_for, summarised, text_of
-from counterfoil.catalogue.records import PARTS, Catalogue
+from counterfoil.catalogue.records import PARTS, Catalogue, Event
 from counterfoil.catalogue.shelf import CATALOGUE_FILE, Shelf
 from counterfoil.catalogue.snapshots import describe, parsed, validated
 from counterfoil.catalogue.values import slug
-from counterfoil.kernel.errors import Invalid
+from counterfoil.kernel.errors import Conflict, Invalid
 from counterfoil.project.folder import Folder
 
 _TYPESCRIPT = (".ts", ".mts", ".tsx", ".js", ".mjs")
@@ -28,15 +29,19 @@ def import_events(shelf: Shelf, folder: Folder, request: ImportEvents) -> Import
     whole = {**heading(gathered.stated, texts.values(), request, shelf.now()), **gathered.records()}
     snapshot = validated(Catalogue, whole, ", ".join(texts))
 
-    before: set[str] = set()
+    before: Sequence[Event] = ()
     with suppress(Invalid):  # Importing is also how a damaged snapshot is mended.
-        before = set(shelf.catalogue().by_id) if shelf.has_catalogue() else before
+        before = shelf.catalogue().snapshot.events if shelf.has_catalogue() else ()
+    written_by_hand = [event.id for event in before if event.tickets or event.calls]
+    if written_by_hand and not (request.replace or gathered.has_catalogue):
+        message = f"{written_by_hand[0]} has prices or calls, and a schedule has none, so they would be lost."
+        raise Conflict("would_lose_data", message, "To keep them, add --merge. To drop them, add --replace.")
     return Imported(
         **snapshot.dated(shelf.now()),
         previous=publish(folder, CATALOGUE_FILE, snapshot),
         file=CATALOGUE_FILE,
         counts=snapshot.counts(),
-        removed=sorted(before - {event.id for event in snapshot.events}),
+        removed=sorted({event.id for event in before} - {event.id for event in snapshot.events}),
         warnings=summarised(gathered.warnings),
     )
 
@@ -51,6 +56,8 @@ class _Gathered:
         self._loose: list[tuple[str, dict[str, Any], str]] = []
         self.stated: dict[str, Any] = {}
         self.warnings: list[str] = []
+        self.has_catalogue = False
+        """Whether any of it is in a format that can hold prices and calls."""
         if base:
             self._ours(
                 CATALOGUE_FILE, base.model_dump(mode="json", exclude_defaults=True, exclude={"version", "published_at"})
@@ -94,6 +101,7 @@ class _Gathered:
             )
 
     def _ours(self, file: str, written: dict[str, Any]) -> None:
+        self.has_catalogue = True
         sources = records(written.get("sources"), "sources") or [source_for(file, self._request.source_url)]
         self._sources |= {text(source.get("id")): source for source in sources}
         self.stated |= {name: value for name, value in written.items() if name not in ("sources", "events")}
