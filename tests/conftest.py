@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from counterfoil.store import migrate
-from tests.support import migrating, postgres
+from tests.support import migrating, postgres, shell
 from tests.support.bank import Bank
 from tests.support.shop import Shop
 from tests.support.world import World
@@ -23,9 +23,7 @@ _databases = itertools.count()
 def _nothing_from_the_shell(request, monkeypatch):
     """A developer's own store, keys and providers are never touched."""
     if not request.node.get_closest_marker("live"):
-        for name in list(os.environ):
-            if name.startswith(("COUNTERFOIL_", "OPENAI_", "ANTHROPIC_", "OLLAMA_")):
-                monkeypatch.delenv(name)
+        shell.isolate(monkeypatch)
 
 
 @pytest.fixture(autouse=True)

@@ -102,7 +102,7 @@ def _answer(
     if id is None:
         manifest = _pin(runtime.folder, engine)
         if manifest.model and waiting.driven_here(waited_for=not request.detach):
-            check_ready(manifest.model)
+            check_ready(manifest.model, runtime.folder)
         entries = [] if request.collection else _catalogue(shelf, observe)
         brief = gather(entries, runtime.folder.settings().answers)
 

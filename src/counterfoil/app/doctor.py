@@ -86,7 +86,7 @@ def _tools(wiring: Wiring) -> Iterator[Finding]:
 def _agent(wiring: Wiring, name: str) -> Iterator[Finding]:
     pinned = pin_agent(wiring.folder, wiring.toolbox, Choices(agent=name))
     for model in pinned.manifest.models:
-        check_ready(model)
+        check_ready(model, wiring.folder)
     yield "ok", f"Ready to run. Tools: {len(pinned.manifest.tools)}. Skills: {len(pinned.manifest.skills)}."
     for warning in pinned.warnings:
         yield "warning", warning, "Correct the file."

@@ -87,7 +87,7 @@ def admit_agent(runtime: Runtime, caller: Caller, observe: Observer, request: St
             Choices(agent=earlier.agent, skills=earlier.active_skills, directory=directory),
             Pinned(earlier),
         )
-    _before_accepting(pinned, observe, drives)
+    _before_accepting(runtime, pinned, observe, drives)
 
     remind = _reminder(runtime, caller, observe, pinned, request)
 
@@ -138,7 +138,7 @@ def admit_fork(runtime: Runtime, caller: Caller, observe: Observer, request: For
         raise Invalid("cannot_fork", "Only an agent's run has steps to fork.", "Make the request again.")
     choices = before.run.accepted.choices
     pinned = pin_agent(runtime.folder, runtime.toolbox, choices) if request.repin else Pinned(before.manifest)
-    _before_accepting(pinned, observe, not request.detach)
+    _before_accepting(runtime, pinned, observe, not request.detach)
 
     with runtime.store.write(caller) as tx:
         with edit_run(tx, runtime.keys, row.id) as forked:
@@ -151,10 +151,10 @@ def admit_fork(runtime: Runtime, caller: Caller, observe: Observer, request: For
         return accept(tx, runtime, new_id("run"), draft)
 
 
-def _before_accepting(pinned: Pinned, observe: Observer, drives: bool) -> None:
+def _before_accepting(runtime: Runtime, pinned: Pinned, observe: Observer, drives: bool) -> None:
     if waiting.driven_here(waited_for=drives):
         for model in pinned.manifest.models:
-            check_ready(model)
+            check_ready(model, runtime.folder)
     for warning in pinned.warnings:
         observe(Notice(f"Warning: {warning}"))
 

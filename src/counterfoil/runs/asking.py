@@ -58,7 +58,7 @@ class Asking:
 
     def advance(self, pen: Pen) -> list[Step] | Stop:
         run, runtime = pen.run, self._lease.runtime
-        provider.check_ready(pen.known.model)
+        provider.check_ready(pen.known.model, runtime.folder)
         if (owner := owner_of(pen)) is None:
             return Stop(State.FAILED, OWNER_GONE)
         if waiting := next((each for each in run.unanswered.values() if each.response_id), None):
@@ -99,6 +99,7 @@ class Asking:
 
         def work(stop: threading.Event) -> list[Outcome]:
             options: dict[str, Any] = {"taken_ids": taken_ids, "stop": stop, "timeout": timeout}
+            options["folder"] = self._lease.runtime.folder
             result: Reply | Failure = CRASHED
             if body is not None:
                 result = provider.ask(model, body, step=step, on_text=show, on_response_id=acknowledge, **options)

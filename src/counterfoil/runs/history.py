@@ -57,12 +57,13 @@ def said_in(known: Known, contents: Contents, reply: ModelReplied) -> Said:
     return wire_for(known.model_of(reply.number)).read(contents.part(reply.message).content)
 
 
-def user_message(pen: Pen, text: PartRef) -> Message:
-    return Message(role="user", glue=wire_for(pen.known.model).user(), parts=(text,))
+def user_message(pen: Pen, text: PartRef, *, after_results: bool = False) -> Message:
+    return Message(role="user", glue=wire_for(pen.known.model).user(after_results=after_results), parts=(text,))
 
 
 def add_user_message(pen: Pen, text: PartRef) -> None:
-    pen.add(MessagesAdded(messages=(user_message(pen, text),)))
+    after_results = any(last.role == "results" for last in messages_of(pen.tx, pen.known)[-1:])
+    pen.add(MessagesAdded(messages=(user_message(pen, text, after_results=after_results),)))
 
 
 def add_results(pen: Pen) -> None:

@@ -144,10 +144,11 @@ def tokens_in(size: int) -> int:
 def cost_of(usage: Usage, price: Price | None) -> float:
     if price is None:
         return 0
-    read, write = (price.input if rate is None else rate for rate in (price.cache_read, price.cache_write))
+    rates = price.at(usage.input)
+    read, write = (rates.input if rate is None else rate for rate in (rates.cache_read, rates.cache_write))
     fresh = max(usage.input - usage.cache_read - usage.cache_write, 0)
     return (
-        fresh * price.input + usage.cache_read * read + usage.cache_write * write + usage.output * price.output
+        fresh * rates.input + usage.cache_read * read + usage.cache_write * write + usage.output * rates.output
     ) / 1e6
 
 

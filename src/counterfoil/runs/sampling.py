@@ -59,7 +59,9 @@ def sample(
         step, time_left = run.step, run.ledger.time_left(pen.manifest.limits)
 
     timeout = min(model.timeout, time_left or model.timeout)
-    result = provider.ask(model, body, step=step, taken_ids=frozenset(), stop=stop, timeout=timeout)
+    result = provider.ask(
+        model, body, step=step, taken_ids=frozenset(), stop=stop, timeout=timeout, folder=lease.runtime.folder
+    )
     faults.point("after_model")
     with lease.commit() as pen:
         asking.settle(pen, number=attempt.request.number, result=result)

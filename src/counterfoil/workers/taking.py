@@ -73,7 +73,8 @@ class Taking:
             known = read_run(tx, run_id, row.tenant)
         run, model = known.run, known.manifest.model and known.model
         if model and run.state is State.QUEUED and run.last_move.reason and not run.cancel_requested:
-            check_ready(model)  # Its record already says what is lacking, and would say so again at every try.
+            # Its record already says what is lacking, and would say so again at every try.
+            check_ready(model, self._runtime.folder)
         if better := self._better_worker(known):
             logs.info("run.left", run=run_id, to=better, seconds=self._postpone(run_id))
         elif run.deaths + (run.state is State.RUNNING) < SUSPECT_AFTER_DEATHS:

@@ -72,6 +72,9 @@ class Rewrite:
         if asides := [message for message in (self.summary, self.note) if message]:
             gap = self._default_gap() if self._gap is None else self._gap
             after[gap:gap] = asides
+        for place, message in enumerate(after):
+            if message.role == "user":
+                after[place] = self._with_glue(message, after_results=place > 0 and after[place - 1].role == "results")
         pairs = enumerate(zip(after, self._before, strict=False))
         same = 0 if prefix_changed else next((place for place, (new, old) in pairs if new is not old), len(after))
         after[same:] = (self._with_fragment(message, self.wire.unbound) for message in after[same:])
@@ -86,10 +89,14 @@ class Rewrite:
         run = self.pen.run
         return self.prompt_at + bool(run.step or run.accepted.fork)
 
-    def _with_glue(self, message: Message) -> Message:
+    def _with_glue(self, message: Message, *, after_results: bool = False) -> Message:
         if message.role == "assistant":
             return message
-        glue = self.wire.user() if message.role == "user" else self.wire.results(message.answers)
+        glue = (
+            self.wire.user(after_results=after_results)
+            if message.role == "user"
+            else self.wire.results(message.answers)
+        )
         return message if glue == message.glue else message.model_copy(update={"glue": glue})
 
     def _with_fragment(self, message: Message, change: Callable[[bytes], bytes]) -> Message:
