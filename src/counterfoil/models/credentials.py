@@ -9,13 +9,13 @@ import threading
 from importlib import import_module
 
 from counterfoil.kernel.errors import Invalid, missing_extra
+from counterfoil.kernel.variables import Secrets
 from counterfoil.models.choosing import base_url
 from counterfoil.models.contract import Failure
 from counterfoil.models.provider import Cloud, Headers, NoCredentials, Outgoing, Signer
 from counterfoil.models.providers import provider_of
 from counterfoil.project.folder import SETTINGS_FILE, Folder
 from counterfoil.project.model_settings import ModelSettings
-from counterfoil.tools.variables import Secrets
 
 _KEY_HEADERS = {"authorization", "x-api-key", "api-key"}
 _REFERENCE = re.compile(r"\[models\.(?P<table>.*)\]", re.S)

@@ -3,7 +3,7 @@
 import os
 import re
 
-from counterfoil.tools.variables import HIDDEN, Secrets
+from counterfoil.kernel.variables import HIDDEN, Secrets
 
 _LONGEST = 20_000
 _SECRET_NAME = r"(?:api[_-]?key|access[_-]?key|private[_-]?key|token|secret|passw(?:or)?d|pwd|credentials?|signature)"

@@ -12,8 +12,8 @@ from counterfoil.kernel.contract import View, problems
 from counterfoil.kernel.digests import digest
 from counterfoil.kernel.errors import Invalid, suggest
 from counterfoil.kernel.text import decode_text
+from counterfoil.kernel.variables import Secrets
 from counterfoil.project.folder import Folder
-from counterfoil.tools.variables import Secrets
 
 CONFIG_FILE = ".mcp.json"
 

@@ -1,4 +1,4 @@
-"""`${VAR}` in a tool's configuration, and keeping what it stood for out of messages."""
+"""`${VAR}` in configuration, and keeping what it stood for out of messages."""
 
 import json
 import os
