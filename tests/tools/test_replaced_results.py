@@ -40,7 +40,8 @@ def test_the_model_and_the_member_get_what_a_hook_put_in_place_of_a_result(world
     assert json.loads(run.output) == world.calls.show(made.id).result == {"card": "****"}
     assert world.tools.list().items[0].output_schema is None
     assert world.tools.call("customer").output == {"card": "****"}
-    assert CARD not in sent(model)
+    assert CARD not in sent(model) + world.runs.show(run.id).model_dump_json()
+    assert CARD not in world.runs.timeline(run.id).model_dump_json()
     assert world.runs.verify().ok
 
 

@@ -18,7 +18,7 @@ from counterfoil.kernel.contract import positional_fields
 from counterfoil.kernel.errors import Error, Forbidden, Invalid, NotFound, Unauthenticated, Unavailable, suggest
 from counterfoil.runs.contract import RunDetail
 from counterfoil.runs.states import State
-from counterfoil.surface.following import follow
+from counterfoil.surface.following import follow, look
 from counterfoil.surface.gate import Gate
 from counterfoil.surface.offering import decides
 
@@ -191,7 +191,7 @@ class Handler(RequestHandler):
         """By its whole id, though `runs.show` would take the start of one."""
         run: RunDetail | None = None
         with _translating(context), suppress(Invalid, NotFound):
-            run = await self._gate.call(_credential(context), "runs.show", {"id": id})
+            run = await look(self._gate, _credential(context), "runs.show", {"id": id})
         if run is None or run.id != id:
             raise errors.TaskNotFoundError
         return run

@@ -19,7 +19,7 @@ from counterfoil.app.statuses import kind_of
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.caller import Anonymous, Bearer, Credential, Local
 from counterfoil.kernel.errors import Error, Invalid, Throttled, Unauthenticated, Unavailable
-from counterfoil.kernel.events import Notice, Observer, unobserved
+from counterfoil.kernel.events import Notice, Observer, guarded, unobserved
 from counterfoil.kernel.hosts import LOOPBACK
 from counterfoil.kernel.operation import Exposure, Operation
 from counterfoil.project.files import write_atomically
@@ -70,6 +70,7 @@ class Remote:
         observe: Observer = unobserved,
         key: str | None = None,
     ) -> Any:
+        observe = guarded(observe)
         if operation.name in UPLOADED:
 
             def call(name: str, /, **fields: Any) -> Any:

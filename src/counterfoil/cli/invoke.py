@@ -34,7 +34,7 @@ def invoke(operation: Operation[..., Any], arguments: list[str], *, whole_proces
         gc.freeze()  # Our imports need not be taken apart at exit. The user's tools, loaded later, still are.
     screen = Screen(common)
     # Whatever a tool prints must not get into our output.
-    with _reach(common) as (send, credential), closing(screen), redirect_stdout(sys.stderr):
+    with _reach(common) as (send, credential), closing(screen), redirect_stdout(screen.stderr):
         try:
             result = send(credential, operation, fields, screen.observe, None)
         except Interrupted as interrupt:

@@ -56,7 +56,8 @@ def _pin_alone(folder: Folder, toolbox: Toolbox, choices: Choices) -> Pinned:
     for name in active:
         if name not in known:
             raise Invalid("unknown_skill", f"There is no skill {name}.", suggest(name, known))
-    tools = toolbox.select(settings, agent.tools)
+    warnings = list(found.warnings)
+    tools = toolbox.select(settings, agent.tools, warnings.append)
     if set(known) - set(active):
         if any(spec.wire_name == LOAD_SKILL.name for spec in tools):
             raise Invalid("duplicate_tool", f"{LOAD_SKILL.name} is the name of a built-in tool.", "Rename yours.")
@@ -75,7 +76,7 @@ def _pin_alone(folder: Folder, toolbox: Toolbox, choices: Choices) -> Pinned:
         hooks=load_hooks(folder).digest,
         mcp=config_digest(folder),
     )
-    return Pinned(manifest, found.files, found.bytes, found.warnings)
+    return Pinned(manifest, found.files, found.bytes, tuple(warnings))
 
 
 def pin_call(folder: Folder, toolbox: Toolbox, name: str) -> Pinned:

@@ -14,7 +14,7 @@ from counterfoil.mcp.exchange import Asked
 from counterfoil.mcp.results import Pending
 from counterfoil.runs.contract import RunEvent
 from counterfoil.runs.states import State
-from counterfoil.surface.following import follow
+from counterfoil.surface.following import follow, look
 from counterfoil.surface.gate import Gate
 
 _LEVELS = get_args(types.LoggingLevel)
@@ -62,8 +62,9 @@ async def answer(gate: Gate, credential: Credential, pending: Pending, trouble: 
     """
     run = None
     try:
-        run = await gate.call(credential, "runs.show", {"id": pending.run})
+        run = await look(gate, credential, "runs.show", {"id": pending.run})
     except Error as error:
+        error.name_run(pending.run)
         trouble = error
     if pending.as_task and not (run and run.state.final):
         cause = well_formed(str(trouble or "The server is stopping."))

@@ -113,7 +113,7 @@ class ToolSettings(ToolPolicy):
     output_schema: dict[str, Any] | None = None
     """A JSON Schema for its result."""
     status_url: HttpUrl | None = None
-    """Asked with `GET` when an outcome is unknown: 200 means that the call happened, and 404 that it did not."""
+    """Asked with `GET` when an outcome is unknown: a 200 or a 404 settles the call only if its JSON is about it."""
     revision: str | int | None = None
     """Change it when the behaviour changes, to hold the runs accepted before."""
 

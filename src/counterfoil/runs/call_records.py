@@ -37,7 +37,8 @@ def list_calls(tx: Tx, request: ListCalls) -> Page[CallView]:
 def show(tx: Tx, request: OneCall) -> CallRecord:
     row = find_call(tx, request.id)
     known, contents = read_run(tx, row.run, row.tenant), Contents(tx, row.tenant)
-    call, model = known.run.calls[row.id], known.manifest.model
+    call = known.run.calls[row.id]
+    model = known.model_of(call.reply.number) if call.reply else None
     spec, accepted, finished = known.manifest.tool(call.proposal.tool), call.accepted, call.finished
     references = contents.shown(call.references, {}) or {}
     groups = [approval.request.group for approval in call.approvals if approval.request.group]

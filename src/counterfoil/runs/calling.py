@@ -160,7 +160,10 @@ class Calling:
             self._changed[call_id] = verdict
             return
         if verdict.hooks:
-            pen.add(e.HooksRan(call=call_id, event="PreToolUse", hooks=verdict.hooks))
+            said = (
+                pen.put_text(verdict.feedback) if first and isinstance(verdict, Cleared) and verdict.feedback else None
+            )
+            pen.add(e.HooksRan(call=call_id, event="PreToolUse", hooks=verdict.hooks, feedback=said))
         if isinstance(verdict, Refused):
             self._refuse(pen, call, verdict.why)
             return

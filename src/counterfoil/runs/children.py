@@ -84,7 +84,9 @@ def catch_up(runtime: Runtime, pen: Pen) -> Stop | None:
             text, hooks_due = pen.contents.shown(output.text), hooks_follow(runtime, spec)
             pen.finish(call, "succeeded", text, structured=structured, quotes=(output.text.part,), hooks_due=hooks_due)
         else:
-            pen.finish(call, "failed", f"{why_no_answer(pen.contents, child)} Whatever it had already done stands.")
+            acted = any(each.has_effect and each.stage not in ("failed", "refused") for each in child.calls.values())
+            ending: e.Ending = "errored" if acted else "failed"
+            pen.finish(call, ending, f"{why_no_answer(pen.contents, child)} Whatever it had already done stands.")
     return None
 
 

@@ -20,6 +20,7 @@ from counterfoil.runs.entries import Message, MessagesAdded, ModelReplied, Model
 from counterfoil.runs.fold import Call, Run
 from counterfoil.runs.record import Known, Pen
 from counterfoil.store.transactions import Tx
+from counterfoil.tools.hooks import WITHHELD
 
 
 def publish_envelope(tx: Tx, manifest: Manifest, model: ModelSettings) -> ObjectRef:
@@ -89,6 +90,8 @@ def _as_shown(pen: Pen, call: Call) -> tuple[PartRef, bool]:
     if call.result is None:
         doubt = "It is not known whether this call took effect. Do not repeat it."
         return pen.put_text(doubt if call.in_doubt else "This call did not run."), False
+    if not call.settled:  # The run stopped before its hooks had seen the result.
+        return pen.put_text(WITHHELD), False
     result, limit = call.result.text, pen.manifest.limits.max_result_bytes
     if pen.contents.erased(result):
         return result, False  # A request that needs it holds the run, and a thread replaces it.

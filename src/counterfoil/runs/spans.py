@@ -113,7 +113,7 @@ def _of_attempt(known: Known, contents: Contents, attempt: Attempt, group: list[
 
 def _of_call(contents: Contents, call: Call, group: list[Recorded], asked: list[ApprovalView]) -> dict[str, Any]:
     arguments = call.accepted.arguments if call.accepted else None
-    result = call.result
+    result = call.result if call.settled else None  # A hook may yet replace it.
     marks = [each for each in group if isinstance(each.entry, e.CallDispatched | e.CallUnknown | e.CallFinished)]
     # Nobody knows how long an attempt that ended in a crash had run for.
     attempts = [

@@ -4,14 +4,30 @@ import asyncio
 import time
 from collections.abc import AsyncIterator
 from functools import partial
+from typing import Any
 
 from counterfoil.kernel.caller import Credential
+from counterfoil.kernel.errors import Unavailable
+from counterfoil.runs import steering
 from counterfoil.runs.contract import RunEvents
 from counterfoil.surface.gate import Gate
 from counterfoil.surface.lookout import Watch
 
 FIRST_PAUSE_SECONDS = 0.03
 LONGEST_PAUSE_SECONDS = 1.0
+
+
+async def look(gate: Gate, credential: Credential, name: str, fields: dict[str, Any]) -> Any:
+    """Read the run `fields["id"]`, waiting out a restart of the database. If it stays down, the error names the run."""
+    give_up = time.monotonic() + steering.OUTAGE_PATIENCE_SECONDS
+    while True:
+        try:
+            return await gate.call(credential, name, fields)
+        except Unavailable as error:
+            if error.code != "database_unavailable" or gate.stopping or time.monotonic() > give_up:
+                error.name_run(fields["id"])
+                raise
+        await gate.pause(LONGEST_PAUSE_SECONDS)
 
 
 async def follow(gate: Gate, credential: Credential, id: str, cursor: str | None = None) -> AsyncIterator[RunEvents]:
@@ -22,7 +38,7 @@ async def follow(gate: Gate, credential: Credential, id: str, cursor: str | None
     pause, heard, woken = FIRST_PAUSE_SECONDS, time.monotonic(), asyncio.Event()
     watch = Watch(partial(asyncio.get_running_loop().call_soon_threadsafe, woken.set))
     while True:
-        page: RunEvents = await gate.call(credential, "runs.events", {"id": id, "cursor": cursor, "limit": 1000})
+        page: RunEvents = await look(gate, credential, "runs.events", {"id": id, "cursor": cursor, "limit": 1000})
         yield page
         if page.items:
             id, cursor = page.run, str(page.items[-1].seq)

@@ -87,7 +87,8 @@ class _Spell(Witness):
                 case e.CallUnknown():
                     self._close(entry.call, {}, f"unknown_after_{entry.cause}")
                 case e.CallFinished():
-                    result = {"gen_ai.tool.call.result": self._text(pen, entry.result.text)}
+                    shown = None if entry.hooks_due else self._text(pen, entry.result.text)  # A hook may replace it.
+                    result = {"gen_ai.tool.call.result": shown}
                     self._close(entry.call, result, None if entry.ending == "succeeded" else "tool_error")
 
     def end(self) -> None:

@@ -58,7 +58,7 @@ def _line(rewrite: Rewrite, records: Records, withheld: Withheld, write: Write) 
     if call and call.accepted and not withheld.reason(call.accepted.arguments):
         made = _brief(signature(name, contents.json(call.accepted.arguments)))
         quoted.append(call.accepted.arguments)
-    if call and call.result and not withheld.reason(call.result.text):
+    if call and call.settled and call.result and not withheld.reason(call.result.text):
         result = f" Result: {_brief(jsontext.encode(contents.value(call.result)).decode())}"
         quoted.append(call.result.text)
     return f"- {made}: {OUTCOMES[write.state]}.{result}", quoted

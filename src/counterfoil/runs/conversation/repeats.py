@@ -50,7 +50,7 @@ def give_earlier_result(pen: Pen, keys: Keyring, owner: Caller, call: Call, writ
     which = "a call of this tool, whose arguments have been erased," if erased else "this very call"
     lines = [f"Not sent: {which} was already made in this conversation, and {OUTCOMES[write.state]}."]
     earlier, quotes = Records(pen, keys).call(write), []
-    if earlier and earlier.result and not Withheld(pen, owner).reason(earlier.result.text):
+    if earlier and earlier.settled and earlier.result and not Withheld(pen, owner).reason(earlier.result.text):
         lines.append(f"Its result was: {pen.contents.json(earlier.result.text)}")
         quotes.append(earlier.result.text.part)
     lines.append("Make the call again only if you mean it to take effect once more.")
