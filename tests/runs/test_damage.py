@@ -1,12 +1,16 @@
 """One run's damaged record is that run's trouble alone."""
 
+import json
+
 import pytest
 from sqlalchemy import select
 
-from counterfoil import Corrupt
+from counterfoil import Conflict, Corrupt
 from counterfoil.journal.tables import chains, entries, parts
 from counterfoil.runs.tables import calls, runs
-from tests.support.shop import MANAGERS
+from counterfoil.testing import call
+from counterfoil.workers.taking import Taking
+from tests.support.shop import MANAGERS, REFUND_A1
 
 
 @pytest.fixture
@@ -49,6 +53,8 @@ def test_a_run_with_a_damaged_part_is_named_in_lists_cannot_be_approved_and_can_
     assert asked == {pair.bad.id: (False, True), pair.good.id: (True, False)}
     assert f"runs cancel {pair.bad.id}" in pair.cli("approvals", "list").text
 
+    assert (pair.bad.id in pair.cli("calls", "list").text) == (what == "arguments")
+
     with pytest.raises(Corrupt):
         pair.manager.approvals.approve(pair.bad.approvals[0].id)
     assert pair.clerk.runs.cancel(pair.bad.id).state == "cancelled"
@@ -77,3 +83,47 @@ def test_a_driver_holds_a_run_whose_chain_is_damaged_and_adds_nothing_to_it(pair
 
     assert (held.state, held.reason, pair.effects()) == ("held", "record_damaged", [])
     assert written(pair, pair.bad) == before
+
+
+def test_a_worker_holds_such_a_run_and_it_goes_on_once_it_is_mended(pair):
+    pair.manager.approvals.approve(pair.bad.approvals[0].id, detach=True)
+    first = written(pair, pair.bad)[0]
+    damage(pair, pair.bad, "entry")
+
+    Taking(pair.wiring.runtime, "worker").take(pair.bad.id)
+    assert [run.id for run in pair.runs.list(state="held").items] == [pair.bad.id]
+
+    with pair.tx() as tx:
+        tx.execute(entries.update().where(entries.c.chain == first.chain, entries.c.seq == 1).values(body=first.body))
+    assert (pair.runs.resume(pair.bad.id).state, len(pair.effects())) == ("succeeded", 1)
+    assert pair.verify().ok
+
+
+@pytest.mark.parametrize("what", ["entry", "seal"])
+def test_a_run_whose_chain_is_damaged_is_cancelled_without_adding_to_it(pair, what):
+    damage(pair, pair.bad, what)
+    before = written(pair, pair.bad)
+
+    assert pair.clerk.runs.cancel(pair.bad.id).state == "cancelled"
+
+    assert [each.run for each in pair.manager.approvals.list().items] == [pair.good.id]
+    with pytest.raises(Conflict):
+        pair.manager.approvals.approve(pair.bad.approvals[0].id)
+    assert (written(pair, pair.bad), pair.effects()) == (before, [])
+
+
+@pytest.mark.parametrize("victim", [0, 1], ids=["parent", "child"])
+def test_a_family_with_one_damaged_chain_is_cancelled_whole(shop, victim):
+    shop.stock(MANAGERS)
+    shop.write("teller.json", json.dumps([REFUND_A1]))
+    teller = """
+        models.teller = {api = "scripted", script = "teller.json"}
+        agents.teller = {description = "Refunds.", model = "teller", tools = ["refund"]}
+    """
+    shop.configure([call("agent:teller", prompt="A1")], agent={"tools": ["agent:teller"]}, more=teller)
+    parent = shop.run("Refund A1")
+    damage(shop, [parent, shop.runs.show(parent.approvals[0].run)][victim], "seal")
+
+    shop.runs.cancel(parent.id)
+
+    assert [run.state for run in shop.runs.list().items] == ["cancelled", "cancelled"]

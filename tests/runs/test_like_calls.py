@@ -62,6 +62,13 @@ def test_an_approver_sees_the_threads_earlier_writes_and_nothing_else_of_their_r
         assert 'refund(order="A1") succeeded, with IDENTICAL arguments' in shown
 
 
+def test_the_command_that_starts_a_run_shows_them_with_its_approval(sqlite_shop):
+    sqlite_shop.stock("approval=Approval()")
+    sqlite_shop.approvals.approve(sqlite_shop.run("Refund A1", thread="t").approvals[0].id)
+
+    assert "IDENTICAL" in sqlite_shop.cli("run", "Again", "--thread", "t").text
+
+
 def test_a_fork_shows_the_write_of_the_run_that_it_came_from(till):
     paid = refund(till, "A1")
 

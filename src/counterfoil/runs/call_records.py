@@ -70,20 +70,28 @@ def show(tx: Tx, request: OneCall) -> CallRecord:
         reconciled=call.answer is not None and call.answer.verdict == "happened",
         evidence=doubt.evidence(contents, call, diagnostics=operator),
         resolution=_resolution(tx, contents, call),
-        may_resolve=call.in_doubt and acts and may_resolve(tx.caller, row.owner, groups),
+        may_resolve=call.in_doubt and acts and may_resolve(tx.caller, row.owner, groups, row.issuers),
         run_state=known.run.state,
         quoted=[ref.part for ref in (accepted and accepted.arguments, result and result.text) if ref],
     )
 
 
 def _view(row: Row[*tuple[Any, ...]], contents: Contents, names: dict[str, str]) -> CallView:
-    arguments = contents.shown(row.arguments and PartRef(**row.arguments), None)
-    return CallView.model_validate(row._asdict() | {"arguments": arguments, "requester": names[row.owner]})
+    ref = row.arguments and PartRef(**row.arguments)
+    shown = {"arguments": contents.shown(ref, None), "damage": contents.damage([ref]), "requester": names[row.owner]}
+    return CallView.model_validate(row._asdict() | shown)
 
 
 def _resolution(tx: Tx, contents: Contents, call: Call) -> Resolution | None:
     recorded = call.resolution
     if recorded is None or recorded.by is None or not isinstance(recorded.entry, CallResolved):
         return None
-    by, reason = names_of(tx, [recorded.by.user])[recorded.by.user], contents.shown(recorded.entry.reason)
-    return Resolution(happened=recorded.entry.happened, by=by, via=recorded.by.via, at=recorded.at, reason=reason)
+    names = names_of(tx, [recorded.by.user, *recorded.by.issuers])
+    return Resolution(
+        happened=recorded.entry.happened,
+        by=names[recorded.by.user],
+        via=recorded.by.via,
+        token_issued_by=[names[issuer] for issuer in recorded.by.issuers],
+        at=recorded.at,
+        reason=contents.shown(recorded.entry.reason),
+    )

@@ -11,6 +11,7 @@ from datetime import timedelta
 from functools import partial
 from typing import Any
 
+from counterfoil.journal.entries import damaged
 from counterfoil.kernel.caller import Caller
 from counterfoil.kernel.errors import Error, suggest
 from counterfoil.kernel.ids import new_id
@@ -240,6 +241,8 @@ class Calling:
         subject = partial(self._subject, pen.known, owner or former_owner(pen), call.proposal)
         if call.accepted is None:
             return subject()
+        if damage := pen.contents.damage([call.references]):  # Without them, `reconcile` could miss what happened.
+            raise damaged(damage)
         arguments, references = pen.contents.json(call.accepted.arguments), pen.contents.shown(call.references, {})
         return subject(key=call.accepted.idempotency_key, arguments=arguments, references=references or {})
 

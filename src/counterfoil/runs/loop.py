@@ -4,7 +4,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from counterfoil.kernel.errors import Error, Invalid, Unavailable
+from counterfoil.kernel.errors import Corrupt, Error, Invalid, Unavailable
 from counterfoil.kernel.events import Observer
 from counterfoil.runs import children, ending
 from counterfoil.runs.asking import Asking
@@ -135,8 +135,12 @@ class _Driver:
         self.asking.recover(pen)
 
     def _decide(self, pen: Pen) -> list[Step] | Stop:
-        if waiting := children.catch_up(self.lease.runtime, pen):
-            return waiting
+        try:
+            if waiting := children.catch_up(self.lease.runtime, pen):
+                return waiting
+        except Corrupt:
+            if not pen.run.cancel_requested:  # A child that cannot be read does not keep its parent from ending.
+                raise
         if pen.run.cancel_requested:
             self.flight.stop()
             self.calling.recover(pen)
@@ -145,7 +149,7 @@ class _Driver:
             return Stop(State.FAILED, ending.keeps_dying(pen.run.deaths))
         try:
             return self._advance(pen)
-        except ContentErased as error:
+        except (ContentErased, Corrupt) as error:
             return Stop(State.HELD, error)
         except Invalid as error:
             hint = f"{error.hint} The run is kept. Then: counterfoil runs resume {pen.run.id}"

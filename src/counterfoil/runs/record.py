@@ -10,14 +10,14 @@ from counterfoil.context import manifest as manifests
 from counterfoil.context.manifest import Manifest
 from counterfoil.journal import chains, outbox, register
 from counterfoil.journal.chains import Chain
-from counterfoil.journal.entries import Entry, PartRef, Recorded, damaged
+from counterfoil.journal.entries import RECORD_DAMAGED, Entry, PartRef, Recorded, damaged
 from counterfoil.journal.erasing import any_erased
 from counterfoil.journal.keys import Keyring
 from counterfoil.journal.parts import Erased, Part
 from counterfoil.journal.seals import untrusted
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.caller import Caller
-from counterfoil.kernel.errors import Error
+from counterfoil.kernel.errors import Corrupt, Error
 from counterfoil.project.model_settings import ModelSettings
 from counterfoil.runs import family, index
 from counterfoil.runs.bodies import Body
@@ -195,6 +195,10 @@ def _manifest_of(tx: Tx, run: Run) -> Manifest:
 
 def _wake_parent(tx: Tx, keys: Keyring, id: str, child: Run) -> None:
     """Queue a parent whose state no longer follows its child's. A hold of its own is left for a person to lift."""
-    with edit_run(tx, keys, id) as parent:
-        if parent.run.last_move.child == child.id and parent.run.state is not while_child_is(child.state):
-            parent.move(State.QUEUED)
+    try:
+        with edit_run(tx, keys, id) as parent:
+            if parent.run.last_move.child == child.id and parent.run.state is not while_child_is(child.state):
+                parent.move(State.QUEUED)
+    except Corrupt as error:
+        if error.code != RECORD_DAMAGED:  # A damaged parent must not keep its child from moving.
+            raise

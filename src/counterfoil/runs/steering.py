@@ -11,7 +11,7 @@ from counterfoil.kernel.caller import Caller
 from counterfoil.kernel.errors import Conflict, Error, Interrupted
 from counterfoil.kernel.events import Observer, notices_only, unobserved
 from counterfoil.kernel.ids import new_id
-from counterfoil.runs import admission, family
+from counterfoil.runs import admission, family, index, quarantine
 from counterfoil.runs.access import find_run
 from counterfoil.runs.contract import CalledTool, CallTool, ForkRun, OneRun, RunAgent, RunView
 from counterfoil.runs.ending import INTERRUPTED
@@ -60,6 +60,8 @@ def resume(runtime: Runtime, caller: Caller, observe: Observer, request: OneRun)
     def lift(pen: Pen) -> None:
         if pen.run.state is State.HELD:
             pen.move(State.QUEUED, by=caller)
+        else:
+            index.restate(pen.tx, pen.run)
 
     with runtime.store.read(caller) as tx:
         row = find_run(tx, request.id)
@@ -82,9 +84,10 @@ def cancel(runtime: Runtime, caller: Caller, request: OneRun) -> RunView:
         if state in (State.RETRY_WAIT, State.WAITING, State.HELD):
             pen.move(State.QUEUED, by=caller)
 
-    _change_line(runtime, id, request_cancel)
-    with waiting.as_waiter(waiting.Waiter()):  # Ending a run starts nothing, so it needs no worker.
-        see_through(runtime, id, unobserved, patience=CANCEL_PATIENCE_SECONDS)
+    if readable := quarantine.cancel_unreadable(runtime, caller, id):
+        _change_line(runtime, readable, request_cancel)
+        with waiting.as_waiter(waiting.Waiter()):  # Ending a run starts nothing, so it needs no worker.
+            see_through(runtime, readable, unobserved, patience=CANCEL_PATIENCE_SECONDS)
     return _view(runtime, caller, id)
 
 

@@ -7,7 +7,9 @@ from contextlib import contextmanager
 
 from sqlalchemy import select
 
+from counterfoil.kernel.errors import Corrupt
 from counterfoil.models.calling import check_ready
+from counterfoil.runs import quarantine
 from counterfoil.runs.holders import live_workers
 from counterfoil.runs.leases import may_take
 from counterfoil.runs.loop import Recall, drive
@@ -41,7 +43,7 @@ class Taking:
         with self._counted():
             try:
                 if not self.recall.issued:
-                    self._take(run_id)
+                    self._take_unless_damaged(run_id)
             except BaseException as error:
                 logs.failure("run.put_off", error, run=run_id, seconds=self._postpone(run_id))
 
@@ -64,6 +66,13 @@ class Taking:
         with self._changed:
             long_ago = time.monotonic() - 10 * LONGEST_PAUSE_SECONDS
             self._put_off = {run: pause for run, pause in self._put_off.items() if pause[0] > long_ago}
+
+    def _take_unless_damaged(self, run_id: str) -> None:
+        try:
+            self._take(run_id)
+        except Corrupt as error:
+            quarantine.hold(self._runtime, run_id, error)
+            logs.failure("run.damaged", error, run=run_id)
 
     def _take(self, run_id: str) -> None:
         with self._runtime.store.read() as tx:

@@ -9,6 +9,9 @@ from counterfoil.runs.oversight import CallRecord, CallView, signature
 def on_list(screen: Screen, page: Page[CallView]) -> None:
     rows = [(each.id, each.state, each.requester, each.created_at, each.tool) for each in page.items]
     screen.page(page, ("ID", "STATE", "ASKED BY", "AT", "TOOL"), rows, empty="No calls to show.")
+    for each in page.items:
+        if each.damage:
+            screen.line(f"The record of {each.run} is damaged: {each.damage}")
 
 
 def on_show(screen: Screen, call: CallRecord) -> None:

@@ -1,6 +1,7 @@
 import json
 from typing import Any
 
+from counterfoil.cli.display.approvals import like_calls
 from counterfoil.cli.screen import Screen
 from counterfoil.cli.wording import brief, count, until
 from counterfoil.kernel.contract import Page
@@ -181,6 +182,7 @@ def pending(screen: Screen, approvals: list[ApprovalView]) -> None:
         needs = each.group or f"{each.requester} to confirm"
         screen.line(f"  {signature(each.tool, each.arguments)}    needs: {needs}    expires: {until(each.expires_at)}")
     for each in approvals:
+        like_calls(screen, each)
         if each.hint:
             screen.line(each.hint)
         decider = "APPROVER" if each.group else each.requester

@@ -24,7 +24,7 @@ class Repeat:
 def repeat_in(pen: Pen, call: Call) -> Repeat | None:
     """The last write with this call's tool and arguments that did or may have taken effect, if there is one.
 
-    One whose arguments have been erased may be the same, so it counts too.
+    One whose arguments have been erased or damaged may be the same, so it counts too.
     """
     if call.accepted is None or call.reply is None or not call.has_effect or call.dispatches:
         return None
@@ -37,7 +37,7 @@ def repeat_in(pen: Pen, call: Call) -> Repeat | None:
     arguments = contents.json(call.accepted.arguments)
     alike = [write for write in made if contents.shown(write.arguments, None) == arguments]
     if not alike and tool != ADD.name:  # To store a memory again is the very thing to do once it was forgotten.
-        alike = [write for write in made if contents.erased(write.arguments)]
+        alike = [write for write in made if contents.shown(write.arguments, None) is None]
     if not alike:
         return None
     seen = shown_in(messages_of(pen.tx, pen.known)) | {proposal.call for proposal in call.reply.calls}
