@@ -80,7 +80,7 @@ def _patched(tx: Tx, ref: ObjectRef) -> bytes | None:
     """A patch is its base's name, then a line for each piece: a new line of the history, or a range of the base."""
     folder = ref.path.rpartition("/")[0]
     beside = select(objects.c.path, objects.c.content).where(
-        objects.c.tenant == ref.volume, objects.c.path.between(f"{folder}/", f"{folder}/~")
+        objects.c.tenant == ref.volume, objects.c.path >= f"{folder}/", objects.c.path <= f"{folder}/~"
     )
     stored = {_name(row.path): row.content for row in tx.execute(beside)}
     name, newest_first = _name(ref.path), []
