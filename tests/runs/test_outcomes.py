@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from counterfoil import Conflict, Forbidden, Invalid, NotFound
+from counterfoil import Conflict, Forbidden, Invalid, NotFound, Unavailable
+from counterfoil.kernel import faults
 from counterfoil.testing import call, together
 from tests.support.shop import MANAGERS, REFUND_A1
 from tests.support.world import eventually
@@ -290,3 +291,16 @@ def test_waiting_for_the_database_does_not_use_up_a_tools_time(sqlite_shop):
             time.sleep(1.2)
 
     assert (running.result().state, len(shop.effects())) == ("succeeded", 1)
+
+
+def test_the_status_query_is_asked_even_if_the_commit_that_first_meant_to_ask_it_fails(shop, monkeypatch):
+    shop.stock("reconcile=find_refund", after="raise OSError('reset')")
+    outages = [Unavailable("database_unavailable", "It is restarting.")]
+
+    def fail_once(point):
+        if point == "before_commit" and shop.effects() and outages:
+            raise outages.pop()
+
+    monkeypatch.setattr(faults, "listeners", [fail_once])
+
+    assert (shop.run("Refund A1").output, len(shop.effects()), outages) == ("Done.", 1, [])

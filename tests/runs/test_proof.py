@@ -1,5 +1,6 @@
 import hashlib
 import json
+from contextlib import suppress
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -17,7 +18,7 @@ from counterfoil.runs.proof import verify_export, verify_store
 from counterfoil.runs.tables import approvals, calls, runs
 from counterfoil.testing import call
 from tests.support.documented_format import requests_in
-from tests.support.shop import MANAGERS, REFUND_A1
+from tests.support.shop import MANAGERS, REFUND_A1, toml
 
 
 def approved_refund(shop):
@@ -350,3 +351,34 @@ def test_an_unrecorded_grant_a_bad_byte_or_damage_in_another_tenant_fails_verifi
         tx.connection.exec_driver_sql(statement)
 
     assert not sqlite_shop.verify().ok
+
+
+def test_a_record_that_was_resealed_with_an_unknown_key_feeds_no_new_one(shop):
+    source = shop.run("Refund A1", thread="t")
+    with shop.tx() as tx:
+        rewrite(tx, source, sign_with=Ed25519PrivateKey.generate())
+
+    for reuse in ({"manifest": source.manifest}, {"thread": "t"}):
+        with pytest.raises(Corrupt, match="not trusted"):
+            shop.run("Again", **reuse)
+    with pytest.raises(Corrupt, match="not trusted"):
+        shop.runs.fork(source.id)
+    assert len(shop.runs.list().items) == 1
+
+
+def test_a_child_that_was_resealed_with_an_unknown_key_gives_its_parent_nothing(shop):
+    shop.stock("approval=Approval()")
+    till = toml({"api": "scripted", "script": [REFUND_A1, "Refunded."]})
+    more = f'models.till = {till}\nagents.till = {{model = "till", tools = ["refund"]}}'
+    shop.configure([call("agent_till", prompt="Refund A1"), "Done."], agent={"tools": ["agent:till"]}, more=more)
+    parent = shop.run("See to A1")
+    child = shop.runs.wait(shop.approvals.approve(parent.approvals[0].id, detach=True).run)
+    with shop.tx() as tx:
+        rewrite(tx, child, sign_with=Ed25519PrivateKey.generate())
+
+    with suppress(Corrupt):
+        shop.runs.wait(parent.id)
+
+    assert child.output == "Refunded."
+    assert "child.ended" not in shop.kinds(parent)
+    assert not shop.runs.show(parent.id).state.final

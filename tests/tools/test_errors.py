@@ -5,7 +5,7 @@ import json
 import pytest
 
 from counterfoil import ToolContext, tool
-from counterfoil.testing import call
+from counterfoil.testing import LoopbackProvider, call
 from counterfoil.tools.masking import masked
 from counterfoil.tools.mcp import stdio
 from tests.support.mcp_servers import RAW, behave, configure, received
@@ -129,3 +129,25 @@ def test_credentials_are_masked_in_their_usual_forms(text, monkeypatch):
 def test_what_is_no_credential_is_left_to_be_read():
     text = "Invalid token: expired. Basic plans lack order 12345678 at https://shop.test/orders/12345678."
     assert masked(text) == text
+
+
+def test_the_same_call_after_an_mcp_error_needs_a_person_and_a_corrected_one_does_not(world, monkeypatch):
+    monkeypatch.setattr(stdio, "GRACE_SECONDS", 0.2)
+    configure(world.root, raw=RAW)
+    behave(world.root, pages=[[{"name": "act", "inputSchema": {"type": "object", "properties": {"reply": {}}}}]])
+    corrected = {"result": {"content": [{"type": "text", "text": "Paid."}]}}
+
+    def retrying(request):
+        if request.calls and "No mail" not in request.calls[-1].result and "denied" not in request.calls[-1].result:
+            return request.calls[-1].result
+        return call("mcp_raw_act", reply=corrected if len(request.calls) == 2 else CRASH)
+
+    with LoopbackProvider(retrying) as model:
+        use(world, model, tools=["mcp:raw.act"])
+        run = world.run("Pay")
+        (asked,) = run.approvals
+        assert (asked.group, len(received(world.root, "tools/call"))) == (None, 1)
+        assert [(each.state, each.identical) for each in asked.like_calls] == [("errored", True)]
+        world.approvals.deny(asked.id, reason="It was paid")
+
+        assert (world.runs.wait(run.id).output, len(received(world.root, "tools/call"))) == ("Paid.", 2)
