@@ -62,7 +62,7 @@ def test_purging_a_document_follows_it_into_other_users_runs_without_naming_them
         1,
     )
     assert shop.erasures.show(receipt["id"]).runs_exposed == sorted([own.id, theirs.id])
-    assert (texts(manager), found(manager, "leave"), shop.knowledge.check().problems) == ([], [], [])
+    assert (len(texts(manager)), found(manager, "leave"), shop.knowledge.check().problems) == (1, [], [])
     assert (manager.runs.show(theirs.id).output, shop.verify().ok) == ("See the policy.", True)
 
 

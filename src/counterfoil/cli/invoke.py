@@ -10,12 +10,14 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
+from counterfoil.app import registry
 from counterfoil.app.dispatch import Send, dispatch, handler_of, validate
 from counterfoil.app.wiring import Wiring
 from counterfoil.cli.arguments import Common, parse
 from counterfoil.cli.screen import Screen
 from counterfoil.kernel.caller import Credential, Local
-from counterfoil.kernel.errors import Error, Interrupted, Invalid, NotFound
+from counterfoil.kernel.errors import Error, Forbidden, Interrupted, Invalid, NotFound
+from counterfoil.kernel.events import unobserved
 from counterfoil.kernel.operation import Operation, Verdict
 from counterfoil.project.folder import SETTINGS_FILE, Folder
 
@@ -35,6 +37,8 @@ def invoke(operation: Operation[..., Any], arguments: list[str], *, whole_proces
     screen = Screen(common)
     # Whatever a tool prints must not get into our output.
     with _reach(common) as (send, credential), closing(screen), redirect_stdout(screen.stderr):
+        if (operation.name == "memory.forget" or fields.get("purge")) and not (common.yes or fields.get("dry_run")):
+            _confirm_what_else_goes(send, credential, operation, fields)
         try:
             result = send(credential, operation, fields, screen.observe, None)
         except Interrupted as interrupt:
@@ -78,6 +82,21 @@ def _pointing_to_a_project_below(folder: Folder) -> Iterator[None]:
                 below = shlex.quote(os.path.relpath(next(folder.root.glob(f"*/{SETTINGS_FILE}")).parent))
                 error.hint = f"{error.hint or ''}\nIf you meant the project in {below}, add: -C {below}".lstrip()
         raise
+
+
+def _confirm_what_else_goes(
+    send: Send, credential: Credential, operation: Operation[..., Any], fields: dict[str, Any]
+) -> None:
+    from counterfoil.cli.display.erasures import warning_of
+
+    def text_of(id: str) -> str:
+        with suppress(Forbidden, NotFound):  # It has expired, or the token may not read memories.
+            return str(send(credential, registry.find("memory.show"), {"id": id}, unobserved, None).text)
+        return ""
+
+    preview = send(credential, operation, fields | {"dry_run": True}, unobserved, None)
+    if warning := warning_of(getattr(preview, "receipt", preview), text_of):
+        _confirm(warning)
 
 
 def _confirm(warning: str) -> None:

@@ -30,6 +30,7 @@ PAGES: dict[str, Page] = {
     "/knowledge": knowledge.listing,
     "/knowledge/document": knowledge.document,
     "/memory": memory.listing,
+    "/memory/{id}/preview": memory.preview,
     "/erasures/{id}": memory.receipt,
     "/overview": overview.show,
 }

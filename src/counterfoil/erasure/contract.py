@@ -1,7 +1,7 @@
 from datetime import datetime
 from typing import Annotated, Literal, Self, TypeAlias
 
-from pydantic import computed_field, model_validator
+from pydantic import Field, computed_field, model_validator
 
 from counterfoil.kernel.contract import Contract, Name, Page, Paged, Positional, View
 from counterfoil.kernel.operation import ADMINS, OVERSEERS, Effect, Operation
@@ -9,14 +9,16 @@ from counterfoil.knowledge.contract import DocumentView, Remove
 from counterfoil.memory.contract import Label
 
 Cause: TypeAlias = Literal["memory", "document", "run", "user", "retention"]
-Why: TypeAlias = Literal["legal_hold", "made_a_write", "not_the_owner", "separate_copy", "still_running"]
+Why: TypeAlias = Literal[
+    "legal_hold", "made_a_write", "not_the_owner", "separate_copy", "still_running", "migration_copy"
+]
 
 
 class Kept(View):
     """Something that still holds what was to be erased."""
 
     id: str | None
-    """A run or a memory, or `None` for one that the caller may not see."""
+    """A run, a memory or a file in the data folder, or `None` for one that the caller may not see."""
     reason: Why
 
 
@@ -36,6 +38,8 @@ class Receipt(View):
     """The runs that saw it, in which a model may have restated it."""
     other_runs_exposed: int
     """How many more there are, which the caller may not see."""
+    memories_erased: list[str] = Field(default_factory=list)
+    """Those of the caller's memories that went with it, because they repeat it or came from an erased run."""
     memories_exposed: list[str]
     """What an agent stored in those runs, and which was left because it does not seem to restate it."""
     kept: list[Kept]
@@ -94,11 +98,13 @@ class RemoveOrPurge(Remove):
     """Also destroy the text of every revision, and each copy of it in a run."""
     with_runs: bool = False
     """With --purge, also erase all the content of the runs that saw it."""
+    dry_run: bool = False
+    """With --purge, only say what would be erased."""
 
     @model_validator(mode="after")
     def _purges_now(self) -> Self:
-        if self.with_runs and not self.purge:
-            raise ValueError("with_runs needs purge")
+        if (self.with_runs or self.dry_run) and not self.purge:
+            raise ValueError(f"{'with_runs' if self.with_runs else 'dry_run'} needs purge")
         if self.purge and self.sequence is not None:
             raise ValueError("a purge is of every version, so it takes no sequence")
         return self
@@ -202,7 +208,7 @@ SHOW = Operation(
 )
 FINISH = Operation(
     name="erasures.finish",
-    summary="Apply retention and finish every pending erasure now. Writers wait while the store is compacted.",
+    summary="Apply retention and finish every pending erasure now.",
     request=Finish,
     result=Page[Receipt],
     effect=Effect.WRITE,

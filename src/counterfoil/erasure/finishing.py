@@ -1,17 +1,16 @@
 """What follows an erasure's first commit. Any process may do any of it, again and again, and be killed doing it."""
 
 from collections.abc import Collection, Sequence
-from datetime import timedelta
 
-from sqlalchemy import BigInteger, ColumnElement, func, select, type_coerce
+from sqlalchemy import ColumnElement, func, select
 
+from counterfoil.erasure import leftovers, receipts
 from counterfoil.erasure import progress as progresses
-from counterfoil.erasure import receipts
 from counterfoil.erasure.contract import OneErasure, Receipt
+from counterfoil.erasure.copies import Found, Search
 from counterfoil.erasure.progress import Progress, lock_tenant, requester
 from counterfoil.erasure.sweeping import sweep, waits_for_a_person
 from counterfoil.erasure.tables import erasures
-from counterfoil.erasure.tracing import Found
 from counterfoil.journal.keys import Keyring
 from counterfoil.kernel.caller import Caller, Role
 from counterfoil.kernel.errors import Unavailable
@@ -20,8 +19,6 @@ from counterfoil.knowledge.tables import documents
 from counterfoil.memory import records
 from counterfoil.memory.tables import memories
 from counterfoil.project.folder import Folder
-from counterfoil.runs.states import State
-from counterfoil.runs.tables import runs, workers
 from counterfoil.search.reading import Indexes
 from counterfoil.store import compaction
 from counterfoil.store.transactions import Store, Tx
@@ -49,22 +46,55 @@ def finish(
     keys: Keyring,
     folder: Folder,
     *which: ColumnElement[bool],
-    probes: Collection[bytes] = (),
     at_any_size: bool = False,
 ) -> list[str]:
-    """Take some unverified erasures as far as they can go, with one compaction for them all. Returns their ids."""
+    """Take some unverified erasures as far as they can go. Returns their ids."""
     with store.read() as tx:
         rows = _unverified(tx, *which)
-        stuck = {row.id for row in rows if waits_for_a_person(tx, Progress.model_validate(row.progress))}
-    swept = {row.id: _settle(store, keys, row) for row in rows if row.id not in stuck}
-    if dirty := [row for row in rows if row.id in swept and swept[row.id].compacted != swept[row.id].changes]:
+        stuck = {row.id for row in rows if _waits_for_a_person(tx, folder, Progress.model_validate(row.progress))}
+    for row in rows:
+        if row.id not in stuck:
+            with store.backend.erasing():
+                settle(store, keys, folder, row, Search())
+    if rows:
+        compact(store, folder, {row.id for row in rows}, at_any_size=at_any_size)
+    return [row.id for row in rows]
+
+
+def settle(store: Store, keys: Keyring, folder: Folder, row: Found, search: Search) -> None:
+    """Sweep until nothing new is found."""
+    while True:
+        store.barrier()  # For whoever read it before it was erased, and is still writing it down.
+        with store.write(requester(row)) as tx:
+            lock_tenant(tx)
+            progress = progresses.load(tx, row.id)
+            progress.files = leftovers.still_there(folder, progress.files)
+            sweep(tx, keys, row.id, progress, search)
+        if progress.settled:
+            return
+
+
+def compact(
+    store: Store, folder: Folder, ids: Collection[str], probes: Collection[bytes] = (), *, at_any_size: bool = False
+) -> None:
+    """Get what these erasures destroyed out of the files. One compaction serves every other that is waiting too."""
+    with store.backend.erasing():
+        with store.read() as tx:
+            swept = [(row, Progress.model_validate(row.progress)) for row in _unverified(tx)]
+        dirty = [(row, progress) for row, progress in swept if progress.settled and not progress.checked]
+        if not any(row.id in ids for row, _ in dirty):
+            return
         if at_any_size or compaction.size_of(store) <= folder.settings().retention.compact_at_once_bytes:
             obstacle = _compact(store, probes)
         else:
             obstacle = "too_large"
-        for row in dirty:
-            _conclude(store, row, swept[row.id], obstacle)
-    return [row.id for row in rows]
+        for row, progress in dirty:
+            if obstacle is None or row.id in ids:
+                _conclude(store, row, progress, obstacle)
+
+
+def _waits_for_a_person(tx: Tx, folder: Folder, progress: Progress) -> bool:
+    return waits_for_a_person(tx, progress) and leftovers.still_there(folder, progress.files) == progress.files
 
 
 def _unverified(tx: Tx, *which: ColumnElement[bool]) -> Sequence[Found]:
@@ -73,31 +103,11 @@ def _unverified(tx: Tx, *which: ColumnElement[bool]) -> Sequence[Found]:
     ).all()
 
 
-def _settle(store: Store, keys: Keyring, row: Found) -> Progress:
-    while True:
-        store.barrier()  # For whoever read it before it was erased, and is still writing it down.
-        with store.write(requester(row)) as tx:
-            lock_tenant(tx)
-            progress = progresses.load(tx, row.id)
-            sweep(tx, keys, row.id, progress)
-        if progress.settled:
-            return progress
-
-
 def _compact(store: Store, probes: Collection[bytes]) -> str | None:
     try:
-        return compaction.compact(store, probes, _extend_leases)
+        return compaction.compact(store, probes)
     except Unavailable as error:  # The erasure stands, and only the compaction is put off.
         return f"The database could not be compacted. {error.message}"
-
-
-def _extend_leases(tx: Tx, pause: timedelta) -> None:
-    """Nobody could renew a lease during the pause, so it does not count against them."""
-    ticks = pause // timedelta(microseconds=1)
-    tx.execute(
-        runs.update().where(runs.c.state == State.RUNNING).values(due_at=type_coerce(runs.c.due_at, BigInteger) + ticks)
-    )
-    tx.execute(workers.update().values(expires_at=type_coerce(workers.c.expires_at, BigInteger) + ticks))
 
 
 def _conclude(store: Store, row: Found, swept: Progress, obstacle: str | None) -> None:

@@ -1,4 +1,4 @@
-"""Legal holds. A hold covers every part that its run refers to, whichever run first wrote it."""
+"""Legal holds. A hold covers its run, the runs that it carries on from, and every part that it refers to."""
 
 from collections.abc import Collection
 from typing import Any
@@ -6,12 +6,12 @@ from typing import Any
 from sqlalchemy import Row, select
 
 from counterfoil.erasure.contract import AddHold, HoldView
+from counterfoil.erasure.kin import Kin
 from counterfoil.erasure.progress import lock_tenant
 from counterfoil.erasure.tables import holds
+from counterfoil.erasure.tracing import legible_entries, parts_named, parts_of
 from counterfoil.identity.callers import names_of
-from counterfoil.journal import chains, entries
-from counterfoil.journal.checking import referred_to
-from counterfoil.journal.entries import Entry, PartRef
+from counterfoil.journal.entries import Entry
 from counterfoil.journal.keys import Keyring
 from counterfoil.journal.register import record_act
 from counterfoil.kernel.contract import Page, Paged
@@ -61,17 +61,14 @@ def is_held(tx: Tx, run: str) -> bool:
 
 
 def protected(tx: Tx, owners: Collection[str]) -> dict[str, str]:
-    """Each part of these users' that is under a hold, with a held run that refers to it."""
-    held = (
-        select(runs.c.id, runs.c.owner).join(holds, holds.c.run == runs.c.id).where(holds.c.tenant == tx.caller.tenant)
-    )
-    return {
-        ref.part: run.id
-        for run in tx.execute(held).all()
-        if run.owner in owners
-        for ref in referred_to(entries.parse(body, f"An entry of {run.id}") for body in chains.bodies(tx, run.id))
-        if isinstance(ref, PartRef)
-    }
+    """Each part of these users' that is under a hold, with a held run that needs it."""
+    ours = holds.c.tenant == tx.caller.tenant
+    held = tx.execute(select(runs.c.id, runs.c.owner).join(holds, holds.c.run == runs.c.id).where(ours)).all()
+    kin, found = Kin(tx), {}
+    for id in (run.id for run in held if run.owner in owners):
+        named = (part for entry in legible_entries(tx, id) for part in parts_named(entry))
+        found |= dict.fromkeys([*named, *parts_of(tx, kin.with_ancestors([id]))], id)
+    return found
 
 
 def _view(tx: Tx, row: Row[*tuple[Any, ...]]) -> HoldView:

@@ -14,7 +14,7 @@ from counterfoil.store.transactions import Tx
 
 
 class Progress(BaseModel):
-    """Only ids and numbers."""
+    """Only ids, numbers and the names of our own files."""
 
     role: Role
     via: Authentication
@@ -22,12 +22,22 @@ class Progress(BaseModel):
     with_runs: bool = False
     follows: bool = True
     """Whether what was derived goes too. Content that has only grown old leaves its episode alone."""
+    spares_other_runs: bool = False
+    """Whether another run that repeats it is only named. Whoever erases one run has not asked to lose another."""
     erased: Counter[str] = Field(default_factory=Counter)
     exposed: dict[str, str] = Field(default_factory=dict)
     """The owner of each run that saw it."""
     memories_exposed: dict[str, str] = Field(default_factory=dict)
     whole: set[str] = Field(default_factory=set)
     """The runs that are to lose all their content, until they have."""
+    emptied: set[str] = Field(default_factory=set)
+    """The runs that were to lose all their content, until it is settled."""
+    awaited: dict[str, int] = Field(default_factory=dict)
+    """Each run whose model was answering a request that held it, and how many entries the run had then."""
+    memories_erased: dict[str, str] = Field(default_factory=dict)
+    """The owner of each memory that went with it."""
+    files: set[str] = Field(default_factory=set)
+    """The copies of the store that still hold it."""
     withheld: set[str] = Field(default_factory=set)
     """The parts that a legal hold protects for now."""
     kept: dict[str, tuple[str, Why]] = Field(default_factory=dict)
@@ -48,7 +58,7 @@ class Progress(BaseModel):
 
     @property
     def pending(self) -> bool:
-        return not self.checked or bool(self.whole)
+        return not self.checked or bool(self.whole or self.awaited)
 
 
 def lock_tenant(tx: Tx) -> None:
@@ -60,7 +70,7 @@ def load(tx: Tx, id: str) -> Progress:
 
 
 def save(tx: Tx, id: str, progress: Progress) -> None:
-    done = progress.checked and not progress.kept
+    done = progress.checked and not progress.kept and not progress.files
     values = {"progress": progress.model_dump(mode="json"), "verified_at": tx.now if done else None}
     tx.execute(erasures.update().where(erasures.c.id == id).values(values))
 

@@ -5,9 +5,9 @@ from typing import Any
 from sqlalchemy import Select, select
 
 from counterfoil.erasure.contract import Kept, Receipt
+from counterfoil.erasure.copies import Found
 from counterfoil.erasure.progress import Progress
 from counterfoil.erasure.tables import erasures
-from counterfoil.erasure.tracing import Found
 from counterfoil.identity.callers import names_of
 from counterfoil.kernel.contract import Page, Paged
 from counterfoil.kernel.operation import OVERSEERS
@@ -53,6 +53,7 @@ def view(tx: Tx, store: Store, row: Found) -> Receipt:
     seen = sorted(run for run, owner in progress.exposed.items() if may_read(caller, owner))
     hidden = progress.exposed.keys() - set(seen)
     kept = [Kept(id=None if id in hidden else id, reason=why) for id, why in sorted(set(progress.kept.values()))]
+    kept += [Kept(id=name, reason="migration_copy") for name in sorted(progress.files)]
     detail = _OBSTACLES.get(progress.obstacle or "", progress.obstacle or "It has not been checked yet.")
     restated = ["what a model restated in other words, in the runs that saw it"]
     return Receipt(
@@ -67,6 +68,7 @@ def view(tx: Tx, store: Store, row: Found) -> Receipt:
         erased=dict.fromkeys(_COUNTED, 0) | progress.erased,
         runs_exposed=seen,
         other_runs_exposed=len(hidden),
+        memories_erased=sorted(id for id, owner in progress.memories_erased.items() if owner == caller.id),
         memories_exposed=sorted(id for id, owner in progress.memories_exposed.items() if owner == caller.id),
         kept=kept,
         not_covered=[

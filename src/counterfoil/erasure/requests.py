@@ -2,63 +2,43 @@
 
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
-from sqlalchemy import select
-
-from counterfoil.erasure import finishing, holds, receipts, sweeping, tracing, users
+from counterfoil.erasure import finishing, holds, leftovers, receipts, sweeping, targets, tracing, users
 from counterfoil.erasure.contract import EraseRun, EraseUser, Forget, HoldView, OneHold, Receipt, Removed, RemoveOrPurge
 from counterfoil.erasure.progress import Progress, lock_tenant
 from counterfoil.erasure.retention import expire
 from counterfoil.erasure.sweeping import Target
 from counterfoil.erasure.tables import erasures
-from counterfoil.erasure.tracing import Found
 from counterfoil.identity.users import find_user
 from counterfoil.intake.erasing import count_of, erase_owner
-from counterfoil.journal.entries import PartRef
-from counterfoil.journal.tables import parts, retained
-from counterfoil.kernel import jsontext
+from counterfoil.journal import outbox
 from counterfoil.kernel.caller import Caller
 from counterfoil.kernel.contract import Page
-from counterfoil.kernel.errors import Conflict, Unavailable
+from counterfoil.kernel.errors import Conflict, Corrupt, Unavailable
 from counterfoil.knowledge import documents, purging
-from counterfoil.knowledge.revisions import of_document
-from counterfoil.knowledge.tables import passages, revisions
 from counterfoil.memory import records
-from counterfoil.memory.tables import memories
 from counterfoil.runs import steering
 from counterfoil.runs.access import find_run
-from counterfoil.runs.contents import Contents
 from counterfoil.runs.contract import OneRun
-from counterfoil.runs.record import read_run
+from counterfoil.runs.record import EPISODE
 from counterfoil.runs.runtime import Runtime
 from counterfoil.runs.states import State
-from counterfoil.runs.tables import runs
-from counterfoil.search.wording import Wording
 from counterfoil.store.transactions import Store, Tx
 
 
 def forget(runtime: Runtime, caller: Caller, request: Forget) -> Receipt:
-    with runtime.store.read(caller) as tx:  # This reads all that the caller has, so no writer waits for it.
-        found = records.find(tx, request.id, even_expired=True)
-        wording = Wording([found.text])
-        copies = _own_copies(tx, wording)
+    def prepare(tx: Tx) -> Target:
+        return targets.of_memory(tx, records.find(tx, request.id, even_expired=True))
 
-    def target(tx: Tx) -> Target:
-        memory = records.find(tx, found.id, even_expired=True)
-        return Target(
-            "memory",
-            memory.id,
-            sources={memory.id, memory.origin} - {None},
-            wording=wording,
-            parts=_transcribed(tx, memory) | _retained_copies(tx, wording),
-            copies=copies,
-            with_runs=request.with_runs,
-            delete=lambda progress: sweeping.delete_memories(tx, progress, [memory]),
-        )
+    def confirm(tx: Tx, target: Target) -> Target:
+        memory = records.find(tx, target.subject or request.id, even_expired=True)
+        delete = partial(sweeping.delete_memories, tx, doomed=[memory])
+        return replace(target, with_runs=request.with_runs, delete=delete)
 
-    return _erase(runtime, caller, target, dry_run=request.dry_run)
+    return _erase(runtime, caller, prepare, confirm, dry_run=request.dry_run)
 
 
 def remove_document(runtime: Runtime, caller: Caller, request: RemoveOrPurge) -> Removed:
@@ -67,23 +47,26 @@ def remove_document(runtime: Runtime, caller: Caller, request: RemoveOrPurge) ->
             return Removed(**dict(documents.remove(tx, request)))
     removed = []
 
-    def target(tx: Tx) -> Target:
+    def prepare(tx: Tx) -> Target:
+        return targets.of_document(tx, documents.find_to_change(tx, request))
+
+    def confirm(tx: Tx, target: Target) -> Target:
         document = documents.find_to_change(tx, request)
-        ids: set[str] = set(tx.execute(select(revisions.c.id).where(of_document(revisions, document))).scalars())
-        texts = [each.text for each in tracing.where_in(tx, select(passages.c.text), passages.c.content, ids)]
 
         def delete(progress: Progress) -> None:
-            removed.append(documents.view(tx, purging.purge_document(tx, document, request.reason)))
+            tombstone = purging.purge_document(tx, document, request.reason)
+            removed.append(documents.view(tx, document if request.dry_run else tombstone))
             progress.erased["documents"] += 1
 
-        return Target("document", document.id, ids, Wording(texts), with_runs=request.with_runs, delete=delete)
+        current = target if target.sources == targets.revisions_of(tx, document).keys() else prepare(tx)
+        return replace(current, with_runs=request.with_runs, delete=delete)
 
-    receipt = _erase(runtime, caller, target)
+    receipt = _erase(runtime, caller, prepare, confirm, dry_run=request.dry_run)
     return Removed(**dict(removed[0]), receipt=receipt)
 
 
 def erase_run(runtime: Runtime, caller: Caller, request: EraseRun) -> Receipt:
-    def target(tx: Tx) -> Target:
+    def confirm(tx: Tx, target: Target) -> Target:
         run = find_run(tx, request.id)
         if holds.is_held(tx, run.id):
             raise Conflict(
@@ -91,10 +74,11 @@ def erase_run(runtime: Runtime, caller: Caller, request: EraseRun) -> Receipt:
             )
         if refused := sweeping.refusals(tx, [run]):
             raise sweeping.only_an_admin(refused, "Ask one to do it.")
-        prompt = Contents(tx, run.tenant).shown(PartRef(**run.prompt), "")
-        return Target("run", run.id, whole={run.id}, probes=Wording([jsontext.well_formed(prompt)]).probes())
+        return target
 
-    return _erase(runtime, caller, target, dry_run=request.dry_run)
+    return _erase(
+        runtime, caller, lambda tx: targets.of_run(tx, find_run(tx, request.id)), confirm, dry_run=request.dry_run
+    )
 
 
 def erase_user(runtime: Runtime, intake: Store, caller: Caller, request: EraseUser) -> Receipt:
@@ -111,19 +95,22 @@ def erase_user(runtime: Runtime, intake: Store, caller: Caller, request: EraseUs
         with runtime.store.read(caller) as tx:
             unfinished = [run.id for run in tracing.runs_called(tx, target.whole) if not State(run.state).final]
         for id in unfinished:
-            with suppress(Conflict):  # It has ended meanwhile.
+            with suppress(Conflict, Corrupt):  # It has ended meanwhile, or is too damaged to be driven.
                 steering.cancel(runtime, caller, OneRun(id=id))
 
-    def target(tx: Tx) -> Target:
-        theirs = users.everything_of(tx, request.name)
+    def prepare(tx: Tx) -> Target:
+        return users.everything_of(tx, request.name)
+
+    def confirm(tx: Tx, target: Target) -> Target:
+        theirs = prepare(tx)  # They may have stored more since.
 
         def delete(progress: Progress) -> None:
             theirs.delete(progress)
             progress.erased += Counter(proposals=proposed)
 
-        return replace(theirs, delete=delete)
+        return replace(theirs, search=target.search, delete=delete)
 
-    return _erase(runtime, caller, target, dry_run=request.dry_run, then=cancel_their_runs)
+    return _erase(runtime, caller, prepare, confirm, dry_run=request.dry_run, then=cancel_their_runs)
 
 
 def release_hold(runtime: Runtime, caller: Caller, request: OneHold) -> HoldView:
@@ -150,51 +137,35 @@ class _RolledBack(Exception):
 def _erase(
     runtime: Runtime,
     caller: Caller,
-    target_of: Callable[[Tx], Target],
+    prepare: Callable[[Tx], Target],
+    confirm: Callable[[Tx, Target], Target],
     *,
     dry_run: bool = False,
     then: Callable[[Target], None] | None = None,
 ) -> Receipt:
-    store = runtime.store
-    try:
-        with store.write(caller) as tx:
-            lock_tenant(tx)
-            id = sweeping.begin(tx, runtime.keys, target := target_of(tx))
-            if dry_run:
-                raise _RolledBack(receipts.view(tx, store, receipts.find(tx, id)))
-    except _RolledBack as rolled_back:
-        return rolled_back.receipt.model_copy(update={"state": "dry_run", "detail": "Nothing was erased."})
+    """`prepare` does the reading. `confirm` checks its target again, in the transaction that erases."""
+    store, keys, folder = runtime.store, runtime.keys, runtime.folder
+    # An episode that is still on its way could not be looked at, and would be dropped whatever it said.
+    outbox.drain(store, {EPISODE: runtime.consumers[EPISODE]})
+    with store.backend.erasing() if store.backend.exists() else nullcontext():
+        with store.read(caller) as tx:
+            target = prepare(tx)
+            # The search remembers its verdicts, so the transaction that writers wait for has little left to read.
+            tracing.trace(tx, target.sources | target.whole, target.search, whole=target.whole, follow=True)
+        files = leftovers.written_since(folder, store, target.since)
+        try:
+            with store.write(caller) as tx:
+                lock_tenant(tx)
+                target = replace(confirm(tx, target), files=files)
+                row = receipts.find(tx, sweeping.begin(tx, keys, target))
+                if dry_run:
+                    raise _RolledBack(receipts.view(tx, store, row))
+        except _RolledBack as rolled_back:
+            return rolled_back.receipt.model_copy(update={"state": "dry_run", "detail": "Nothing was erased."})
     if then:
         then(target)
-    finishing.finish(
-        store, runtime.keys, runtime.folder, erasures.c.id == id, probes=target.probes | target.wording.probes()
-    )
+    with store.backend.erasing():
+        finishing.settle(store, keys, folder, row, target.search)
+    finishing.compact(store, folder, [row.id], target.probes)
     with store.read(caller) as tx:
-        return receipts.view(tx, store, receipts.find(tx, id))
-
-
-def _own_copies(tx: Tx, wording: Wording) -> dict[str, str]:
-    """Wherever else the caller has the same words. To look at other users' records would reveal them."""
-    if not wording:
-        return {}
-    theirs = tx.execute(select(memories.c.id, memories.c.text).where(memories.c.owner == tx.caller.id))
-    found = {each.id: each.id for each in theirs if wording.quoted_in(each.text)}
-    in_runs = select(parts.c.id, parts.c.chain, parts.c.content).join_from(runs, parts, parts.c.chain == runs.c.id)
-    in_runs = in_runs.where(runs.c.owner == tx.caller.id, parts.c.erased_by.is_(None)).execution_options(yield_per=200)
-    return found | {each.id: each.chain for each in tx.execute(in_runs) if wording.quoted_in(each.content)}
-
-
-def _retained_copies(tx: Tx, wording: Wording) -> set[str]:
-    """A server keeps some requests and replies for a while, in case they have to be said again."""
-    theirs = (retained.c.tenant == tx.caller.tenant, retained.c.owner == tx.caller.id, parts.c.erased_by.is_(None))
-    kept = select(parts.c.id, parts.c.content).join_from(retained, parts, parts.c.id == retained.c.part).where(*theirs)
-    return {part.id for part in tx.execute(kept) if wording.quoted_in(part.content)}
-
-
-def _transcribed(tx: Tx, memory: Found) -> set[str]:
-    """The parts that an episode was copied from."""
-    if memory.method != "run" or memory.origin is None:
-        return set()
-    run = read_run(tx, memory.origin, tx.caller.tenant).run
-    answer = (run.last_move.output.text, run.last_reply.message) if run.last_move.output and run.last_reply else ()
-    return {ref.part for ref in (run.accepted.prompt, *answer)}
+        return receipts.view(tx, store, receipts.find(tx, row.id))

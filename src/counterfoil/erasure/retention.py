@@ -2,10 +2,11 @@
 
 from sqlalchemy import Select, exists, select
 
-from counterfoil.erasure import sweeping
+from counterfoil.erasure import leftovers, sweeping
 from counterfoil.erasure.progress import lock_tenant
 from counterfoil.erasure.sweeping import Target
 from counterfoil.erasure.tables import erasures, holds
+from counterfoil.erasure.tracing import runs_called
 from counterfoil.identity.callers import authenticate
 from counterfoil.journal.keys import Keyring
 from counterfoil.journal.tables import erased_sources, parts
@@ -38,7 +39,8 @@ def expire(store: Store, keys: Keyring, folder: Folder, tenant: str | None = Non
                 lock_tenant(tx)
                 if not (due := set(tx.execute(aged.where(runs.c.tenant == each).limit(_RUNS_AT_ONCE)).scalars())):
                     break
-                sweeping.begin(tx, keys, Target("retention", None, whole=due))
+                files = leftovers.written_since(folder, store, min(run.created_at for run in runs_called(tx, due)))
+                sweeping.begin(tx, keys, Target("retention", None, whole=due, files=files))
 
 
 def _due() -> Select[str]:

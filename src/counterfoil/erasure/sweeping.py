@@ -3,31 +3,34 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
+from datetime import datetime
+from itertools import takewhile
 
 from sqlalchemy import select
 
 from counterfoil.erasure import holds, tracing
 from counterfoil.erasure.contract import Cause, Why
+from counterfoil.erasure.copies import INTACT, Found, Search, where_in
 from counterfoil.erasure.progress import Progress, save
 from counterfoil.erasure.tables import erasures
-from counterfoil.erasure.tracing import Found, Reach, where_in
-from counterfoil.journal import erasing
+from counterfoil.erasure.tracing import Reach
+from counterfoil.journal import chains, erasing
 from counterfoil.journal.entries import Entry
 from counterfoil.journal.keys import Keyring
 from counterfoil.journal.register import record_act
 from counterfoil.journal.tables import erased_sources, parts
 from counterfoil.kernel.caller import Role
-from counterfoil.kernel.errors import Forbidden
+from counterfoil.kernel.errors import Corrupt, Forbidden
 from counterfoil.kernel.ids import new_id
 from counterfoil.memory import records
+from counterfoil.memory.dates import EARLIEST
 from counterfoil.memory.tables import memories
-from counterfoil.runs.entries import ErasureNoted
+from counterfoil.runs.entries import CallAccepted, ErasureNoted, ModelReplied, ModelRequested, RunMoved
 from counterfoil.runs.record import edit_run
 from counterfoil.runs.states import State
-from counterfoil.search.wording import Wording
 from counterfoil.store.transactions import Tx
 
-_INTACT = select(parts.c.id, parts.c.chain, parts.c.owner).where(parts.c.erased_by.is_(None))
+_FROM_A_REPLY = (ModelReplied.kind, CallAccepted.kind, RunMoved.kind)
 
 
 class ErasureBegun(Entry, kind="erasure.begun"):
@@ -44,15 +47,19 @@ class Target:
     subject: str | None
     sources: set[str] = field(default_factory=set)
     """The ids that nothing may be derived from any more. A run among them has seen it."""
-    wording: Wording = field(default_factory=Wording)
+    search: Search = field(default_factory=Search)
     probes: set[bytes] = field(default_factory=set)
-    """More to look for in the files afterwards, besides the wording."""
+    """What to look for in the files afterwards."""
+    since: datetime = EARLIEST
+    """When it was first stored."""
     whole: set[str] = field(default_factory=set)
     """Runs that are to lose all their content."""
     parts: set[str] = field(default_factory=set)
     """Parts that hold it, though no lineage says so. They go only if the requester may erase their run's content."""
     copies: dict[str, str] = field(default_factory=dict)
     """Parts and memories that happen to say the same, and the run or memory where each is."""
+    files: set[str] = field(default_factory=set)
+    """The copies of the store that hold it."""
     with_runs: bool = False
     delete: Callable[[Progress], None] = lambda progress: None
     """Deletes the thing itself, and counts it."""
@@ -61,44 +68,53 @@ class Target:
 def begin(tx: Tx, keys: Keyring, target: Target) -> str:
     """Erase, and write the receipt. The caller holds the tenant's row."""
     id, caller = new_id("era"), tx.caller
-    progress = Progress(role=caller.role, via=caller.via, with_runs=target.with_runs, whole=target.whole)
+    progress = Progress(role=caller.role, via=caller.via, with_runs=target.with_runs, whole=set(target.whole))
+    progress.files = target.files
+    progress.spares_other_runs = target.cause == "run"
     progress.follows = target.cause != "retention"
     progress.kept = {copy: (place, "separate_copy") for copy, place in target.copies.items()}
     row = {"id": id, "tenant": caller.tenant, "cause": target.cause, "subject": target.subject, "requester": caller.id}
     tx.execute(erasures.insert().values(**row, progress={}, created_at=tx.now))
     erasing.condemn(tx, id, target.sources | target.whole)
-    sweep(tx, keys, id, progress, target)
+    sweep(tx, keys, id, progress, target.search, target)
     record_act(tx, keys, ErasureBegun(erasure=id, cause=target.cause, subject=target.subject))
     return id
 
 
-def sweep(tx: Tx, keys: Keyring, id: str, progress: Progress, target: Target | None = None) -> None:
+def sweep(tx: Tx, keys: Keyring, id: str, progress: Progress, search: Search, target: Target | None = None) -> None:
     """Only the first sweep has a `target`. One that finds nothing new settles the erasure.
 
-    Later ones trace no further, so that next week's turn of a thread is not taken for one that saw it.
+    Later ones trace no further, so that next week's turn of a thread is not taken for one that saw it. The words are
+    not kept, so only the process that began the erasure has a `search` that finds anything.
     """
     before = progress.erased.total(), len(progress.exposed)
     reach, doomed = Reach(), set(progress.withheld)
     if not progress.settled:
         condemned = select(erased_sources.c.source).where(erased_sources.c.erasure == id)
-        wording, whole = target.wording if target else Wording(), None if progress.with_runs else progress.whole
-        reach = tracing.trace(tx, tx.execute(condemned).scalars().all(), wording, whole=whole, follow=progress.follows)
+        progress.emptied |= progress.whole
+        whole = None if progress.with_runs else progress.emptied
+        reach = tracing.trace(tx, tx.execute(condemned).scalars().all(), search, whole=whole, follow=progress.follows)
         doomed |= reach.copies | _content_to_erase(tx, progress, reach, target)
         progress.exposed |= {run.id: run.owner for run in reach.runs.values()}
     exposed = tracing.runs_called(tx, progress.exposed)
+    refused = refusals(tx, _among(exposed, progress.awaited))
+    doomed |= _permitted(progress, _late_replies(tx, progress, exposed), refused)
     doomed |= tracing.parts_of(tx, progress.whole)
-    intact = list(where_in(tx, _INTACT, parts.c.id, doomed | erasing.derived_from(tx, doomed)))
+    intact = list(where_in(tx, INTACT, parts.c.id, doomed | erasing.derived_from(tx, doomed)))
     protected = holds.protected(tx, {part.owner for part in intact})
     progress.withheld = {part.id for part in intact if part.id in protected}
     destroyed = {part.id for part in intact} - progress.withheld
 
-    running = _signal(tx, keys, id, exposed) if destroyed else {run.id for run in exposed if run.state == State.RUNNING}
+    running = _signal(tx, keys, id, exposed) if destroyed else {run.id for run in exposed if _is_driven(tx, run)}
     if target:
+        if target.cause in ("memory", "document"):
+            progress.awaited = _answering(tx, running - progress.whole)
         target.delete(progress)
     delete_memories(tx, progress, reach.derived)
     if progress.follows:
         erasing.condemn(tx, id, {*reach.runs, *(memory.id for memory in reach.derived)})
-        progress.memories_exposed |= {memory.id: memory.owner for memory in reach.spared}
+        progress.memories_erased |= {memory.id: memory.owner for memory in reach.derived}
+        progress.memories_exposed |= {memory.id: memory.owner for memory in reach.spared if memory.method != "run"}
     progress.erased["parts"] += len(erasing.destroy(tx, keys, destroyed))
 
     # A step that is under way will still be recorded, and has to be erased in its turn.
@@ -108,8 +124,10 @@ def sweep(tx: Tx, keys: Keyring, id: str, progress: Progress, target: Target | N
     progress.kept = {each: standing[each] for each in _still_there(tx, standing)}
     progress.changes += target is None and bool(destroyed or reach.derived or progress.kept != standing)
     progress.kept |= {part: (protected[part], "legal_hold") for part in progress.withheld}
-    progress.kept |= {run: (run, "still_running") for run in progress.whole}
+    progress.kept |= {run: (run, "still_running") for run in (*progress.whole, *progress.awaited)}
     progress.settled |= target is None and (progress.erased.total(), len(progress.exposed)) == before
+    if progress.settled:
+        progress.emptied.clear()
     save(tx, id, progress)
 
 
@@ -153,29 +171,65 @@ def _content_to_erase(tx: Tx, progress: Progress, reach: Reach, target: Target |
         if refused and target:
             raise only_an_admin(refused, "Leave out --with-runs, and ask an admin for: counterfoil runs erase ID")
         progress.whole |= reach.runs.keys() - refused.keys() - progress.exposed.keys()
-    if target is None:
-        return set()
-    quoting = list(where_in(tx, _INTACT, parts.c.id, target.parts))
-    if target.wording:
-        read = where_in(tx, _INTACT.add_columns(parts.c.content), parts.c.chain, reach.runs.keys() - progress.whole)
-        quoting += (part for part in read if target.wording.quoted_in(part.content))
+    quoting = [*reach.quoting, *where_in(tx, INTACT, parts.c.id, target.parts if target else ())]
+    if progress.spares_other_runs:
+        refused = dict.fromkeys(reach.runs, "separate_copy")
+    return _permitted(progress, quoting, refused)
+
+
+def _permitted(progress: Progress, quoting: Collection[Found], refused: dict[str, Why]) -> set[str]:
+    """The parts that may go. The rest are noted as kept."""
     progress.kept |= {part.id: (part.chain, refused[part.chain]) for part in quoting if part.chain in refused}
     return {part.id for part in quoting if part.chain not in refused}
+
+
+def _answering(tx: Tx, running: Iterable[str]) -> dict[str, int]:
+    """Those of these runs that are waiting for a model, and how many entries each has."""
+    waiting = (id for id in running if (run := tracing.folded(tx, id)) and run.unanswered)
+    return {id: len(chains.bodies(tx, id)) for id in waiting}
+
+
+def _late_replies(tx: Tx, progress: Progress, exposed: Collection[Found]) -> list[Found]:
+    """What has come of the requests that were under way. It may repeat the words, which are gone by now."""
+    named: set[str] = set()
+    for run in _among(exposed, progress.awaited):
+        since = list(tracing.legible_entries(tx, run.id, after=progress.awaited[run.id]))
+        step = list(takewhile(lambda entry: entry["kind"] != ModelRequested.kind, since))
+        if any(entry["kind"] == ModelReplied.kind for entry in step):
+            named.update(*(tracing.parts_named(entry) for entry in step if entry["kind"] in _FROM_A_REPLY))
+        if len(step) < len(since) or not _is_driven(tx, run):
+            del progress.awaited[run.id]
+    return list(where_in(tx, INTACT, parts.c.id, named))
 
 
 def _signal(tx: Tx, keys: Keyring, id: str, exposed: Iterable[Found]) -> set[str]:
     """Make the driver of each unfinished run drop the parts that it has in memory. Returns those that are running."""
     running = set()
-    for run in sorted(run.id for run in exposed if not State(run.state).final):
-        with edit_run(tx, keys, run) as pen:
-            if not pen.run.state.final:
-                pen.add(ErasureNoted(erasure=id), tx.caller)
-            # One that has ended since it was listed may have written more, so it needs another sweep as well.
-            if pen.run.state is State.RUNNING or pen.run.state.final:
-                running.add(run)
+    for run in sorted((run for run in exposed if not State(run.state).final), key=lambda run: run.id):
+        try:
+            with edit_run(tx, keys, run.id) as pen:
+                if not pen.run.state.final:
+                    pen.add(ErasureNoted(erasure=id), tx.caller)
+                # One that has ended since it was listed may have written more, so it needs another sweep as well.
+                if pen.run.state is State.RUNNING or pen.run.state.final:
+                    running.add(run.id)
+        except Corrupt:  # Nobody can take it up again, but a driver that has it in hand may write more.
+            if _is_driven(tx, run):
+                running.add(run.id)
     return running
 
 
+def _is_driven(tx: Tx, run: Found) -> bool:
+    """A damaged run stays `running` for ever, so there its lease decides."""
+    if run.state != State.RUNNING:
+        return False
+    return (run.due_at is not None and run.due_at > tx.now) or tracing.folded(tx, run.id) is not None
+
+
+def _among(found: Iterable[Found], ids: Collection[str]) -> list[Found]:
+    return [each for each in found if each.id in ids]
+
+
 def _still_there(tx: Tx, ids: Collection[str]) -> set[str]:
-    found = (*where_in(tx, _INTACT, parts.c.id, ids), *where_in(tx, select(memories.c.id), memories.c.id, ids))
+    found = (*where_in(tx, INTACT, parts.c.id, ids), *where_in(tx, select(memories.c.id), memories.c.id, ids))
     return {each.id for each in found}

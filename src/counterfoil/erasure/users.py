@@ -4,11 +4,12 @@ from sqlalchemy import exists, select
 
 from counterfoil.erasure.progress import Progress
 from counterfoil.erasure.sweeping import Target
+from counterfoil.erasure.targets import quoting
 from counterfoil.identity.tables import memberships, tokens, users
 from counterfoil.identity.users import find_user
 from counterfoil.journal.tables import parts, request_keys
 from counterfoil.kernel.caller import OPERATOR
-from counterfoil.knowledge import purging
+from counterfoil.knowledge import grants, purging
 from counterfoil.knowledge.tables import documents, revisions
 from counterfoil.memory import records
 from counterfoil.memory.tables import memories
@@ -24,6 +25,7 @@ def everything_of(tx: Tx, name: str) -> Target:
     user = find_user(tx, name)
     theirs = tx.execute(select(memories.c.id, memories.c.text).where(memories.c.owner == user.id)).all()
     written = select(revisions.c.id).where(revisions.c.tenant == user.tenant, revisions.c.owner == user.id)
+    their_revisions = tx.execute(written).scalars().all()
     their_runs = tx.execute(select(runs.c.id).where(runs.c.owner == user.id)).scalars().all()
     other_parts = select(parts.c.id).where(parts.c.owner == user.id, ~exists().where(runs.c.id == parts.c.chain))
     # The operator has no name of their own to lose, and must be able to carry on.
@@ -49,8 +51,10 @@ def everything_of(tx: Tx, name: str) -> Target:
     return Target(
         "user",
         user.id,
-        sources={*(each.id for each in theirs), *tx.execute(written).scalars(), *(() if lasting else [user.id])},
+        sources={*(each.id for each in theirs), *their_revisions, *(() if lasting else [user.id])},
         probes=Wording([each.text for each in theirs]).probes() | Wording([] if lasting else [user.name]).probes(),
+        search=quoting(Wording(grants.texts_of(tx, their_revisions))),
+        since=user.created_at,
         whole=set(their_runs),
         parts=set(tx.execute(other_parts).scalars()),
         delete=delete,

@@ -130,7 +130,7 @@ def _compacted(intake: Store, texts: Sequence[str]) -> bool:
     if not behind:
         return True
     try:
-        if compaction.compact(intake, compaction.probes_of(texts), lambda tx, pause: None):
+        if compaction.compact(intake, compaction.probes_of(texts)):
             return False
     except Unavailable:  # The deletion stands, and only the compaction is put off.
         return False

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from datetime import datetime, timedelta
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -57,8 +57,11 @@ class Backend(Protocol):
     def files(self) -> list[Path]:
         """Those of this machine that hold the database, the main one first."""
 
-    def compact(self, resume: Callable[[Connection, timedelta], None]) -> bool:
-        """Rewrite `files` from the live rows, and call `resume` before any writer. `False` if a reader prevents it."""
+    def erasing(self) -> AbstractContextManager[object]:
+        """Held by one erasure at a time where writers queue, so that no writer finds many ahead of it."""
+
+    def compact(self) -> bool:
+        """Leave in `files` nothing that was deleted before now. `False` if a reader prevents it."""
 
     def explain(self, error: BaseException) -> Error | None:
         """The driver's error as one that a person can act on, or `None` if it is a bug of ours."""

@@ -3,8 +3,7 @@
 import json
 import subprocess
 import sys
-from collections.abc import Callable, Collection, Iterable, Sequence
-from datetime import timedelta
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -51,17 +50,16 @@ def out_of_reach(store: Store) -> list[str]:
 
 
 def size_of(store: Store) -> int:
-    """How many bytes a compaction would rewrite while every writer waits."""
+    """How many bytes a compaction would read."""
     return sum(path.stat().st_size for path in store.backend.files()[:1] if path.exists())
 
 
-def compact(store: Store, probes: Collection[bytes], resume: Callable[[Tx, timedelta], None]) -> Obstacle | None:
+def compact(store: Store, probes: Collection[bytes]) -> Obstacle | None:
     """Leave in the files nothing but live rows, or say what prevented that.
 
-    `probes` are pieces of what was deleted. One that is still found, and is in no live row, is residue. `resume` is
-    told how long writers were kept waiting, in the first transaction after that.
+    `probes` are pieces of what was deleted. One that is still found, and is in no live row, is residue.
     """
-    if not store.compact(resume):
+    if not store.compact():
         return "reader"
     if not probes or not store.backend.files():
         return None

@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -110,7 +110,10 @@ class Postgres:
     def files(self) -> list[Path]:
         return []
 
-    def compact(self, resume: Callable[[Connection, timedelta], None]) -> bool:
+    def erasing(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def compact(self) -> bool:
         """The server's files are out of reach."""
         return True
 

@@ -1,11 +1,13 @@
 """SQLite: one file in WAL mode, synced at every commit."""
 
 import sqlite3
+import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
-from datetime import datetime, timedelta
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,7 @@ from sqlalchemy.exc import OperationalError
 
 from counterfoil.kernel.clock import system_clock
 from counterfoil.kernel.errors import Corrupt, Error, Unavailable
+from counterfoil.store import scrubbing
 from counterfoil.store.locks import FileMutex
 from counterfoil.store.prepared import cursor_of
 
@@ -25,6 +28,10 @@ PAGE_BYTES = 2048
 GLANCE_SECONDS = 0.05
 VERSION = sqlite3.sqlite_version
 
+_TURN_PATIENCE_SECONDS = 600.0
+_ZEROED = 1
+"""The `user_version` of a file in which `secure_delete` has zeroed every cell and page that was ever freed."""
+
 
 class Sqlite:
     def __init__(self, path: Path | None) -> None:
@@ -32,6 +39,7 @@ class Sqlite:
         self.path = path
         self.name = str(path)
         self._mutex = FileMutex(f"{path}-lock", PATIENCE_SECONDS, self._lock_failed) if path else nullcontext()
+        self._turn = FileMutex(f"{path}-erasing", _TURN_PATIENCE_SECONDS, self._lock_failed) if path else nullcontext()
         # With isolation_level=None the driver begins nothing by itself, so `begin` decides what is locked and when.
         driver = {"isolation_level": None, "check_same_thread": False, "timeout": PATIENCE_SECONDS}
         pool: dict[str, Any] = {"pool_size": 8, "max_overflow": -1} if path else {"poolclass": StaticPool}
@@ -48,11 +56,15 @@ class Sqlite:
             while True:
                 try:
                     connection.exec_driver_sql("PRAGMA journal_mode=WAL")
-                    return
+                    break
                 except OperationalError as error:  # This pragma ignores the busy timeout.
                     if _code(error.orig) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                         raise
                     time.sleep(0.01)
+            if connection.exec_driver_sql("PRAGMA user_version").scalar() != _ZEROED:
+                if connection.exec_driver_sql("SELECT count(*) FROM sqlite_master").scalar():
+                    connection.exec_driver_sql("VACUUM")  # An earlier release wrote it. This is part of its upgrade.
+                connection.exec_driver_sql(f"PRAGMA user_version={_ZEROED}")
 
     def writing(self) -> AbstractContextManager[object]:
         # Most builds of SQLite can lose commits when one connection checkpoints while another writes. A checkpoint
@@ -130,20 +142,25 @@ class Sqlite:
     def files(self) -> list[Path]:
         return [self.path.with_name(self.path.name + end) for end in ("", "-wal")] if self.path else []
 
-    def compact(self, resume: Callable[[Connection, timedelta], None]) -> bool:
-        # `secure_delete` would not do: it misses the copies that are left when a page is split or balanced.
-        with self.writing(), self.engine.connect() as connection:
-            began = time.monotonic()
-            try:
-                # With a reader in the way, VACUUM would only add a copy of the whole database to the log.
-                if not _log_emptied(connection):
-                    return False
-                connection.exec_driver_sql("VACUUM")
-                return _log_emptied(connection)
-            finally:
-                self.begin(connection, write=True)
-                resume(connection, timedelta(seconds=time.monotonic() - began))
-                connection.commit()
+    def erasing(self) -> AbstractContextManager[object]:
+        return self._turn
+
+    def compact(self) -> bool:
+        if self.path is None:
+            return True
+        with self.engine.connect() as connection:
+            pages, mapped = connection.exec_driver_sql("SELECT * FROM pragma_page_count, pragma_auto_vacuum").one()
+        if mapped or pages >= scrubbing.MOST_PAGES // 2:  # Its pages cannot be told apart by their first byte.
+            return self._rebuild()
+        program = [sys.executable, "-I", "-S", scrubbing.__file__]
+        arguments = [self.name, f"{self.name}-lock", str(READER_PATIENCE_SECONDS)]
+        try:
+            scrubbed = subprocess.run([*program, *arguments], capture_output=True, text=True, check=False)
+        except OSError as error:
+            raise self._unusable(str(error.strerror)) from None
+        if scrubbed.returncode not in (0, scrubbing.BLOCKED_BY_A_READER):
+            raise self._unusable(scrubbed.stderr.strip().rpartition("\n")[2] or "its compaction was stopped")
+        return scrubbed.returncode == 0
 
     def explain(self, error: BaseException) -> Error | None:
         match _code(error):
@@ -166,6 +183,14 @@ class Sqlite:
                     stack.enter_context(self.writing())
             self.engine.dispose()
 
+    def _rebuild(self) -> bool:
+        with self.writing(), self.engine.connect() as connection:
+            # With a reader in the way, VACUUM would only add a copy of the whole database to the log.
+            if not _log_emptied(connection):
+                return False
+            connection.exec_driver_sql("VACUUM")
+            return _log_emptied(connection)
+
     def _lock_failed(self, error: OSError) -> Error:
         return self._busy() if isinstance(error, TimeoutError) else self._unusable(str(error.strerror))
 
@@ -186,14 +211,21 @@ def has_wal_reset_bug(version: tuple[int, ...] = sqlite3.sqlite_version_info) ->
 def _configure(connection: sqlite3.Connection, _: object) -> None:
     connection.text_factory = _text
     connection.execute(f"PRAGMA page_size={PAGE_BYTES}")  # It counts only while the file is empty.
-    connection.execute("PRAGMA synchronous=FULL")
-    connection.execute("PRAGMA foreign_keys=ON")
+    _configure_any(connection, synchronous="FULL")
 
 
 def _configure_guest(connection: sqlite3.Connection, _: object) -> None:
     # A power cut may take back a guest's last commits, though never one of ours or anything before it.
-    connection.execute("PRAGMA synchronous=NORMAL")
+    _configure_any(connection, synchronous="NORMAL")
+
+
+def _configure_any(connection: sqlite3.Connection, *, synchronous: str) -> None:
+    connection.execute(f"PRAGMA synchronous={synchronous}")
     connection.execute("PRAGMA foreign_keys=ON")
+    connection.execute("PRAGMA secure_delete=ON")
+    # On macOS, a plain fsync leaves the data in the drive's cache. Elsewhere these do nothing.
+    connection.execute("PRAGMA fullfsync=ON")
+    connection.execute("PRAGMA checkpoint_fullfsync=ON")
 
 
 def _log_emptied(connection: Connection) -> bool:

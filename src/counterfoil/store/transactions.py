@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from datetime import datetime, timedelta
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -118,12 +118,10 @@ class Store:
         with self._transaction(None, write=True) as tx:
             tx.enter_gate(alone=True)
 
-    def compact(self, resume: Callable[[Tx, timedelta], None]) -> bool:
+    def compact(self) -> bool:
         """See `compaction.compact`, which also checks the result."""
         with explained(self.backend):
-            return self.backend.compact(
-                lambda connection, pause: resume(Tx(connection, self.backend, self._clock), pause)
-            )
+            return self.backend.compact()
 
     def close(self) -> None:
         if self._ready:

@@ -1,6 +1,10 @@
+from collections.abc import Callable
+
 from counterfoil.cli.screen import Screen
+from counterfoil.cli.wording import brief
 from counterfoil.erasure.contract import Receipt
 from counterfoil.kernel.contract import Page
+from counterfoil.kernel.text import visible
 
 _LISTED = 10
 _WHY = {
@@ -9,6 +13,7 @@ _WHY = {
     "not_the_owner": "repeats it. Its owner or an admin can erase its content",
     "separate_copy": "has the same words, but not from this. Erase it too if it should go",
     "still_running": "has a step under way, whose result will be erased in its turn",
+    "migration_copy": "in .counterfoil/ is a copy that `migrate` left. Delete it once you will not go back to it",
 }
 
 
@@ -29,6 +34,9 @@ def on_show(screen: Screen, receipt: Receipt) -> None:
             screen.line(
                 f"  A model may have restated it there. To erase a run's content: {screen.command('runs erase ID')}"
             )
+    if receipt.memories_erased:
+        went = "would go" if receipt.state == "dry_run" else "went"
+        screen.line(f"Memories that {went} with it: {_some(receipt.memories_erased)}.")
     if receipt.memories_exposed:
         screen.line(f"Stored by an agent in those runs, and left: {_some(receipt.memories_exposed)}.")
     screen.line(f"Not covered: {'; '.join(receipt.not_covered)}.")
@@ -43,6 +51,17 @@ def on_list(screen: Screen, page: Page[Receipt], empty: str = "No erasures.") ->
 
 def on_finish(screen: Screen, page: Page[Receipt]) -> None:
     on_list(screen, page, "Every erasure is verified.")
+
+
+def warning_of(preview: Receipt, text_of: Callable[[str], str]) -> str | None:
+    """What a person should see first, if memories would go besides the one thing that they named."""
+    others = preview.erased["memories"] - (preview.cause == "memory")
+    if others <= 0:
+        return None
+    own = [id for id in preview.memories_erased if id != preview.subject][:_LISTED]
+    lines = [f"  {id}  {visible(brief(text_of(id)))}" for id in own]
+    more = [f"  {'And ' if own else ''}{others - len(own):,} that are not listed here."] if others > len(own) else []
+    return "\n".join([f"This would erase {_counts(preview)}. These memories hold it too:", *lines, *more])
 
 
 def _counts(receipt: Receipt) -> str:

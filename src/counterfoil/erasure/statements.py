@@ -1,0 +1,107 @@
+"""What a memory says, in a form that finds it again in other words: in another order, person or tense."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import Stemmer
+
+from counterfoil.search.wording import is_code, sentences, telling_words
+from counterfoil.store.compaction import SHORTEST
+
+_STEM_LETTERS = 5
+_FEWEST_TERMS = 3
+"""A sentence with fewer says too little to be followed by itself, unless it is all of a note."""
+_FEWEST_ASIDE = 6
+"""The same, for a sentence of an answer that has no word in common with its prompt. Most such are pleasantries."""
+_ONE_MAY_LACK_IN = 6
+_SPEAKERS = {"user", "users", "assistant"}
+_INSIDE_A_NUMBER = re.compile(r"(?<=\d)(?:,(?=\d{3}\b)|-(?=\d))")
+_DATE = re.compile(r"\b\d{4}-(\d\d)-(\d\d)")
+
+
+class _Statement(NamedTuple):
+    terms: frozenset[str]
+    numbers: frozenset[str]
+
+    def within(self, terms: set[str]) -> bool:
+        return self.numbers <= terms and len(self.terms - terms) <= len(self.terms) // _ONE_MAY_LACK_IN
+
+
+class Statements:
+    """Each statement is the set of a sentence's telling words. Keep one for an erasure: it is for one thread."""
+
+    def __init__(self) -> None:
+        self._stemmer = Stemmer.Stemmer("english")
+        self._statements: set[_Statement] = set()
+        self._terms: set[str] = set()
+        self._codes: set[str] = set()
+        self._value: set[str] = set()
+
+    def add_note(self, text: str, value: str | None = None) -> None:
+        """`value` is what a fact says of its subject."""
+        self._add([text], fewest=1)
+        self._add(sentences(text), fewest=_FEWEST_TERMS)
+        if value and len(value) >= SHORTEST // 2:
+            self._value = set(self._terms_of(value))
+
+    def add_exchange(self, prompt: str, answer: str = "", earlier: Iterable[str] = ()) -> None:
+        """A sentence that was already in one of the `earlier` exchanges did not come from this one."""
+        asked = set(self._terms_of(prompt))
+        self._add([prompt, *sentences(prompt)], fewest=_FEWEST_TERMS)
+        for sentence in sentences(answer):
+            self._add([sentence], fewest=_FEWEST_ASIDE if asked.isdisjoint(self._terms_of(sentence)) else _FEWEST_TERMS)
+        for terms in map(self._terms_of, earlier):
+            self._statements -= {each for each in self._held_by(terms) if self._codes.isdisjoint(each.terms)}
+
+    def repeated_in(self, content: str | bytes, prompt: str | bytes = "") -> bool:
+        """Whether content, written by someone who had been shown these statements, gives any of them away.
+
+        It does if it has one of their codes, or completes a statement or a value that `prompt` left open.
+        """
+        terms, asked = self._terms_of(content), set(self._terms_of(prompt))
+        if not self._codes.isdisjoint(terms) or (self._value - asked and self._value.issubset(terms)):
+            return True
+        return bool(self._held_by(terms, asked))
+
+    def stated_in(self, content: str | bytes) -> bool:
+        """Whether content says the same by itself: all of the statements, or one that has a code."""
+        held = self._held_by(self._terms_of(content))
+        return bool(held) and (held == self._statements or any(self._codes & each.terms for each in held))
+
+    def mentioned_in(self, content: str | bytes) -> bool:
+        return not self._terms.isdisjoint(self._terms_of(content))
+
+    def _add(self, texts: Iterable[str], *, fewest: int) -> None:
+        for text in texts:
+            terms = frozenset(self._terms_of(text))
+            codes = set(filter(is_code, terms))
+            self._terms |= terms
+            self._codes |= codes
+            if codes or (len(terms) >= fewest and len(text.encode(errors="replace")) >= SHORTEST):
+                self._statements.add(_Statement(terms, frozenset(term for term in terms if not term.isalpha())))
+
+    def _held_by(self, terms: Sequence[str], asked: set[str] | None = None) -> set[_Statement]:
+        """Those whose words stand close together among `terms`, but for any that were `asked`."""
+        asked = asked or set()
+        anywhere = asked.union(terms)
+        possible = (each for each in self._statements if each.within(anywhere) and not each.within(asked))
+        return {each for each in possible if any(each.within(asked | near) for near in _windows(each.terms, terms))}
+
+    def _terms_of(self, content: str | bytes) -> list[str]:
+        text = content if isinstance(content, str) else content.decode(errors="replace")
+        words = telling_words(_INSIDE_A_NUMBER.sub("", _DATE.sub(r"\1 \2", text)))
+        terms = {
+            word: word if is_code(word) or not word.isalpha() else self._stemmer.stemWord(word)[:_STEM_LETTERS]
+            for word in set(words) - _SPEAKERS
+        }
+        return [terms[word] for word in words if word in terms]
+
+
+def _windows(wanted: frozenset[str], terms: Sequence[str]) -> Iterable[set[str]]:
+    """At each wanted term, those of them that are in the last sentence or two."""
+    last_seen: dict[str, int] = {}
+    for place, term in enumerate(terms):
+        if term in wanted:
+            last_seen[term] = place
+            yield {each for each, seen in last_seen.items() if place - seen < 2 * len(wanted) + 8}

@@ -1,0 +1,101 @@
+"""What erasing a memory, a document or a run has to look for. This only reads, so no writer waits for it."""
+
+import json
+from contextlib import suppress
+from datetime import datetime
+
+from sqlalchemy import select
+
+from counterfoil.erasure import tracing
+from counterfoil.erasure.copies import Content, Found, Search, content_of, own_copies, prompt_of, retained_copies
+from counterfoil.erasure.kin import Kin
+from counterfoil.erasure.statements import Statements
+from counterfoil.erasure.sweeping import Target
+from counterfoil.kernel import jsontext
+from counterfoil.knowledge import grants
+from counterfoil.knowledge import revisions as history
+from counterfoil.knowledge.tables import revisions
+from counterfoil.memory.records import searchable
+from counterfoil.memory.tables import memories
+from counterfoil.search.wording import Wording
+from counterfoil.store.compaction import probes_of
+from counterfoil.store.transactions import Tx
+
+_EARLIER_EPISODES = 200
+
+
+def of_memory(tx: Tx, memory: Found) -> Target:
+    statements = Statements()
+    if memory.kind == "episodic":
+        prompt, _, answer = memory.text.partition("\nAssistant: ")
+        statements.add_exchange(prompt, answer, _episodes_before(tx, memory.owner, memory.at))
+    else:
+        statements.add_note(memory.text, memory.value)
+    wording = Wording([searchable(memory._mapping)])
+    target = Target(
+        "memory", memory.id, {memory.id}, Search(statements.repeated_in), wording.probes(), memory.stored_at
+    )
+    target.copies = own_copies(tx, statements.stated_in)
+    target.parts = retained_copies(tx, statements.stated_in)
+    if memory.origin:
+        _add_origin(tx, target, memory, statements)
+    return target
+
+
+def of_document(tx: Tx, document: history.Revision) -> Target:
+    stored = revisions_of(tx, document)
+    wording = Wording(grants.texts_of(tx, stored))
+    target = Target("document", document.id, set(stored), quoting(wording), wording.probes(), min(stored.values()))
+    target.copies = own_copies(tx, wording.quoted_in)
+    target.parts = retained_copies(tx, wording.quoted_in)
+    return target
+
+
+def of_run(tx: Tx, run: Found) -> Target:
+    statements, prompt = Statements(), _text_of(prompt_of(tx, run.id))
+    folded = tracing.folded(tx, run.id)
+    output = folded and folded.last_move.output
+    answer = _text_of(content_of(tx, output.text.part)) if output else ""
+    statements.add_exchange(prompt, answer, _episodes_before(tx, run.owner, run.created_at))
+    return Target("run", run.id, set(), Search(statements.repeated_in), probes_of([prompt]), run.created_at, {run.id})
+
+
+def revisions_of(tx: Tx, document: history.Revision) -> dict[str, datetime]:
+    """When each was stored."""
+    stored = select(revisions.c.id, revisions.c.at).where(history.of_document(revisions, document))
+    return {each.id: each.at for each in tx.execute(stored)}
+
+
+def quoting(wording: Wording) -> Search:
+    return Search(lambda content, _prompt: wording.quoted_in(content))
+
+
+def _add_origin(tx: Tx, target: Target, memory: Found, statements: Statements) -> None:
+    """The words that a run made the memory from, which may differ from its own, and may be in an earlier turn."""
+    search, copied = target.search, memory.method == "run"
+    search.makers = {memory.origin} if copied else Kin(tx).with_ancestors([memory.origin])
+    makers = {memory.origin, *(part.chain for part in search.parts_in(tx, search.makers))}
+    target.sources |= makers
+    target.since = min([target.since, *(run.created_at for run in tracing.runs_called(tx, makers))])
+    if run := tracing.folded(tx, memory.origin):
+        answer = (run.last_move.output.text, run.last_reply.message) if run.last_move.output and run.last_reply else ()
+        said = (ref.part for ref in (run.accepted.prompt, *answer))
+        target.parts |= {part for part in said if copied or statements.mentioned_in(content_of(tx, part))}
+    episodes = select(memories.c.id, memories.c.text).where(
+        memories.c.origin == memory.origin, memories.c.method == "run"
+    )
+    search.verdicts |= {each.id: True for each in tx.execute(episodes) if statements.mentioned_in(each.text)}
+
+
+def _episodes_before(tx: Tx, owner: str, moment: datetime) -> list[str]:
+    older = select(memories.c.text).where(memories.c.owner == owner, memories.c.method == "run", memories.c.at < moment)
+    return list(tx.execute(older.order_by(memories.c.row.desc()).limit(_EARLIER_EPISODES)).scalars())
+
+
+def _text_of(content: Content) -> str:
+    """A part's text, or whatever is there if it is damaged or holds some other JSON."""
+    text = content if isinstance(content, str) else content.decode(errors="replace")
+    with suppress(ValueError):
+        if isinstance(value := json.loads(text), str):
+            return jsontext.well_formed(value)
+    return text
