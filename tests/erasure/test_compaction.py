@@ -92,13 +92,13 @@ def churn(path, seed, stop=None):
     """Rows that grow, move and are deleted, as a writer of ours would do it. Returns those that were deleted."""
     chance, deleted = random.Random(seed), []
     with closing(sqlite.Sqlite(path)) as backend:
-        for _ in itertools.takewhile(lambda _: not stop.is_set(), itertools.count()) if stop else range(12):
+        for _ in itertools.takewhile(lambda _: not stop.is_set(), itertools.count()) if stop else range(40):
             with transaction(backend, write=True) as connection:
                 run = connection.exec_driver_sql
                 run("CREATE TABLE IF NOT EXISTS churn (word TEXT PRIMARY KEY, padding TEXT)")
                 words = [(f"<{chance.getrandbits(64):016x}>", "x" * chance.randrange(300)) for _ in range(300)]
                 run("INSERT INTO churn VALUES (?, ?)", words)
-                doomed = f"<{chance.randrange(16):x}%"
+                doomed = f"%{chance.randrange(16):x}>"
                 deleted += run("DELETE FROM churn WHERE word LIKE ? RETURNING word", (doomed,)).scalars()
     return set(deleted)
 

@@ -17,7 +17,7 @@ from counterfoil.testing import call
 from counterfoil.testing.provider import LoopbackProvider
 from tests.support.memory import holding, recalled, texts
 
-CODE = "48213977"
+CODE = "4821397760154"
 SENTENCE = "The zanzibarish subsidiary will be wound up before the autumn audit."
 REPORT = f"Sales were steady in every region. {SENTENCE} Hiring resumes in spring."
 
@@ -242,7 +242,7 @@ def test_a_damaged_run_can_be_erased(shop, serve, damage, how):
             tx.execute(entries.update().where(entries.c.chain.in_(ids), entries.c.seq == 1).values(body="damaged"))
 
     if how == "run":
-        assert [shop.runs.erase(run.id).verified for run in damaged] == [True, True]
+        assert [shop.runs.erase(run.id).verified for run in reversed(damaged)] == [True, True]
     elif how == "user":
         assert [each.reason for each in shop.users.erase("clerk").kept] == ["legal_hold"]
     else:

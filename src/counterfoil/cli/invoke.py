@@ -95,7 +95,7 @@ def _confirm_what_else_goes(
         return ""
 
     preview = send(credential, operation, fields | {"dry_run": True}, unobserved, None)
-    if warning := warning_of(getattr(preview, "receipt", preview), text_of):
+    if warning := warning_of(preview.receipt if fields.get("purge") else preview, text_of):
         _confirm(warning)
 
 

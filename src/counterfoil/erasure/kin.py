@@ -49,7 +49,7 @@ class Kin:
             self._read.add(run.id)
             try:
                 first = json.loads(run.body)["data"]
-                sources = {first.get("follows"), (first.get("fork") or {}).get("run")} - {None}
+                sources = {str(id) for id in (first.get("follows"), (first.get("fork") or {}).get("run")) if id}
             except (ValueError, TypeError, KeyError, AttributeError):  # It is damaged, and may follow any earlier run.
                 same = (each for each in rows if each.conversation == run.conversation)
                 sources = {each.id for each in same if each.created_at <= run.created_at}

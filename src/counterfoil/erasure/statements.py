@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import Stemmer
@@ -15,6 +16,7 @@ _FEWEST_TERMS = 3
 _FEWEST_ASIDE = 6
 """The same, for a sentence of an answer that has no word in common with its prompt. Most such are pleasantries."""
 _ONE_MAY_LACK_IN = 6
+_REMEMBERED_WORDS = 100_000
 _SPEAKERS = {"user", "users", "assistant"}
 _INSIDE_A_NUMBER = re.compile(r"(?<=\d)(?:,(?=\d{3}\b)|-(?=\d))")
 _DATE = re.compile(r"\b\d{4}-(\d\d)-(\d\d)")
@@ -33,6 +35,7 @@ class Statements:
 
     def __init__(self) -> None:
         self._stemmer = Stemmer.Stemmer("english")
+        self._term = lru_cache(_REMEMBERED_WORDS)(self._stem)
         self._statements: set[_Statement] = set()
         self._terms: set[str] = set()
         self._codes: set[str] = set()
@@ -91,11 +94,10 @@ class Statements:
     def _terms_of(self, content: str | bytes) -> list[str]:
         text = content if isinstance(content, str) else content.decode(errors="replace")
         words = telling_words(_INSIDE_A_NUMBER.sub("", _DATE.sub(r"\1 \2", text)))
-        terms = {
-            word: word if is_code(word) or not word.isalpha() else self._stemmer.stemWord(word)[:_STEM_LETTERS]
-            for word in set(words) - _SPEAKERS
-        }
-        return [terms[word] for word in words if word in terms]
+        return [self._term(word) for word in words if word not in _SPEAKERS]
+
+    def _stem(self, word: str) -> str:
+        return word if is_code(word) or not word.isalpha() else self._stemmer.stemWord(word)[:_STEM_LETTERS]
 
 
 def _windows(wanted: frozenset[str], terms: Sequence[str]) -> Iterable[set[str]]:
