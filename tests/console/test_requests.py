@@ -237,3 +237,16 @@ def test_invisible_characters_in_arguments_are_spelled_out_here_and_on_the_comma
         assert not set(shown) & {"\u202e", "\u200b", "\U000e0041"}
         assert all(spelled in shown for spelled in (r"\u202e", r"\u200b", r"\U000e0041"))
     assert text.exact("é <i> 中") == "é &lt;i&gt; 中"
+
+
+def test_forgetting_first_lists_the_other_memories_that_would_go(shop, served):
+    shop.configure(["It is 48213."], agent={"memory": True})
+    note = shop.clerk.memory.add("My door code is 48213.")
+    shop.clerk.run("What is my door code?")
+    tab = Tab(served, token_of(shop, "clerk"))
+
+    preview = tab.get(tab.submit(f"/memory/{note.id}/forget").headers["location"].removeprefix("/console"))
+
+    assert ("What is my door code?" in preview.text, len(shop.clerk.memory.list().items)) == (True, 2)
+    assert "/erasures/" in tab.submit(f"/memory/{note.id}/forget", listed="on").headers["location"]
+    assert shop.clerk.memory.list().items == []

@@ -95,6 +95,9 @@ def test_the_words_that_a_memory_was_made_from_go_with_it(shop, serve, secret, p
         ("My password is swordfish.", "What is my password?", "I cannot tell you your password.", False),
         ("The user is allergic to penicillin.", "Any risks?", "Mind your penicillin allergy.", True),
         ("The user earns 91,250 a year.", "Can I afford it?", "On 91250, yes.", True),
+        ("The customer wants to be called Dr Okafor.", "Refund A1", "Dear Dr Okafor, it is done.", True),
+        ("The user lives in Lyon.", "Trains to Lyon?", "Lyon is two hours away.", False),
+        ("The user Alice plays golf on Mondays.", "Hello", "Hello Alice, it is Monday.", False),
         ("The user drinks coffee in the morning.", "Hello", "Good morning!", False),
         ("The user moved house on 2024-03-08.", "When is Easter?", "In 2024, on 31 March.", False),
         ("我对青霉素过敏", "要注意什么", "你对青霉素过敏，请小心。", True),  # noqa: RUF001
@@ -102,7 +105,7 @@ def test_the_words_that_a_memory_was_made_from_go_with_it(shop, serve, secret, p
 )
 def test_a_reply_repeats_a_note_if_it_gives_away_what_the_note_says(note, prompt, reply, repeated):
     statements = Statements()
-    statements.add_note(note)
+    statements.add_note(note, others=["Her name is Alice."])
 
     assert statements.repeated_in(json.dumps(reply), prompt) is repeated
 

@@ -1,15 +1,17 @@
 """Timelines, totals and the approval webhook."""
 
 import base64
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
 from standardwebhooks import Webhook
 
 from counterfoil.journal import outbox
-from counterfoil.runs import contents
+from counterfoil.runs import contents, notifying
 from counterfoil.testing import call
-from tests.support.service import Service
+from tests.support.fleet import until, worker_in
+from tests.support.service import HANG, Service
 from tests.support.shop import MANAGERS, REFUND_A1
 
 SECRET = "whsec_" + base64.b64encode(bytes(range(32))).decode()
@@ -128,3 +130,17 @@ def test_nothing_is_sent_unsigned_when_the_secret_is_missing_nor_once_the_approv
     sqlite_shop.as_user("manager").approvals.deny(approval.id, reason="No")
     assert sqlite_shop.outbox.retry(message.id).state == "done"
     assert hook.received == []
+
+
+def test_a_webhook_that_hangs_holds_up_no_episode(sqlite_shop, hook, monkeypatch):
+    monkeypatch.setattr(notifying, "TIMEOUT_SECONDS", 600)
+    hook.answer = HANG
+    ask(sqlite_shop, "[agents.chat]\nmemory = true\ntools = []")
+    sqlite_shop.runs.start("Hello", agent="chat")
+
+    with worker_in(sqlite_shop, [replace(chore, seconds=0.05) for chore in sqlite_shop.wiring.chores]):
+        try:
+            until(lambda: hook.received and sqlite_shop.memory.list().items)
+            assert [message.error for message in sqlite_shop.outbox.list().items] == [None]
+        finally:
+            hook.closing.set()

@@ -1,10 +1,13 @@
 """What a memory says, in a form that finds it again in other words: in another order, person or tense."""
 
+import calendar
 import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
+import regex
 import Stemmer
 
 from counterfoil.search.wording import is_code, sentences, telling_words
@@ -17,6 +20,10 @@ _FEWEST_ASIDE = 6
 """The same, for a sentence of an answer that has no word in common with its prompt. Most such are pleasantries."""
 _ONE_MAY_LACK_IN = 6
 _REMEMBERED_WORDS = 100_000
+_MOST_NAMES = 2
+"""A sentence with more is taken to be in a language that gives every noun a capital."""
+_NAME = regex.compile(r"(?<=[\w,:] )\p{Lu}\p{Ll}+(?: \p{Lu}\p{Ll}+)*\b")
+_DAY_OR_MONTH = re.compile(rf"(?:{'|'.join([*calendar.day_name, *calendar.month_name[1:]])})s?$")
 _SPEAKERS = {"user", "users", "assistant"}
 _INSIDE_A_NUMBER = re.compile(r"(?<=\d)(?:,(?=\d{3}\b)|-(?=\d))")
 _DATE = re.compile(r"\b\d{4}-(\d\d)-(\d\d)")
@@ -39,14 +46,18 @@ class Statements:
         self._statements: set[_Statement] = set()
         self._terms: set[str] = set()
         self._codes: set[str] = set()
-        self._value: set[str] = set()
+        self._particulars: set[frozenset[str]] = set()
 
-    def add_note(self, text: str, value: str | None = None) -> None:
-        """`value` is what a fact says of its subject."""
+    def add_note(self, text: str, value: str | None = None, others: Iterable[str] = ()) -> None:
+        """`value` is what a fact says of its subject. It, or a name, proves nothing if `others` have it too."""
         self._add([text], fewest=1)
         self._add(sentences(text), fewest=_FEWEST_TERMS)
-        if value and len(value) >= SHORTEST // 2:
-            self._value = set(self._terms_of(value))
+        named = (names for sentence in sentences(text) if len(names := _NAME.findall(sentence)) <= _MOST_NAMES)
+        particulars = (each for each in (value, *chain(*named)) if each and len(each) >= SHORTEST // 2)
+        self._particulars = {frozenset(self._terms_of(each)) for each in particulars if not _DAY_OR_MONTH.match(each)}
+        for other in others if self._particulars else ():
+            terms = set(self._terms_of(other))
+            self._particulars = {each for each in self._particulars if not each <= terms}
 
     def add_exchange(self, prompt: str, answer: str = "", earlier: Iterable[str] = ()) -> None:
         """A sentence that was already in one of the `earlier` exchanges did not come from this one."""
@@ -60,12 +71,11 @@ class Statements:
     def repeated_in(self, content: str | bytes, prompt: str | bytes = "") -> bool:
         """Whether content, written by someone who had been shown these statements, gives any of them away.
 
-        It does if it has one of their codes, or completes a statement or a value that `prompt` left open.
+        It does if it has one of their codes, or adds to `prompt` a name, a value or the rest of a statement.
         """
         terms, asked = self._terms_of(content), set(self._terms_of(prompt))
-        if not self._codes.isdisjoint(terms) or (self._value - asked and self._value.issubset(terms)):
-            return True
-        return bool(self._held_by(terms, asked))
+        volunteered = any(each - asked and each.issubset(terms) for each in self._particulars)
+        return volunteered or not self._codes.isdisjoint(terms) or bool(self._held_by(terms, asked))
 
     def stated_in(self, content: str | bytes) -> bool:
         """Whether content says the same by itself: all of the statements, or one that has a code."""

@@ -191,14 +191,15 @@ def _answering(tx: Tx, running: Iterable[str]) -> dict[str, int]:
 
 def _late_replies(tx: Tx, progress: Progress, exposed: Collection[Found]) -> list[Found]:
     """What has come of the requests that were under way. It may repeat the words, which are gone by now."""
-    named: set[str] = set()
+    named, awaited = set[str](), {}
     for run in _among(exposed, progress.awaited):
         since = list(tracing.legible_entries(tx, run.id, after=progress.awaited[run.id]))
         step = list(takewhile(lambda entry: entry["kind"] != ModelRequested.kind, since))
         if any(entry["kind"] == ModelReplied.kind for entry in step):
             named.update(*(tracing.parts_named(entry) for entry in step if entry["kind"] in _FROM_A_REPLY))
-        if len(step) < len(since) or not _is_driven(tx, run):
-            del progress.awaited[run.id]
+        if len(step) == len(since) and _is_driven(tx, run):
+            awaited[run.id] = progress.awaited[run.id]
+    progress.awaited = awaited
     return list(where_in(tx, INTACT, parts.c.id, named))
 
 

@@ -30,7 +30,10 @@ def of_memory(tx: Tx, memory: Found) -> Target:
         prompt, _, answer = memory.text.partition("\nAssistant: ")
         statements.add_exchange(prompt, answer, _episodes_before(tx, memory.owner, memory.at))
     else:
-        statements.add_note(memory.text, memory.value)
+        theirs = (memories.c.owner == memory.owner, memories.c.id != memory.id, memories.c.kind != "episodic")
+        statements.add_note(
+            memory.text, memory.value, tx.execute(select(memories.c.text).where(*theirs)).scalars().all()
+        )
     wording = Wording([searchable(memory._mapping)])
     target = Target(
         "memory", memory.id, {memory.id}, Search(statements.repeated_in), wording.probes(), memory.stored_at
