@@ -96,8 +96,13 @@ def find(tx: Tx, request: OneDocument) -> Revision:
 
 
 def find_to_change(tx: Tx, request: OneDocument) -> Revision:
-    """`find`, for its owner or an admin who may read it, with the index locked so that the answer stays true."""
+    """`find_changeable`, with the index locked so that the answer stays true."""
     index_of(tx.caller.tenant).advance(tx)
+    return find_changeable(tx, request)
+
+
+def find_changeable(tx: Tx, request: OneDocument) -> Revision:
+    """`find`, for its owner or an admin who may read it."""
     revision = find(tx, request)
     if revision.owner != tx.caller.id and tx.caller.role is not Role.ADMIN:
         message = f"{request.document} belongs to {names_of(tx, [revision.owner])[revision.owner]}."
