@@ -26,6 +26,7 @@ def killed_at(boundary, root, operation, request, *, now=None, user="operator", 
 
 
 def _victim(boundary, root, database_url, operation, request, now, user, delay):
+    os.environ.pop("COUNTERFOIL_DATABASE_URL", None)  # The server has that of the test that started it.
     with counterfoil.open(root, database_url=database_url, clock=now and ManualClock(now)) as project:
         if delay is None:
             kill_at(boundary)

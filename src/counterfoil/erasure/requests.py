@@ -48,7 +48,7 @@ def remove_document(runtime: Runtime, caller: Caller, request: RemoveOrPurge) ->
     removed = []
 
     def prepare(tx: Tx) -> Target:
-        return targets.of_document(tx, documents.find_to_change(tx, request))
+        return targets.of_document(tx, documents.find_changeable(tx, request))
 
     def confirm(tx: Tx, target: Target) -> Target:
         document = documents.find_to_change(tx, request)
