@@ -26,7 +26,9 @@ def test_only_an_editor_reads_the_instructions_of_their_own_run(shop, role):
         else:
             with pytest.raises(counterfoil.Forbidden, match="only editors, auditors and admins"):
                 ann.call(f"runs.{verb}", id=run.id, **fields)
-    for verb in ("show", "events"):
+    loaded = ann.calls.show(ann.calls.list().items[0].id)
+    assert ("SECRET" in loaded.model_dump_json()) == (role == "editor")
+    for verb in ("show", "events", "timeline"):
         assert ("SECRET" in ann.call(f"runs.{verb}", id=run.id).model_dump_json()) == (role == "editor")
     for verb in ("replay", "check"):
         assert "SECRET" not in ann.call(f"runs.{verb}", id=run.id).model_dump_json()

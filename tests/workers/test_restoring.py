@@ -1,6 +1,7 @@
 """Restoring an older backup undoes no later erasure, revocation or narrowing, and repeats no write."""
 
 import shutil
+from contextlib import suppress
 from datetime import timedelta
 
 import pytest
@@ -10,7 +11,7 @@ import counterfoil
 from counterfoil.journal.ledger import Mirror
 from counterfoil.store.schema import metadata
 from counterfoil.testing import LoopbackProvider, say
-from tests.support.shop import Shop
+from tests.support.shop import MANAGERS, Shop
 
 
 @pytest.fixture
@@ -122,6 +123,25 @@ def test_a_request_that_is_sent_again_after_a_restore_does_not_refund_again(shop
     assert len(shop.effects()) == 1
     shop.users.erase("clerk")
     assert "key.claimed" not in ledger_of(shop).read_text() + everything_in(shop.project)
+
+
+@pytest.mark.parametrize("paid", [True, False])
+def test_a_call_that_was_approved_and_sent_since_is_not_sent_again(shop, backup, tmp_path, paid):
+    shop.stock(MANAGERS)
+    clerk, manager = shop.staff()
+    run = clerk.run("Refund A1")
+    shop.backup(backup)
+    if paid:
+        manager.approvals.approve(run.approvals[0].id)
+    lose_the_database(shop.world, tmp_path)
+    shop.restore(backup)
+
+    with suppress(counterfoil.Conflict):
+        shop.as_user("manager").approvals.approve(run.approvals[0].id)
+    resumed = shop.runs.resume(run.id)
+
+    assert (len(shop.effects()), resumed.state) == (1, "cancelled" if paid else "succeeded")
+    assert shop.verify().ok
 
 
 @pytest.mark.parametrize(("point", "revoked"), [("before_commit", False), ("after_commit", True)])

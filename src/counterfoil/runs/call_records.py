@@ -14,6 +14,7 @@ from counterfoil.runs.access import find_call, find_run, may_resolve, visible_ca
 from counterfoil.runs.contents import Contents
 from counterfoil.runs.entries import CallResolved
 from counterfoil.runs.fold import Call
+from counterfoil.runs.instructions import HIDDEN, hides_result
 from counterfoil.runs.oversight import RESOLVE, CallRecord, CallView, ListCalls, OneCall, Resolution
 from counterfoil.runs.record import read_run
 from counterfoil.runs.tables import approvals, calls
@@ -59,7 +60,7 @@ def show(tx: Tx, request: OneCall) -> CallRecord:
         contract=accepted.contract if accepted else None,
         request_digest=accepted.arguments.digest if accepted else None,
         result_digest=result.text.digest if result else None,
-        result=contents.value(result),
+        result=HIDDEN if hides_result(tx.caller, call) else contents.value(result),
         request_id=references.get("request_id"),
         receipt_id=references.get("receipt_id"),
         status_ref=references.get("status_ref"),

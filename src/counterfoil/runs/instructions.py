@@ -6,6 +6,7 @@ from counterfoil.kernel.errors import Forbidden
 from counterfoil.runs.fold import Call
 
 READERS = frozenset({Role.EDITOR, Role.AUDITOR, Role.ADMIN})
+HIDDEN = "[instructions, which only editors, auditors and admins may read]"
 
 
 def hides_result(caller: Caller, call: Call) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 from counterfoil.context import manifest as manifests
 from counterfoil.context.manifest import Manifest
-from counterfoil.journal import chains, outbox, register
+from counterfoil.journal import chains, ledger, outbox, register
 from counterfoil.journal.chains import Chain
 from counterfoil.journal.entries import RECORD_DAMAGED, Entry, PartRef, Recorded, damaged
 from counterfoil.journal.erasing import any_erased
@@ -22,7 +22,7 @@ from counterfoil.project.model_settings import ModelSettings
 from counterfoil.runs import family, index
 from counterfoil.runs.bodies import Body
 from counterfoil.runs.contents import Contents
-from counterfoil.runs.entries import CallFinished, Ending, Message, RunMoved, RunTaken, Value
+from counterfoil.runs.entries import CallDispatched, CallFinished, Ending, Message, RunMoved, RunTaken, Value
 from counterfoil.runs.fold import Call, Run
 from counterfoil.runs.states import State, while_child_is
 from counterfoil.store.transactions import Tx
@@ -180,6 +180,11 @@ def edit_run(tx: Tx, keys: Keyring, id: str, known: Known | None = None) -> Iter
         known.length, known.hash = chain.length, chain.hash
     if pen.added or pen.lease:
         index.update(tx, pen.run, pen.added, pen.lease)
+    sent = (pen.run.calls[each.entry.call].accepted for each in pen.added if isinstance(each.entry, CallDispatched))
+    if any(call and call.effect != "read" for call in sent):
+        ledger.note(
+            tx, pen.run.tenant, ledger.RUN_WROTE, {"run": family.root_of(tx, id) if pen.run.accepted.parent else id}
+        )
     if pen.run.accepted.parent and any(isinstance(each.entry, RunMoved | RunTaken) for each in pen.added):
         _wake_parent(tx, keys, pen.run.accepted.parent.run, pen.run)
     if pen.added and pen.run.state.final:

@@ -15,6 +15,7 @@ from counterfoil.runs.contract import ListEvents
 from counterfoil.runs.fold import Attempt, Call, Run
 from counterfoil.runs.history import said_in
 from counterfoil.runs.inspecting import events_of
+from counterfoil.runs.instructions import HIDDEN, hides_result
 from counterfoil.runs.ledger import charge_for
 from counterfoil.runs.oversight import ApprovalView
 from counterfoil.runs.record import Known, fold, read_entries
@@ -44,7 +45,7 @@ def timeline(tx: Tx, request: ListEvents) -> Timeline:
         if isinstance(entry, e.ModelRequested):
             more = _of_attempt(known, contents, run.attempts[entry.number - 1], group)
         elif call := run.call_of(first):
-            more = _of_call(contents, call, group, asked)
+            more = _of_call(tx, contents, call, group, asked)
         elif isinstance(entry, e.RunTaken):
             last = next(each for each in reversed(entries[: first.seq - 1]) if each.by is None)
             more = {"kind": "recovery", "title": "Recovered after a crash", "seconds": _between(last.at, first.at)}
@@ -111,7 +112,9 @@ def _of_attempt(known: Known, contents: Contents, attempt: Attempt, group: list[
     }
 
 
-def _of_call(contents: Contents, call: Call, group: list[Recorded], asked: list[ApprovalView]) -> dict[str, Any]:
+def _of_call(
+    tx: Tx, contents: Contents, call: Call, group: list[Recorded], asked: list[ApprovalView]
+) -> dict[str, Any]:
     arguments = call.accepted.arguments if call.accepted else None
     result = call.result if call.settled else None  # A hook may yet replace it.
     marks = [each for each in group if isinstance(each.entry, e.CallDispatched | e.CallUnknown | e.CallFinished)]
@@ -130,7 +133,7 @@ def _of_call(contents: Contents, call: Call, group: list[Recorded], asked: list[
         "call": CallSpan(
             id=call.id,
             arguments=contents.shown(arguments, None),
-            result=contents.value(result),
+            result=HIDDEN if hides_result(tx.caller, call) else contents.value(result),
             references=contents.shown(call.references, {}) or {},
             approvals=[approval for approval in asked if approval.call == call.id],
             children=list(call.children.values()),
