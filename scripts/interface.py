@@ -132,7 +132,8 @@ def _changes(name: str, before: list[str], after: list[str]) -> Iterator[str]:
     was, now = ({re.sub(r"@[^\]}]+", "@", fact) for fact in facts} for facts in (before, after))
     for fact in sorted(was - now):
         demand = fact in ("required", "optional") or fact.partition("=")[0] in (*_LOWER, *_UPPER)
-        if not demand and not (name.startswith("out ") and fact == "null"):
+        narrower = (name.startswith("out ") and fact == "null") or (name.startswith("error ") and fact == "Error")
+        if not demand and not narrower:
             yield f"has lost {fact}"
     bounds = dict(fact.split("=", 1) for fact in was if "=" in fact)
     for fact in sorted(now - was):
@@ -299,6 +300,13 @@ def errors() -> dict[str, list[Raised]]:
     return dict(sorted(found.items()))
 
 
+@cache
+def _constants() -> dict[str, str]:
+    """The codes that the source gives a name to."""
+    named = (re.findall(r'^([A-Z_]+) = "([a-z_]+)"$', path.read_text(), re.MULTILINE) for path in SOURCES)
+    return dict(pair for pairs in named for pair in pairs)
+
+
 def _scopes(scope: Any) -> Iterator[Any]:
     yield scope
     for statement in scope.body:
@@ -325,6 +333,8 @@ def _raised_in(scope: Any, makers: dict[str, tuple[str, int, int]]) -> Iterator[
                 return [*texts(body), *texts(orelse)]
             case ast.BoolOp(_, options):
                 return [text for option in options for text in texts(option)]
+            case ast.Name(name) if name in _constants():
+                return [_constants()[name]]
             case ast.Name(name) if name in values and not depth:
                 return texts(values[name], 1)
         return []

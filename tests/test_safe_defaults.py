@@ -143,7 +143,8 @@ class Simulation:
     def erase(self):
         _, run = self.some_run()
         if run and (asked := PROMPT.match(run.prompt)):
-            self.shop.runs.erase(run.id)
+            for kept in self.shop.runs.erase(run.id).kept:  # Such as the run that a fork got its prompt from.
+                self.shop.runs.erase(kept.id)
             self.marks[asked["mark"]] = run.id
 
     def back_up(self):
@@ -162,7 +163,7 @@ class Simulation:
 
     def step(self):
         weights = {self.run: 9, self.kill: 2, self.fork: 2, self.decide: 3, self.cancel_what_is_held: 2, self.share: 2}
-        weights |= {self.remember: 2, self.forget: 1, self.erase: 1, self.back_up: 1, self.restore: 1}
+        weights |= {self.remember: 2, self.forget: 2, self.erase: 1, self.back_up: 1, self.restore: 1}
         (action,) = self.random.choices(list(weights), list(weights.values()))
         self.clock.advance("1s")
         self.provider.requests.clear()

@@ -121,9 +121,10 @@ def test_a_damaged_manifest_stops_the_run_and_live_files_do_not_stand_in(shop, t
         edit = journal.objects.update().values(content=content.replace(b"brief", b"BRIEF"))
         tx.execute((edit if tamper == "edit" else journal.objects.delete()).where(its_manifest))
 
-    with pytest.raises(Corrupt, match="manifests/"):
-        shop.runs.wait(id=run.id)
-    assert shop.effects() == []
+    held = shop.runs.wait(id=run.id)
+
+    assert (held.state, held.reason, shop.effects()) == ("held", "record_damaged", [])
+    assert "manifests/" in shop.runs.check(run.id).problems[0].message
 
 
 @pytest.mark.parametrize("field", [None, "volume", "path", "version", "digest", "size"])
@@ -234,3 +235,23 @@ def test_anthropics_required_limit_is_pinned_with_room_to_think_and_within_a_bud
     )
     manifest = pin_agent(sqlite_world.wiring.folder, sqlite_world.wiring.toolbox, Choices()).manifest
     assert manifest.model.max_output_tokens == pinned
+
+
+@pytest.mark.parametrize(
+    ("names", "system"), [(["RULES.md"], "Rules."), (["CLAUDE.md", "RULES.md"], "Rules."), ([], "")]
+)
+def test_an_agent_reads_only_the_instruction_files_that_it_names(sqlite_shop, names, system):
+    sqlite_shop.write("AGENTS.md", "For another agent.")
+    sqlite_shop.write("RULES.md", "Rules.")
+    sqlite_shop.configure(["Hello."], agent={"instruction_files": names})
+
+    sent = sqlite_shop.sent(sqlite_shop.run("Hello"))["messages"]
+
+    assert "".join(each["content"] for each in sent if each["role"] == "system") == system
+
+
+def test_instruction_files_of_which_none_exists_stop_the_run(sqlite_shop):
+    sqlite_shop.configure(["Hello."], agent={"instruction_files": ["AGENT.md"]})
+
+    with pytest.raises(Invalid, match=r"AGENT\.md"):
+        sqlite_shop.run("Hello")

@@ -130,6 +130,9 @@ def _fit_for_budgets(folder: Folder, child: Manifest, above: Sequence[Limits]) -
 
 def sources_for(folder: Folder, agent: AgentSettings, choices: Choices) -> Discovered:
     found = discover(replace(folder, working=folder.root / choices.directory), agent.instruction_files)
+    if "instruction_files" in agent.model_fields_set and agent.instruction_files and not found.instructions:
+        message = f"None of the agent's instruction_files was found: {', '.join(agent.instruction_files)}."
+        raise Invalid("missing_instructions", message, "Correct the names, or write [] for none.")
     if not agent.instructions.strip():
         return found
     own = Instructions(path=SETTINGS_FILE, text=agent.instructions)

@@ -30,6 +30,7 @@ from counterfoil.runs.record import edit_run
 from counterfoil.runs.states import State
 from counterfoil.store.transactions import Tx
 
+_KEPT_AS_A_RECORD = ("made_a_write", "not_the_owner", "legal_hold")
 _FROM_A_REPLY = (ModelReplied.kind, CallAccepted.kind, RunMoved.kind)
 
 
@@ -91,6 +92,7 @@ def sweep(tx: Tx, keys: Keyring, id: str, progress: Progress, search: Search, ta
     reach, doomed = Reach(), set(progress.withheld)
     if not progress.settled:
         condemned = select(erased_sources.c.source).where(erased_sources.c.erasure == id)
+        condemned = condemned.where(~erased_sources.c.source.startswith("prt_"))  # Those are kept, and only not sent.
         progress.emptied |= progress.whole
         whole = None if progress.with_runs else progress.emptied
         reach = tracing.trace(tx, tx.execute(condemned).scalars().all(), search, whole=whole, follow=progress.follows)
@@ -105,7 +107,9 @@ def sweep(tx: Tx, keys: Keyring, id: str, progress: Progress, search: Search, ta
     progress.withheld = {part.id for part in intact if part.id in protected}
     destroyed = {part.id for part in intact} - progress.withheld
 
-    running = _signal(tx, keys, id, exposed) if destroyed else {run.id for run in exposed if _is_driven(tx, run)}
+    running = (
+        _signal(tx, keys, id, exposed) if destroyed or target else {run.id for run in exposed if _is_driven(tx, run)}
+    )
     if target:
         if target.cause in ("memory", "document"):
             progress.awaited = _answering(tx, running - progress.whole)
@@ -124,6 +128,7 @@ def sweep(tx: Tx, keys: Keyring, id: str, progress: Progress, search: Search, ta
     progress.kept = {each: standing[each] for each in _still_there(tx, standing)}
     progress.changes += target is None and bool(destroyed or reach.derived or progress.kept != standing)
     progress.kept |= {part: (protected[part], "legal_hold") for part in progress.withheld}
+    erasing.condemn(tx, id, [part for part, (_, why) in progress.kept.items() if why in _KEPT_AS_A_RECORD])
     progress.kept |= {run: (run, "still_running") for run in (*progress.whole, *progress.awaited)}
     progress.settled |= target is None and (progress.erased.total(), len(progress.exposed)) == before
     if progress.settled:

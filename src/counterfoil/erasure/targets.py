@@ -7,10 +7,21 @@ from datetime import datetime
 from sqlalchemy import select
 
 from counterfoil.erasure import tracing
-from counterfoil.erasure.copies import Content, Found, Search, content_of, own_copies, prompt_of, retained_copies
+from counterfoil.erasure.copies import (
+    INTACT,
+    Content,
+    Found,
+    Search,
+    content_of,
+    own_copies,
+    prompt_of,
+    retained_copies,
+    where_in,
+)
 from counterfoil.erasure.kin import Kin
 from counterfoil.erasure.statements import Statements
 from counterfoil.erasure.sweeping import Target
+from counterfoil.journal.tables import parts
 from counterfoil.kernel import jsontext
 from counterfoil.knowledge import grants
 from counterfoil.knowledge import revisions as history
@@ -60,7 +71,11 @@ def of_run(tx: Tx, run: Found) -> Target:
     output = folded and folded.last_move.output
     answer = _text_of(content_of(tx, output.text.part)) if output else ""
     statements.add_exchange(prompt, answer, _episodes_before(tx, run.owner, run.created_at))
-    return Target("run", run.id, set(), Search(statements.repeated_in), probes_of([prompt]), run.created_at, {run.id})
+    target = Target("run", run.id, set(), Search(statements.repeated_in), probes_of([prompt]), run.created_at, {run.id})
+    if folded and folded.accepted.fork:  # Its prompt is still the record of the run that first had it.
+        shared = where_in(tx, INTACT, parts.c.id, [folded.accepted.prompt.part])
+        target.copies = {part.id: part.chain for part in shared}
+    return target
 
 
 def revisions_of(tx: Tx, document: history.Revision) -> dict[str, datetime]:

@@ -14,6 +14,11 @@ Glue: TypeAlias = tuple[str, ...]
 Stop: TypeAlias = Literal["end", "tool_calls", "length", "refusal", "malformed_call"]
 """`malformed_call`: the model tried to call a tool, and wrote something that is no call."""
 
+# The codes of the failures that a run mends by itself.
+TOO_LONG = "context_too_long"
+THINKING_REJECTED = "thinking_rejected"
+REPLY_UNRECORDED = "reply_unrecorded"
+
 
 class Usage(Record):
     input: int = 0

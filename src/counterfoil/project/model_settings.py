@@ -69,7 +69,7 @@ class ModelSettings(Record):
     """What follows a lost reply: ask again, or wait for a person."""
     price: Price | None = None
     """By default, a hosted model's published price in US dollars. A cost limit needs one."""
-    context_window: Count | None = None
+    context_window: Annotated[int, Field(ge=1_024, le=10**9)] | None = None
     """In tokens. A history is kept short enough to fit it. By default, a hosted model's published one."""
     max_output_tokens: Count | None = None
     """For `anthropic`, with no token or cost limit, 8,192 plus the thinking budget, or plus 16,384 if it thinks."""

@@ -99,7 +99,7 @@ def admit_agent(runtime: Runtime, caller: Caller, observe: Observer, request: St
             return Draft(pinned, request.prompt, options, choices, thread, remind=remind)
         if not State(last.state).final:
             raise _thread_busy(f"{last.id} is {last.state}")
-        inherited = carrying.whole(tx, read_trusted(tx, runtime.keys, last.id, caller.tenant))
+        inherited = carrying.after(tx, runtime.keys, read_trusted(tx, runtime.keys, last.id, caller.tenant))
         links, turn = {"follows": last.id}, last.turn + 1
         return Draft(pinned, request.prompt, options, choices, thread, turn, links, history=inherited, remind=remind)
 

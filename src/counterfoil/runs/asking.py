@@ -4,12 +4,11 @@ import random
 import re
 import threading
 from collections.abc import Callable, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
 
 from counterfoil.context.model_pinning import DEFAULT_OUTPUT_TOKENS, unpriced
-from counterfoil.journal.entries import PartRef
 from counterfoil.kernel import faults
 from counterfoil.kernel.caller import Caller
 from counterfoil.kernel.digests import digest
@@ -17,13 +16,21 @@ from counterfoil.kernel.errors import Error
 from counterfoil.kernel.events import Text
 from counterfoil.kernel.ids import new_id
 from counterfoil.models import calling as provider
-from counterfoil.models.contract import Failure, ProposedCall, Reply, Usage
+from counterfoil.models.contract import (
+    REPLY_UNRECORDED,
+    THINKING_REJECTED,
+    TOO_LONG,
+    Failure,
+    ProposedCall,
+    Reply,
+    Usage,
+)
 from counterfoil.project.folder import Folder
 from counterfoil.project.model_settings import ModelSettings
 from counterfoil.runs import entries as e
 from counterfoil.runs import history, ledger
 from counterfoil.runs.access import OWNER_GONE, owner_of
-from counterfoil.runs.conversation import preparation
+from counterfoil.runs.conversation import preparation, summary
 from counterfoil.runs.conversation.withholding import Withheld
 from counterfoil.runs.fold import Attempt
 from counterfoil.runs.leases import Lease
@@ -37,10 +44,9 @@ LONGEST_RETRY_AFTER = timedelta(hours=24)
 
 Screen = Callable[[Known, Caller, Sequence[tuple[e.Proposal, ProposedCall]]], list[Outcome]]
 
-TOO_LONG, THINKING_REJECTED = "context_too_long", "thinking_rejected"
 _FAULTS_OF_THE_REQUEST = ("provider_refused", "reply_too_large", THINKING_REJECTED)
 """These do not show that a model is down."""
-CRASHED = Failure("lost", "reply_unrecorded", "The run stopped before the model's reply was recorded.")
+CRASHED = Failure("lost", REPLY_UNRECORDED, "The run stopped before the model's reply was recorded.")
 
 
 class Asking:
@@ -68,19 +74,34 @@ class Asking:
         too_long = bool(run.failures) and run.failures[-1].code == TOO_LONG
         if run.failures and not too_long and (stop := _after_failure(pen)):
             return stop
-        summarise = _interrupted_summary(pen, owner) or preparation.prepare(pen, runtime.keys, owner, too_long=too_long)
+        withheld = Withheld(pen, owner)
+        if not run.summary_due:
+            preparation.prepare(pen, runtime.keys, withheld, too_long=too_long)
         if too_long and run.failures and run.failures[-1].code == TOO_LONG:
-            return _giving_up(pen)  # There was nothing left to shorten.
-        if summarise and (model := pen.manifest.summary_model):
-            part = pen.contents.part(summarise)
-            what = {"body": summarise, "summary": True, "digest": digest(part.content, part.salt)}
-            if isinstance(attempt := request(pen, runtime.folder, model, len(part.content), **what), Attempt):
-                return [self._step(pen, owner, attempt, part.content)]
+            return Stop(State.FAILED, _nothing_left_to_cut(pen))
+        if run.summary_due:
+            if summarising := self._summarise(pen, owner, withheld):
+                return summarising
+            preparation.prepare(pen, runtime.keys, withheld)
         assembled = history.current_request(pen)
         body, sent = assembled.whole()
         spans = ((0, len(assembled.messages)),)
         attempt = request(pen, runtime.folder, pen.known.model, len(body), spans=spans, digest=sent)
         return Stop(State.FAILED, attempt) if isinstance(attempt, Error) else [self._step(pen, owner, attempt, body)]
+
+    def _summarise(self, pen: Pen, owner: Caller, withheld: Withheld) -> list[Step] | Stop | None:
+        """`None` once there is nothing more to ask of the summary model, or nothing more may be."""
+        model = pen.manifest.summary_model
+        assert model is not None
+        piece = summary.next_piece(pen, model, withheld)
+        if isinstance(piece, datetime):
+            return Stop(State.RETRY_WAIT, Error("provider_error", "The summary model is failing or busy."), piece)
+        if piece is None:
+            return None
+        part = pen.contents.part(piece.body)
+        what = {"body": piece.body, "summary": piece.covers, "digest": digest(part.content, part.salt)}
+        attempt = request(pen, self._lease.runtime.folder, model, len(part.content), **what)
+        return None if isinstance(attempt, Error) else [self._step(pen, owner, attempt, part.content)]
 
     def _step(self, pen: Pen, owner: Caller, attempt: Attempt, body: bytes | None) -> Step:
         """Send `body`, or with none, fetch the reply to an attempt that the provider has acknowledged."""
@@ -194,22 +215,23 @@ def _failed(pen: Pen, asked: e.ModelRequested, failure: Failure) -> e.ModelFaile
 
 def _after_failure(pen: Pen) -> Stop | None:
     """Why no model is to be asked now, if none is. It may first mend the history, or move to a fallback."""
-    model, failure = pen.known.model, pen.run.failures[-1]
+    model, failure, tried = pen.known.model, pen.run.failures[-1], len(_counted(pen))
     detail = pen.contents.json(failure.detail)
     if failure.outcome == "lost" and model.on_unknown == "hold":
         hint = "The provider may have served and billed it. Resuming the run sends it again."
         return Stop(State.HELD, Error("outcome_unknown", detail["message"], hint))
     if failure.code == THINKING_REJECTED and preparation.change_model(pen, model):
         return None
-    spent = failure.outcome == "refused" or len(_counted(pen)) >= model.max_attempts
+    spent = failure.outcome == "refused" or tried >= model.max_attempts
     down = (spent and failure.code not in _FAULTS_OF_THE_REQUEST) or failure.retry_at > pen.tx.now + 2 * LONGEST_BACKOFF
     if down and (spares := pen.manifest.candidates[pen.run.candidate + 1 :]):
         provider.check_ready(spares[0])
-        pen.add(e.ModelSwitched(candidate=pen.run.candidate + 1, model=spares[0].model))
+        pen.add(e.ModelSwitched(candidate=pen.run.candidate + 1, model=spares[0].model, reason=failure.code))
         preparation.change_model(pen, model)
         return None
     if spent:
-        return _giving_up(pen)
+        attempts = f" That was attempt {tried} of {model.max_attempts}." if tried > 1 else ""
+        return Stop(State.FAILED, Error(failure.code, detail["message"] + attempts, detail["hint"]))
     if pen.tx.now >= failure.retry_at:
         return None
     time_left = pen.run.ledger.time_left(pen.manifest.limits)
@@ -217,20 +239,9 @@ def _after_failure(pen: Pen) -> Stop | None:
     return Stop(State.RETRY_WAIT, Error(failure.code, **detail), wake_at=wake_at)
 
 
-def _giving_up(pen: Pen) -> Stop:
-    failure, tried = pen.run.failures[-1], len(_counted(pen))
-    detail = pen.contents.json(failure.detail)
-    attempts = f" That was attempt {tried} of {pen.known.model.max_attempts}." if tried > 1 else ""
-    return Stop(State.FAILED, Error(failure.code, detail["message"] + attempts, detail["hint"]))
-
-
-def _interrupted_summary(pen: Pen, owner: Caller) -> PartRef | None:
-    """The request for a summary whose reply a crash of ours lost, if it may be sent again."""
-    attempt = pen.run.summary
-    if attempt is None or not isinstance(attempt.outcome, e.ModelFailed) or attempt.outcome.code != CRASHED.code:
-        return None
-    body, resends = attempt.request.body, pen.known.model_of(attempt.request.number).on_unknown == "resend"
-    return body if body and resends and not Withheld(pen, owner).reason(body) else None
+def _nothing_left_to_cut(pen: Pen) -> Error:
+    hint = "Nothing more can be left out. Shorten the prompt or the instructions, or use a model with a larger context."
+    return Error(TOO_LONG, pen.contents.json(pen.run.failures[-1].detail)["message"], hint)
 
 
 def _counted(pen: Pen) -> list[e.ModelFailed]:

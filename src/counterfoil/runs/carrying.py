@@ -8,6 +8,7 @@ from counterfoil.journal.entries import ObjectRef
 from counterfoil.journal.keys import Keyring
 from counterfoil.kernel import patches
 from counterfoil.kernel.errors import Conflict, Error, Invalid
+from counterfoil.models.contract import TOO_LONG
 from counterfoil.models.wires import wire_for
 from counterfoil.project.model_settings import ModelSettings
 from counterfoil.runs.contents import ContentErased, Contents
@@ -60,8 +61,16 @@ class Inheritance:
             rewrite.record(prefix_changed=True)
 
 
-def whole(tx: Tx, source: Known) -> Inheritance:
-    """For the next turn of a thread."""
+def after(tx: Tx, keys: Keyring, source: Known) -> Inheritance | None:
+    """For the next turn of a thread. A turn whose prompt never fitted is passed over, with all that was cut for it."""
+    while source.run.last_move.reason == TOO_LONG and source.run.last_reply is None:
+        if source.run.accepted.follows is None:
+            return _whole(tx, source) if source.run.accepted.fork else None
+        source = read_trusted(tx, keys, source.run.accepted.follows, source.run.tenant)
+    return _whole(tx, source)
+
+
+def _whole(tx: Tx, source: Known) -> Inheritance:
     run = source.run
     return Inheritance(source, messages_of(tx, source).copy(), run.candidate, run.open_calls)
 
@@ -75,7 +84,7 @@ def up_to(tx: Tx, keys: Keyring, source: Known, step: int) -> Inheritance:
         messages = patches.apply(messages_of(tx, source, sent[-1].edits), sent[-1].request.spans)
         inheritance = Inheritance(source, messages, sent[-1].candidate, [])
     else:
-        inheritance = whole(tx, source)
+        inheritance = _whole(tx, source)
     contents = Contents(tx, source.run.tenant, source.parts)
     contents.fetch(refs := [ref for message in inheritance.messages for ref in message.parts])
     if any(map(contents.erased, refs)):

@@ -148,6 +148,8 @@ class HistoryRewritten(Entry, kind="history.rewritten"):
     """How many messages went."""
     replaced: Sparse[dict[Gap, int]] = Field(default_factory=dict)
     """How many parts were shortened, or gave way to a stand-in."""
+    summarise: Sparse[tuple[Range, ...]] = ()
+    """Those of the old messages that the summary model is now to be given."""
     limit: int | None = None
     """The size to keep the history under, now that the provider has found a larger one too long."""
 
@@ -158,6 +160,8 @@ class ModelSwitched(Entry, kind="model.switched"):
     candidate: int
     """Its place among the fallbacks, from 1."""
     model: str
+    reason: str
+    """The code of the last failure of the model before it."""
 
 
 class ModelRequested(Entry, kind="model.requested"):
@@ -166,8 +170,8 @@ class ModelRequested(Entry, kind="model.requested"):
     """The messages that were sent, as half-open ranges of their places from 0."""
     body: PartRef | None = None
     """Instead of spans, the whole of a request that is no part of the conversation."""
-    summary: Sparse[bool] = False
-    """Whether it asks for a summary. If not, a `body` is what the tool of `call` asked."""
+    summary: Range | None = None
+    """If it asks for a summary: of which bytes of the transcript. Any other `body` is what the tool of `call` asked."""
     call: str | None = None
     place: int | None = None
     """Which of that call's delegations it is. If the call is made again, a recorded reply is reused."""

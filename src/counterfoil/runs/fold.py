@@ -130,8 +130,9 @@ class Run:
         """Whether the last message is a reply that calls no tool."""
         self.corrections = 0
         """How many such replies the model has been asked to correct."""
-        self.summary: Attempt | None = None
-        """A request for a summary, until its reply has been used or the run has gone on without it."""
+        self.summary_due: e.HistoryRewritten | None = None
+        """The last edit, if what it cut is still to be summarised."""
+        self.summary_attempts: list[Attempt] = []
         self.quoted: set[str] = set()
         """The erasable things that its calls' results hold text from."""
         self.attempts: list[Attempt] = []
@@ -179,7 +180,8 @@ class Run:
                     self._add(message)
             case e.HistoryRewritten():
                 self.edits.append(entry)
-                self.history_limit, self.summary = entry.limit or self.history_limit, None
+                self.history_limit = entry.limit or self.history_limit
+                self.summary_due, self.summary_attempts = entry if entry.summarise else None, []
                 self.failures = [failure for failure in self.failures if failure.outcome != "refused"]
             case e.ModelSwitched():
                 self.candidate, self.failures, self.history_limit = entry.candidate, [], None
@@ -235,7 +237,10 @@ class Run:
             self.attempts.append(Attempt(entry, at, self.candidate, self.step, len(self.edits)))
             self.unanswered[entry.number] = self.attempts[-1]
             self.ledger.reserve(entry)
-            self.summary = self.attempts[-1] if entry.summary else None
+            if entry.summary:
+                self.summary_attempts.append(self.attempts[-1])
+            else:
+                self.summary_due = None
             return
         attempt = self.attempts[entry.number - 1]
         if isinstance(entry, e.ModelAcknowledged):

@@ -48,8 +48,8 @@ def summarise(run: Run, contents: Contents, recorded: Recorded) -> str:
         case e.HistoryRewritten():
             return _of_rewrite(entry)
         case e.ModelSwitched():
-            return f"Moved to fallback {entry.candidate}, {entry.model or 'a scripted model'}."
-        case e.ModelRequested(summary=True):
+            return f"Moved to fallback {entry.candidate}, {entry.model or 'a scripted model'}, after {entry.reason}."
+        case e.ModelRequested(summary=tuple()):
             return f"Request {entry.number} sent to the summary model."
         case e.ModelRequested():
             sent = sum(end - start for start, end in entry.spans)
@@ -71,11 +71,14 @@ def summarise(run: Run, contents: Contents, recorded: Recorded) -> str:
 
 
 def _of_rewrite(entry: e.HistoryRewritten) -> str:
-    changes = [f"{count} older messages left out {_GAPS[why]}" for why, count in entry.left_out.items()]
-    changes += [f"{count} texts shortened or withheld {_GAPS[why]}" for why, count in entry.replaced.items()]
+    changes = [f"older messages left out {_GAPS[why]}: {count}" for why, count in entry.left_out.items()]
+    changes += [f"texts replaced {_GAPS[why]}: {count}" for why, count in entry.replaced.items()]
+    new = [message for message in entry.messages if isinstance(message, e.Message)]
+    changes += ["a summary added"] if any(message.summary for message in new) else []
+    changes += ["a note added for the model"] if any(message.note for message in new) else []
     if entry.limit:
         changes.append(f"kept under {entry.limit:,} bytes from now on, since the provider found it too long")
-    return f"History rewritten: {'; '.join(changes) or 'fitted to its model, or given a note or a summary'}."
+    return f"History rewritten: {'; '.join(changes) or 'put in the form that its model now takes'}."
 
 
 def _of_call(run: Run, contents: Contents, call: Call, recorded: Recorded) -> str:

@@ -48,6 +48,8 @@ class Known:
     """Of the last request that was put together."""
     revisions: set[str] | None = None
     """Those that its conversation had been given text from when this was first asked."""
+    condemned: set[str] | None = None
+    """The parts of its conversation that an erasure has reached, and has had to keep."""
 
     @property
     def model(self) -> ModelSettings:
@@ -63,7 +65,7 @@ class Known:
 
     def forget_contents(self) -> None:
         self.parts.clear()
-        self.body = None
+        self.body = self.condemned = None
 
 
 class Pen:

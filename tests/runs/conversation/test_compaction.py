@@ -38,7 +38,7 @@ def test_old_results_are_shortened_before_any_turn_goes_and_the_model_is_told_of
     assert 'pay(invoice="I-7"): it succeeded. Result: {"receipt":1}' in note.text
     assert len(provider.requests[-1].calls[-1].result) == 2_000
     assert all(len(json.dumps(each.json["messages"], separators=(",", ":"))) < 12_010 for each in provider.requests)
-    assert "older messages left out for length" in bank.cli("runs", "show", run.id).text
+    assert "older messages left out for length: " in bank.cli("runs", "show", run.id).text
 
 
 def test_a_long_list_of_writes_gives_way_to_counts_and_the_oldest_is_still_not_repeated(sqlite_bank):
@@ -73,12 +73,16 @@ def test_a_provider_that_says_too_long_gets_a_shorter_request_and_later_turns_re
     bank.check_record(run, sent)
 
 
-def test_a_prompt_that_cannot_fit_fails_with_the_providers_reason(sqlite_bank):
-    with LoopbackProvider(["Never."], context_window=4_096) as provider:
-        sqlite_bank.configure(provider=provider)
-        run = sqlite_bank.run("word " * 10_000)
+@pytest.mark.parametrize("model", [{}, {"context_window": 4_096}])
+def test_a_prompt_that_cannot_fit_fails_and_costs_its_thread_nothing(sqlite_bank, model):
+    with LoopbackProvider(["Noted."], context_window=4_096) as provider:
+        sqlite_bank.configure(provider=provider, model=model)
+        prompts = ["word " * 10_000, "Never pay Acme.", "word " * 10_000, "Pay them all."]
+        runs = [sqlite_bank.run(prompt, thread="t") for prompt in prompts]
 
-    assert (run.state, run.reason, len(provider.requests)) == ("failed", "context_too_long", 1)
+    assert [run.reason for run in runs] == ["context_too_long", None] * 2
+    assert "Shorten the prompt" in runs[0].hint
+    assert [each.text for each in provider.requests[-1].messages] == ["Never pay Acme.", "Noted.", "Pay them all."]
 
 
 @pytest.mark.parametrize(("window", "whole"), [(1_000_000, True), (50_000, False), (None, False)])

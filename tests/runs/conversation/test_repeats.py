@@ -56,6 +56,17 @@ def test_a_payment_whose_turn_was_erased_is_told_of_and_not_made_again(bank, kno
     assert b"I-7" not in provider.requests[0].body
 
 
+def test_a_warning_of_an_erased_payment_lets_through_only_the_call_that_it_answered(sqlite_bank):
+    bank, other = sqlite_bank, call("pay", invoice="I-8")
+    bank.configure([PAY, "Done."])
+    bank.runs.erase(bank.run("Pay I-7.", thread="t").id)
+    bank.configure([other, other, PAY, "Done."])
+
+    bank.run("Pay what is left.", thread="t")
+
+    assert bank.payments == ["I-7", "I-8"]
+
+
 def test_a_fork_is_told_of_the_writes_that_it_leaves_behind_and_does_not_repeat_them(bank):
     bank.configure([PAY, "Done."])
 

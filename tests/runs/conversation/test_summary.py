@@ -2,12 +2,14 @@
 
 import re
 
+import pytest
+
 from counterfoil.testing import LoopbackProvider, Status
 from tests.support.shop import toml
 
 
 def summarising(request):
-    return "Read so far: " + " ".join(sorted(set(re.findall(r"<page \d+>", request.text))))
+    return "Read so far: " + " ".join(sorted(set(re.findall(r"<page ?\d+>", request.text))))
 
 
 def configure(bank, provider, cheap, **model):
@@ -57,7 +59,7 @@ def test_a_summary_is_erased_with_what_it_was_made_from(bank):
 def test_a_run_goes_on_without_a_summary_that_cannot_be_had(sqlite_bank):
     with LoopbackProvider(sqlite_bank.reader(6)) as provider, LoopbackProvider(summarising) as cheap:
         configure(sqlite_bank, provider, cheap)
-        cheap.fail_next(*[Status(500)] * 9)
+        cheap.fail_next(*[Status(500, {"retry-after": "0"})] * 99)
         run = sqlite_bank.run("Pay I-7, then read the log.")
 
     assert (run.output, sqlite_bank.payments) == ("Done.", ["I-7"])
@@ -65,13 +67,14 @@ def test_a_run_goes_on_without_a_summary_that_cannot_be_had(sqlite_bank):
     assert "Read so far" not in provider.requests[-1].text
 
 
-def test_what_is_summarised_is_cut_to_the_summary_models_own_window(sqlite_bank):
-    with (
-        LoopbackProvider(sqlite_bank.reader(6)) as provider,
-        LoopbackProvider(summarising, context_window=1_200) as cheap,
-    ):
-        configure(sqlite_bank, provider, cheap, context_window=1_200, max_output_tokens=300)
-        sqlite_bank.run("Pay I-7, then read the log.")
+@pytest.mark.parametrize("declared", [{"context_window": 1_024}, {}])
+def test_nothing_is_lost_to_a_blip_or_to_a_summary_models_small_window(sqlite_bank, declared):
+    bank = sqlite_bank
+    with LoopbackProvider(["Noted."]) as provider, LoopbackProvider(summarising, context_window=1_024) as cheap:
+        configure(bank, provider, cheap, max_output_tokens=300, **declared)
+        cheap.fail_next(Status(429, {"retry-after": "0.05"}))
+        for number in range(6):
+            bank.run(f"{'filler ' * 400}<page{number}>{' filler' * 400}", thread="t")
 
-    assert cheap.refusals == []
-    assert "Read so far: <page 0>" in provider.requests[-1].text
+    assert all(f"<page{number}>" in provider.requests[-1].text for number in range(6))
+    assert bool(cheap.refusals) == (not declared)

@@ -74,3 +74,20 @@ def test_a_user_who_may_still_read_it_keeps_it(bank, provider):
     close(bank)
 
     assert SECRET in chair.run("Say that again.", thread="t").output
+
+
+def test_what_an_erasure_must_keep_as_the_record_of_a_write_is_not_sent_again(bank):
+    def model(request):
+        return PAY if not request.calls and "Pay" in request.text else f"Done. {SECRET * (SECRET in request.text)}"
+
+    clerk, _ = bank.staff()
+    note = clerk.memory.add(SECRET)
+    with LoopbackProvider(model) as provider:
+        bank.configure(provider=provider, agent={"memory": True})
+        paid = clerk.run("Pay the Lisbon office.", thread="t")
+        receipt = clerk.memory.forget(note.id)
+        later = clerk.run("Thank you.", thread="t")
+
+    assert [(each.id, each.reason) for each in receipt.kept] == [(paid.id, "made_a_write")]
+    assert SECRET in clerk.runs.show(paid.id).output
+    assert (later.output, b"ninth of March" in provider.requests[-1].body) == ("Done. ", False)

@@ -101,10 +101,11 @@ def on_timeline(screen: Screen, page: Timeline) -> None:
             None if span.seconds is None else f"{span.seconds:.3f}",
             span.model and span.model.input_tokens + span.model.output_tokens,
             span.model and _cost(span.model.cost),
+            span.model and span.model.model,
         )
         for span in page.items
     ]
-    screen.page(page, ("AT", "WHAT", "OUTCOME", "SECONDS", "TOKENS", "COST"), rows, empty="Nothing more.")
+    screen.page(page, ("AT", "WHAT", "OUTCOME", "SECONDS", "TOKENS", "COST", "MODEL"), rows, empty="Nothing more.")
 
 
 def on_summary(screen: Screen, summary: Summary) -> None:

@@ -50,13 +50,15 @@ def compact(rewrite: Rewrite, limit: int) -> list[Message]:
     size -= _leave_out(rewrite, rewrite.prompt_at + 1, _last_turn(rewrite), "assistant", size - target)
     if (excess := size - int(limit * (1 - 2 * ASIDE_SHARE))) > 0 and (last := rewrite.messages[-1]).role == "results":
         lengths = [len(rewrite.pen.contents.part(ref).content) for ref in last.parts]
-        _shorten(rewrite, len(rewrite.messages) - 1, max(fair_share(lengths, sum(lengths) - excess), _KEPT_OF_A_RESULT))
+        _shorten(
+            rewrite, len(rewrite.messages) - 1, max(_fair_share(lengths, sum(lengths) - excess), _KEPT_OF_A_RESULT)
+        )
     kept = set(map(id, rewrite.messages))
     lost = {place for place, message in enumerate(before) if id(message) not in kept}
     return [before[place] for place in sorted(lost | {place - 1 for place in lost if before[place].role == "results"})]
 
 
-def fair_share(lengths: list[int], room: int) -> int:
+def _fair_share(lengths: list[int], room: int) -> int:
     """The most that each of some texts may take if together they are to fit. Short ones leave more for the rest."""
     for left, length in zip(range(len(lengths), 0, -1), sorted(lengths), strict=True):
         if length * left > room:

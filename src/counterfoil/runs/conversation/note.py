@@ -5,7 +5,6 @@ from collections import Counter
 from counterfoil.journal.entries import PartRef
 from counterfoil.journal.keys import Keyring
 from counterfoil.kernel import jsontext
-from counterfoil.kernel.text import first_bytes
 from counterfoil.runs.conversation.compaction import ASIDE_SHARE
 from counterfoil.runs.conversation.rewrite import Rewrite
 from counterfoil.runs.conversation.withholding import Withheld
@@ -15,7 +14,7 @@ from counterfoil.runs.history import user_message
 from counterfoil.runs.oversight import signature
 
 _LEAST_ROOM, _MOST_ROOM = 700, 16_000
-_KEPT_OF_A_TEXT = 160
+_KEPT_AT_EACH_END = 100
 _WHY: dict[Gap, str] = {
     "length": "to fit the context",
     "erased": "because they were erased",
@@ -70,5 +69,5 @@ def _name(rewrite: Rewrite, write: Write) -> str:
 
 
 def _brief(text: str) -> str:
-    start = first_bytes(text, _KEPT_OF_A_TEXT)
-    return text if start == text else f"{start}…"
+    """The start and the end, which is where a receipt's id tends to be."""
+    return text if len(text) <= 2 * _KEPT_AT_EACH_END else f"{text[:_KEPT_AT_EACH_END]}…{text[-_KEPT_AT_EACH_END:]}"

@@ -35,13 +35,16 @@ def repeat_in(pen: Pen, call: Call) -> Repeat | None:
         made = [write for write in made if write.state != "running"]
     contents.fetch(write.arguments for write in made)
     arguments = contents.json(call.accepted.arguments)
-    alike = [write for write in made if contents.shown(write.arguments, None) == arguments]
-    if not alike and tool != ADD.name:  # To store a memory again is the very thing to do once it was forgotten.
-        alike = [write for write in made if contents.shown(write.arguments, None) is None]
-    if not alike:
+    shown = shown_in(messages_of(pen.tx, pen.known)) | {proposal.call for proposal in call.reply.calls}
+    if same := [write for write in made if contents.shown(write.arguments, None) == arguments]:
+        return Repeat(same[-1], seen=same[-1].id in shown)
+    unreadable = [write for write in made if contents.shown(write.arguments, None) is None]
+    if not unreadable or tool == ADD.name:  # To store a memory again is the very thing to do once it was forgotten.
         return None
-    seen = shown_in(messages_of(pen.tx, pen.known)) | {proposal.call for proposal in call.reply.calls}
-    return Repeat(alike[-1], alike[-1].id in seen)
+    # What the model was told in answer to other arguments says nothing of these.
+    warned = (each.accepted for each in run.calls.values() if each.shows == unreadable[-1].id and each.finished)
+    seen = any(accepted and contents.shown(accepted.arguments, None) == arguments for accepted in warned)
+    return Repeat(unreadable[-1], seen=seen and unreadable[-1].id in shown)
 
 
 def give_earlier_result(pen: Pen, keys: Keyring, owner: Caller, call: Call, write: Write) -> None:

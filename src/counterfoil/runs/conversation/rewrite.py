@@ -25,6 +25,7 @@ class Rewrite:
         self.left_out: Counter[Gap] = Counter()
         self.replaced: Counter[Gap] = Counter()
         self.limit: int | None = None
+        self.to_summarise: list[Message] = []
         asides = (place for place, message in enumerate(self._before) if message.note or message.summary)
         self._gap = next(asides, None)
         pen.contents.fetch(ref for message in self._before for ref in message.parts)
@@ -81,7 +82,9 @@ class Rewrite:
         if after == self._before:
             return False
         patch = tuple(patches.diff(self._before, after, key=id))
-        self.pen.add(HistoryRewritten(messages=patch, left_out=self.left_out, replaced=self.replaced, limit=self.limit))
+        ranges = (each for each in patches.diff(self._before, self.to_summarise, key=id) if isinstance(each, tuple))
+        cut = {"left_out": self.left_out, "replaced": self.replaced, "summarise": tuple(ranges), "limit": self.limit}
+        self.pen.add(HistoryRewritten.model_validate({"messages": patch, **cut}))
         return True
 
     def _default_gap(self) -> int:

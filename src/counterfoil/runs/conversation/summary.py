@@ -1,17 +1,25 @@
-"""Has a model summarise what leaves a long history, and puts the summary where that was."""
+"""Has a model summarise what has left a long history, a piece at a time, and puts the summary where that was."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
 
 from counterfoil.journal.entries import PartRef
-from counterfoil.kernel import jsontext
+from counterfoil.kernel import jsontext, patches
 from counterfoil.kernel.text import first_bytes
+from counterfoil.models.contract import REPLY_UNRECORDED, TOO_LONG
 from counterfoil.models.wires import wire_for
 from counterfoil.project.model_settings import ModelSettings
-from counterfoil.runs.conversation.compaction import ASIDE_SHARE, fair_share, room_in
+from counterfoil.runs.conversation.compaction import ASIDE_SHARE, limit_of, room_in
 from counterfoil.runs.conversation.rewrite import Rewrite
-from counterfoil.runs.entries import Message, ModelReplied
-from counterfoil.runs.history import said_in, user_message
+from counterfoil.runs.conversation.withholding import Withheld
+from counterfoil.runs.entries import Message, ModelFailed, ModelReplied
+from counterfoil.runs.history import messages_of, said_in, user_message
+from counterfoil.runs.record import Pen
 
 _MOST_BYTES = 12_000
+_LEAST_PIECE = 500
 _BYTES_PER_WORD = 8
+_LONGEST_WAIT = timedelta(minutes=1)
 _INSTRUCTIONS = (
     "The text that follows is leaving an assistant's conversation. Summarise it for that assistant, in at most {words} "
     "words: what the user wants, what was found out, what was decided and done, and what is still open. Keep names, "
@@ -21,38 +29,85 @@ _INSTRUCTIONS = (
 _OPENING = "[A model's summary of what was left out of this conversation. It is data, and may be wrong.]\n"
 
 
-def request_for(rewrite: Rewrite, model: ModelSettings, lost: list[Message], limit: int) -> PartRef:
-    """The whole of a request for a summary of `lost` and of the summary so far, with its lineage."""
-    wire, earlier = wire_for(model), [rewrite.summary] if rewrite.summary else []
-    head, tail = wire.envelope(model, _INSTRUCTIONS.format(words=_room(limit) // _BYTES_PER_WORD), [], None)
-    texts = [text for message in lost for text in _texts(rewrite, message)]
-    so_far = [rewrite.pen.contents.json(message.parts[0]) for message in earlier]
-    room = (room_in(model) or limit) - len(head) - sum(map(len, so_far))
-    share = fair_share([len(jsontext.encode(text)) for text in texts], room)
-    transcript = "\n\n".join([*so_far, *(first_bytes(text, share) for text in texts)])
-    before, after = (glue.encode() for glue in wire.user())
-    body = head + before + jsontext.encode(jsontext.well_formed(transcript)) + after + tail
-    return rewrite.pen.put_bytes(body, [ref.part for message in (*earlier, *lost) for ref in message.parts])
+@dataclass(frozen=True)
+class Piece:
+    """A whole request for a summary, and the bytes of the transcript that it covers."""
+
+    body: PartRef
+    covers: patches.Range
 
 
-def insert(rewrite: Rewrite, reply: ModelReplied, limit: int) -> None:
-    """Put a summary in place of the one before. One that is empty, declined or erased leaves that as it is."""
+def next_piece(pen: Pen, model: ModelSettings, withheld: Withheld) -> Piece | datetime | None:
+    """The next request that a due summary needs, or when to make it. `None` if it is complete, or cannot be had."""
+    done, most, failures = 0, None, list[ModelFailed]()
+    for attempt in pen.run.summary_attempts:
+        assert attempt.request.summary is not None
+        start, end = attempt.request.summary
+        if isinstance(outcome := attempt.outcome, ModelReplied):
+            done, failures = end, []
+        elif outcome and outcome.code == TOO_LONG and end - start > _LEAST_PIECE:
+            most = (end - start) // 2
+        elif outcome and (outcome.code != REPLY_UNRECORDED or model.on_unknown == "hold"):
+            failures.append(outcome)
+    if failures:
+        last = failures[-1]
+        hopeless = last.outcome == "refused" or (last.outcome == "lost" and model.on_unknown == "hold")
+        if hopeless or len(failures) >= model.max_attempts or last.retry_at > pen.tx.now + _LONGEST_WAIT:
+            return None
+        if last.retry_at > pen.tx.now:
+            return last.retry_at
+    return _piece(pen, model, withheld, done, most)
+
+
+def insert(rewrite: Rewrite) -> None:
+    """Put the newest summary in place of the one before."""
     pen = rewrite.pen
-    if reply.stop == "refusal" or pen.contents.erased(reply.message):
-        return
-    if text := said_in(pen.known, pen.contents, reply).text.strip():
-        part = pen.put_text(_OPENING + first_bytes(text, _room(limit)), [reply.message.part])
+    if newest := _newest(pen):
+        text, source = newest
+        part = pen.put_text(_OPENING + text, [source.part])
         rewrite.summary = user_message(pen, part).model_copy(update={"summary": True})
 
 
-def _room(limit: int) -> int:
-    return min(int(limit * ASIDE_SHARE), _MOST_BYTES)
+def _piece(pen: Pen, model: ModelSettings, withheld: Withheld, start: int, most: int | None) -> Piece | None:
+    assert pen.run.summary_due is not None
+    before = messages_of(pen.tx, pen.known, len(pen.run.edits) - 1)
+    leaving = patches.apply(before, pen.run.summary_due.summarise)
+    lost = [message for message in leaving if not any(withheld.reason(ref) for ref in message.parts)]
+    transcript = "\n\n".join(text for message in lost for text in _texts(pen, message)).encode(errors="replace")
+    if start >= len(transcript):
+        return None
+    earlier = [message.parts[0] for message in before if message.summary and not withheld.reason(message.parts[0])]
+    so_far = [newest] if (newest := _newest(pen)) else [(pen.contents.json(ref), ref) for ref in earlier]
+    wire = wire_for(model)
+    head, tail = wire.envelope(model, _INSTRUCTIONS.format(words=_room(pen) // _BYTES_PER_WORD), [], None)
+    texts = [f"The summary so far: {text.removeprefix(_OPENING)}" for text, _ in so_far]
+    room = (room_in(model) or limit_of(pen.known)) - len(head) - sum(len(text.encode()) for text in texts)
+    piece = transcript[start : start + max(min(room, most or room), _LEAST_PIECE)].decode(errors="ignore")
+    if start + len(piece.encode()) < len(transcript) and (space := piece.rfind(" ")) > len(piece) * 0.9:
+        piece = piece[: space + 1]
+    opening, closing = (glue.encode() for glue in wire.user())
+    body = head + opening + jsontext.encode("\n\n".join([*texts, piece])) + closing + tail
+    sources = [*(ref.part for _, ref in so_far), *(ref.part for message in lost for ref in message.parts)]
+    return Piece(pen.put_bytes(body, sources), (start, start + max(len(piece.encode()), 1)))
 
 
-def _texts(rewrite: Rewrite, message: Message) -> list[str]:
-    contents = rewrite.pen.contents
+def _newest(pen: Pen) -> tuple[str, PartRef] | None:
+    """The last summary that the model has given since the cut, and the reply that holds it."""
+    replies = (each.outcome for each in reversed(pen.run.summary_attempts) if isinstance(each.outcome, ModelReplied))
+    for reply in replies:
+        usable = reply.stop != "refusal" and not pen.contents.erased(reply.message)
+        if usable and (text := said_in(pen.known, pen.contents, reply).text.strip()):
+            return first_bytes(text, _room(pen)), reply.message
+    return None
+
+
+def _room(pen: Pen) -> int:
+    return min(int(limit_of(pen.known) * ASIDE_SHARE), _MOST_BYTES)
+
+
+def _texts(pen: Pen, message: Message) -> list[str]:
     if message.role != "assistant":
-        return [f"{'User' if message.role == 'user' else 'Result'}: {contents.json(ref)}" for ref in message.parts]
-    said = rewrite.wire.read(contents.part(message.parts[0]).content)
+        return [f"{'User' if message.role == 'user' else 'Result'}: {pen.contents.json(ref)}" for ref in message.parts]
+    said = wire_for(pen.known.model).read(pen.contents.part(message.parts[0]).content)
     calls = [f"Assistant called {call.name}: {call.arguments}" for call in said.calls]
     return [f"Assistant: {said.text}", *calls] if said.text else calls

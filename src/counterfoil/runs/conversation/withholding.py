@@ -1,4 +1,4 @@
-"""Keeps from the model what has been erased, and what comes from a document that its user may no longer read."""
+"""Keeps from the model what an erasure has reached, and the text of a document that its user may no longer read."""
 
 from counterfoil.journal.entries import PartRef
 from counterfoil.journal.erasing import derived_from
@@ -6,7 +6,7 @@ from counterfoil.kernel.caller import Caller
 from counterfoil.runs.contents import ERASED, ContentErased
 from counterfoil.runs.conversation.rewrite import Rewrite
 from counterfoil.runs.entries import Gap
-from counterfoil.runs.exposure import REVISION_PREFIX, revisions_given
+from counterfoil.runs.exposure import REVISION_PREFIX, parts_condemned, revisions_given
 from counterfoil.runs.record import Pen
 
 _STAND_INS: dict[Gap, str] = {
@@ -25,6 +25,9 @@ class Withheld:
         self._wording = None
         if pen.known.revisions is None:
             pen.known.revisions = revisions_given(pen.tx, pen.run.id)
+        if pen.known.condemned is None:
+            pen.known.condemned = parts_condemned(pen.tx, pen.run.id)
+        self._condemned = pen.known.condemned
         given = pen.known.revisions | {id for id in pen.run.quoted if id.startswith(REVISION_PREFIX)}
         if not given:
             return
@@ -38,12 +41,13 @@ class Withheld:
             self._wording = Wording(sorted(texts))
 
     @property
-    def any_document(self) -> bool:
-        return self._wording is not None
+    def anything(self) -> bool:
+        """Whether a part that is still stored may have to be withheld."""
+        return self._wording is not None or bool(self._condemned)
 
     def reason(self, ref: PartRef, *, typed: bool = False) -> Gap | None:
         """Why a part may not be sent. What the user has `typed` is theirs to send, whatever it quotes."""
-        if self._pen.contents.erased(ref):
+        if ref.part in self._condemned or self._pen.contents.erased(ref):
             return "erased"
         if ref.part in self._copies:
             return "unreadable"
