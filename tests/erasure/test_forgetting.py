@@ -168,7 +168,7 @@ def test_nothing_comes_back_when_the_outbox_drains(sqlite_shop, play):
     assert outbox.drain(sqlite_shop.wiring.store, consumers) == 0
 
 
-def test_an_unfinished_run_that_needs_it_is_held_and_its_thread_carries_on_without_it(sqlite_shop, play):
+def test_an_unfinished_run_and_its_thread_carry_on_without_it(sqlite_shop, play):
     sqlite_shop.stock(MANAGERS)
     play(sqlite_shop, [REFUND_A1, "Done."])
     clerk, manager = sqlite_shop.staff()
@@ -178,9 +178,8 @@ def test_an_unfinished_run_that_needs_it_is_held_and_its_thread_carries_on_witho
     clerk.memory.forget(memory.id)
     manager.approvals.approve(run.approvals[0].id)
 
-    held = clerk.runs.show(run.id)
-    assert (held.state, held.reason, len(sqlite_shop.effects())) == ("held", "content_erased", 1)
-    clerk.runs.cancel(run.id)
+    assert (clerk.runs.show(run.id).output, len(sqlite_shop.effects())) == ("Done.", 1)
+    assert sqlite_shop.sent(run)["messages"][0]["content"] == "[erased]"
     play(sqlite_shop, ["Yes."])
     later = clerk.run("Is my door refunded?", thread="t")
     assert (later.output, sqlite_shop.sent(later)["messages"][0]["content"]) == ("Yes.", "[erased]")
@@ -203,7 +202,7 @@ def test_a_driver_in_the_middle_of_a_step_neither_keeps_nor_sends_it(sqlite_shop
     run = sqlite_shop.run("door")
 
     if automatic:
-        assert (run.state, run.reason, run.usage.model_calls) == ("held", "content_erased", 1)
+        assert (run.output, sqlite_shop.sent(run)["messages"][0]["content"]) == ("Done.", "[erased]")
     else:
         assert "has been erased" in sqlite_shop.told(run)[0]
     assert holding(sqlite_shop, MARKER) == []

@@ -11,7 +11,7 @@ import counterfoil
 from counterfoil.journal.ledger import Mirror
 from counterfoil.store.schema import metadata
 from counterfoil.testing import LoopbackProvider, say
-from tests.support.shop import MANAGERS, Shop
+from tests.support.shop import MANAGERS, REFUND_A1, Shop
 
 
 @pytest.fixture
@@ -141,6 +141,25 @@ def test_a_call_that_was_approved_and_sent_since_is_not_sent_again(shop, backup,
     resumed = shop.runs.resume(run.id)
 
     assert (len(shop.effects()), resumed.state) == (1, "cancelled" if paid else "succeeded")
+    assert shop.verify().ok
+
+
+@pytest.mark.parametrize("waiting", [True, False])
+def test_a_fork_of_a_run_that_has_paid_since_pays_only_if_a_person_is_told_and_agrees(shop, backup, tmp_path, waiting):
+    shop.stock("approval=Approval()" if waiting else "")
+    run = shop.run("Refund A1") if waiting else shop.runs.start("Refund A1")
+    shop.backup(backup)
+    shop.approvals.approve(run.approvals[0].id) if waiting else shop.runs.wait(run.id)
+    lose_the_database(shop.world, tmp_path)
+    shop.restore(backup)
+    shop.runs.cancel(run.id)
+    shop.configure([REFUND_A1, REFUND_A1, "Done."])
+
+    fork = shop.runs.fork(run.id, at=0, repin=True)
+
+    assert (fork.state, len(shop.effects())) == ("waiting", 1)
+    assert [each.state for each in fork.approvals[0].like_calls] == ["errored" if waiting else "unknown"]
+    assert "already made" in shop.sent(fork, 1)["messages"][-1]["content"]
     assert shop.verify().ok
 
 

@@ -7,23 +7,34 @@ from sqlalchemy import select
 from counterfoil.kernel.caller import Caller
 from counterfoil.knowledge.access import may_read
 from counterfoil.knowledge.revisions import of_document
-from counterfoil.knowledge.tables import documents, passages, revisions
+from counterfoil.knowledge.tables import passages, revisions
 from counterfoil.store.queries import batches
 from counterfoil.store.transactions import Tx
 
-_given, _current = revisions.alias("given"), revisions.alias("published")
-_NOW = (
-    select(_given.c.id, _current.c.acl, _current.c.content)
-    .join_from(_given, documents, of_document(documents, _given.c))
-    .join(_current, _current.c.id == documents.c.revision)
+_given, _later = revisions.alias("given"), revisions.alias("since")
+_FROM_THEN_ON = (
+    select(
+        _given.c.id, _given.c.content_hash.label("given_hash"), _later.c.acl, _later.c.content, _later.c.content_hash
+    )
+    .join_from(_given, _later, of_document(_later, _given.c) & (_later.c.number >= _given.c.number))
+    .order_by(_later.c.number)
 )
 _TEXTS = select(passages.c.text).join_from(revisions, passages, passages.c.content == revisions.c.content)
 
 
 def withdrawn(tx: Tx, reader: Caller, ids: Collection[str]) -> set[str]:
-    """Those of these revisions whose document has since been removed, or closed to `reader`."""
-    rows = (row for batch in batches(ids) for row in tx.execute(_NOW.where(_given.c.id.in_(batch))))
-    return {row.id for row in rows if row.content is None or not may_read(reader, row.acl)}
+    """Those of these revisions whose document has since been removed, or closed to `reader`.
+
+    Only sharing the very same text again undoes that. To share a later text says nothing of the earlier one.
+    """
+    closed: set[str] = set()
+    for batch in batches(ids):
+        for row in tx.execute(_FROM_THEN_ON.where(_given.c.id.in_(batch))):
+            if row.content is None or not may_read(reader, row.acl):
+                closed.add(row.id)
+            elif row.content_hash == row.given_hash:
+                closed.discard(row.id)
+    return closed
 
 
 def texts_of(tx: Tx, ids: Collection[str]) -> list[str]:

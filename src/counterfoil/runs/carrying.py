@@ -115,6 +115,6 @@ def give_way(source: Pen) -> None:
     if run.state in (State.HELD, State.WAITING):
         for call in run.open_calls:
             if call.stage in ("proposed", "accepted"):
-                source.finish(call, "refused", "This call did not run.", by=caller)
+                source.finish(call, "refused", "This call did not run, because the run was forked first.", by=caller)
     if run.state is State.WAITING:
         source.move(State.HELD, _FORKED, by=caller)

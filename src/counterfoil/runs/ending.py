@@ -10,6 +10,7 @@ from counterfoil.kernel.errors import Error
 from counterfoil.runs.asking import lose
 from counterfoil.runs.contents import as_text
 from counterfoil.runs.entries import Value
+from counterfoil.runs.fold import Run
 from counterfoil.runs.history import add_user_message, said_in
 from counterfoil.runs.record import Pen
 from counterfoil.runs.states import State
@@ -59,6 +60,12 @@ def stop(pen: Pen, how: Stop) -> None:
 def keeps_dying(deaths: int) -> Error:
     message = f"Its process died or froze {deaths} times in a row, with no step completed in between."
     return Error("kills_its_worker", message, "Look for a tool that crashes, or that uses up the machine's memory.")
+
+
+def content_erased(run: Run) -> Error:
+    made = sorted({str(call.proposal.tool) for call in run.calls.values() if call.has_effect and call.dispatches})
+    already = f" It had already called {', '.join(made)}: do not ask for that again." if made else ""
+    return Error("content_erased", f"Content that this run needs has been erased.{already}", "Cancel it.")
 
 
 def of_call(pen: Pen) -> Stop:

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Row, select
+from sqlalchemy import Row, literal, null, select
 
 from counterfoil.journal.entries import PartRef
 from counterfoil.runs.contents import Contents
 from counterfoil.runs.oversight import LikeCall
-from counterfoil.runs.tables import calls, runs
+from counterfoil.runs.tables import calls, lost_writes, runs
 from counterfoil.store.transactions import Tx
 
 MAX_SHOWN = 20
@@ -36,6 +36,9 @@ class LikeCalls:
         contents.fetch(ref for _, ref in found)
         for row, ref in found:
             self._made[row.conversation, row.tool].append((row, contents.shown(ref, None)))
+        lost = select(lost_writes, literal("unknown").label("state"), null().label("arguments"))
+        for row in tx.execute(lost.where(lost_writes.c.conversation.in_({row.conversation for row in approvals}))):
+            self._made[row.conversation, row.tool].append((row, None))
 
     def of(self, approval: Row[*tuple[Any, ...]]) -> tuple[list[LikeCall], list[str], int]:
         """Those to show, the parts that they quote, and how many are left out."""
@@ -50,4 +53,4 @@ class LikeCalls:
             LikeCall(id=row.id, arguments=arguments, identical=identical, state=row.state, created_at=row.created_at)
             for row, arguments, identical in first
         ]
-        return shown, [row.arguments["part"] for row, _, _ in first], len(made) - len(first)
+        return shown, [row.arguments["part"] for row, _, _ in first if row.arguments], len(made) - len(first)

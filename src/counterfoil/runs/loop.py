@@ -149,7 +149,9 @@ class _Driver:
             return Stop(State.FAILED, ending.keeps_dying(pen.run.deaths))
         try:
             return self._advance(pen)
-        except (ContentErased, Corrupt) as error:
+        except ContentErased:
+            return Stop(State.HELD, ending.content_erased(pen.run))
+        except Corrupt as error:
             return Stop(State.HELD, error)
         except Invalid as error:
             hint = f"{error.hint} The run is kept. Then: counterfoil runs resume {pen.run.id}"

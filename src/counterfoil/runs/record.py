@@ -182,17 +182,23 @@ def edit_run(tx: Tx, keys: Keyring, id: str, known: Known | None = None) -> Iter
         known.length, known.hash = chain.length, chain.hash
     if pen.added or pen.lease:
         index.update(tx, pen.run, pen.added, pen.lease)
-    sent = (pen.run.calls[each.entry.call].accepted for each in pen.added if isinstance(each.entry, CallDispatched))
-    if any(call and call.effect != "read" for call in sent):
-        ledger.note(
-            tx, pen.run.tenant, ledger.RUN_WROTE, {"run": family.root_of(tx, id) if pen.run.accepted.parent else id}
-        )
+    _note_writes(pen)
     if pen.run.accepted.parent and any(isinstance(each.entry, RunMoved | RunTaken) for each in pen.added):
         _wake_parent(tx, keys, pen.run.accepted.parent.run, pen.run)
     if pen.added and pen.run.state.final:
         if pen.manifest.memory and pen.manifest.memory.episodes:
             outbox.post(tx, pen.run.tenant, EPISODE, id)
         register.record_closing(chain, keys)
+
+
+def _note_writes(pen: Pen) -> None:
+    """Tell a later restore of each write that this commit lets go."""
+    run, tx = pen.run, pen.tx
+    sent = (run.calls[each.entry.call] for each in pen.added if isinstance(each.entry, CallDispatched))
+    if writes := [{"call": call.id, "tool": call.proposal.tool} for call in sent if call.has_effect]:
+        root = family.root_of(tx, run.id) if run.accepted.parent else run.id
+        where = {"run": root, "conversation": index.conversation_of(tx, run.id) if run.accepted.source else run.id}
+        ledger.note(tx, run.tenant, ledger.RUN_WROTE, *(write | where for write in writes))
 
 
 def _manifest_of(tx: Tx, run: Run) -> Manifest:

@@ -75,6 +75,17 @@ approvals = Table(
     Index("approvals_by_state", "tenant", "state", "created_at", "id"),
 )
 
+# Writes that were sent after the backup which this store was restored from, and so are in no run's record.
+lost_writes = Table(
+    "lost_writes",
+    metadata,
+    Column("conversation", Key, primary_key=True),
+    Column("id", Key, primary_key=True),
+    tenant_column(),
+    Column("tool", Text, nullable=False),
+    Column("created_at", Instant, nullable=False),
+)
+
 daily_spend = Table(
     "daily_spend",
     metadata,

@@ -1,6 +1,6 @@
 """Backing up, restoring and migrating. A copy of a store never lets a run go on in two places by itself."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from counterfoil.identity.tables import tenants
 from counterfoil.journal import ledger, register
 from counterfoil.journal.entries import Entry
 from counterfoil.journal.keys import Keyring
-from counterfoil.journal.ledger_file import LedgerFile
+from counterfoil.journal.ledger_file import LedgerFile, Note
 from counterfoil.journal.ledger_file import read as read_ledger
 from counterfoil.kernel.caller import Role
 from counterfoil.kernel.clock import system_clock
@@ -23,7 +23,7 @@ from counterfoil.runs.entries import CancelRequested
 from counterfoil.runs.holders import live_workers, liveness
 from counterfoil.runs.record import edit_run
 from counterfoil.runs.states import UNFINISHED, State
-from counterfoil.runs.tables import runs, workers
+from counterfoil.runs.tables import lost_writes, runs, workers
 from counterfoil.store import copying
 from counterfoil.store.migrate import known_versions
 from counterfoil.store.transactions import Store, Tx
@@ -44,6 +44,7 @@ _OVERTAKEN = Error(
     "It was restored from a backup, and has sent a write since that was made, so it cannot go on.",
     "Look in the systems that it acts on, and cancel it.",
 )
+_SENT_SINCE = "This call was sent after the backup that the store was restored from, and may well have taken effect."
 _MOVED = Error("restored", "The store was copied to another database, where this run goes on.", "Use that store.")
 
 
@@ -98,7 +99,7 @@ def restore(
         held, damaged = 0, list[str]()
         if MAIN in staged:
             with staged[MAIN].write() as tx:
-                wrote = {note.data["run"] for note in later.notes if note.kind == ledger.RUN_WROTE}
+                wrote = [note for note in later.notes if note.kind == ledger.RUN_WROTE]
                 held, damaged = _hold_unfinished(tx, keys, _RESTORED, wrote)
                 reapplying.reapply(tx, keys, later.notes)
                 tx.execute(workers.delete())
@@ -175,23 +176,32 @@ def _copy(annex: Store, url: str, name: str) -> int:
         return copying.replace_rows(source.connection, target.connection)
 
 
-def _hold_unfinished(tx: Tx, keys: Keyring, why: Error, wrote: Collection[str] = ()) -> tuple[int, list[str]]:
+def _hold_unfinished(tx: Tx, keys: Keyring, why: Error, wrote: Sequence[Note] = ()) -> tuple[int, list[str]]:
     """Returns how many were held, and the ids of any that are too damaged for that.
 
-    `wrote` has the roots of the families that sent a write which this store lacks. Those can only be cancelled.
+    `wrote` notes the writes that were sent after this copy was made. Their runs can only be cancelled, and their
+    conversations are told of them.
     """
     unfinished = select(runs.c.id).where(runs.c.state.in_(UNFINISHED))
     ids, damaged = list[str](tx.execute(unfinished).scalars()), []
+    roots, lost = {note.data["run"] for note in wrote}, {note.data["call"]: note for note in wrote}
     for id in ids:
         try:
             with edit_run(tx, keys, id) as pen:
                 if pen.run.state is State.HELD:  # Its present hold might be lifted by resolving a call.
                     pen.move(State.QUEUED)
-                if (overtaken := family.root_of(tx, id) in wrote) and not pen.run.cancel_requested:
+                for call in pen.run.open_calls:
+                    if call.accepted and not call.finished and lost.pop(call.id, None):
+                        pen.finish(call, "errored", _SENT_SINCE)
+                if (overtaken := family.root_of(tx, id) in roots) and not pen.run.cancel_requested:
                     pen.add(CancelRequested())
                 pen.move(State.HELD, _OVERTAKEN if overtaken else why)
         except Corrupt:
             damaged.append(id)
+    for id, note in lost.items():
+        row = {"id": id, "tenant": note.tenant, "created_at": note.at}
+        row |= {name: note.data[name] for name in ("conversation", "tool")}
+        tx.execute(tx.insert(lost_writes).values(row).on_conflict_do_nothing())
     return len(ids) - len(damaged), damaged
 
 

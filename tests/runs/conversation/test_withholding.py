@@ -25,6 +25,11 @@ def remove(bank):
     bank.knowledge.remove("plan.md", reason="Sent in error")
 
 
+def replace_once_closed(bank):
+    close(bank)
+    bank.knowledge.upload("plan.md", text="The Lisbon office has a new kitchen.", allow=["everyone"])
+
+
 @pytest.fixture
 def provider(bank):
     bank.knowledge.add([str(bank.write("plan.md", SECRET))], allow=["everyone"])
@@ -33,7 +38,7 @@ def provider(bank):
         yield provider
 
 
-@pytest.mark.parametrize("withdraw", [close, remove])
+@pytest.mark.parametrize("withdraw", [close, remove, replace_once_closed])
 def test_no_passage_of_a_withdrawn_document_is_sent_by_thread_or_fork(bank, provider, withdraw):
     clerk, _ = bank.staff()
     first = clerk.run("Lisbon?", thread="t")
@@ -74,6 +79,16 @@ def test_a_user_who_may_still_read_it_keeps_it(bank, provider):
     close(bank)
 
     assert SECRET in chair.run("Say that again.", thread="t").output
+
+
+def test_a_document_that_is_shared_again_is_sent_again(bank, provider):
+    clerk, _ = bank.staff()
+    clerk.run("Lisbon?", thread="t")
+
+    close(bank)
+    bank.knowledge.share("plan.md", allow=["everyone"])
+
+    assert SECRET in clerk.run("Say that again.", thread="t").output
 
 
 def test_what_an_erasure_must_keep_as_the_record_of_a_write_is_not_sent_again(bank):

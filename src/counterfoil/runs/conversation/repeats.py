@@ -24,7 +24,7 @@ class Repeat:
 def repeat_in(pen: Pen, call: Call) -> Repeat | None:
     """The last write with this call's tool and arguments that did or may have taken effect, if there is one.
 
-    One whose arguments have been erased or damaged may be the same, so it counts too.
+    One whose arguments have been erased, damaged or lost may be the same, so it counts too.
     """
     if call.accepted is None or call.reply is None or not call.has_effect or call.dispatches:
         return None
@@ -49,8 +49,8 @@ def repeat_in(pen: Pen, call: Call) -> Repeat | None:
 
 def give_earlier_result(pen: Pen, keys: Keyring, owner: Caller, call: Call, write: Write) -> None:
     """Finish a call without sending it. Its result shows the earlier write, so the model may then ask again."""
-    erased = pen.contents.erased(write.arguments)
-    which = "a call of this tool, whose arguments have been erased," if erased else "this very call"
+    erased = pen.contents.shown(write.arguments, None) is None
+    which = "a call of this tool, whose arguments are no longer on record," if erased else "this very call"
     lines = [f"Not sent: {which} was already made in this conversation, and {OUTCOMES[write.state]}."]
     earlier, quotes = Records(pen, keys).call(write), []
     if earlier and earlier.settled and earlier.result and not Withheld(pen, owner).reason(earlier.result.text):

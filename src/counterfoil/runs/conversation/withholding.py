@@ -59,15 +59,14 @@ class Withheld:
 def withhold(rewrite: Rewrite, withheld: Withheld) -> None:
     """A reply goes, with its results. Any other part gives way to a stand-in.
 
-    Raises `ContentErased` if the run's own work has been erased under it, since its model would lose the thread.
+    Raises `ContentErased` if the run's own prompt has been erased, since there is then nothing for it to do.
     """
     pen, messages = rewrite.pen, rewrite.messages
-    own = set(map(id, pen.run.edits))
     for place in reversed(range(len(messages))):
         message = messages[place]
         for index, ref in enumerate(message.parts):
             why = withheld.reason(ref, typed=message.role == "user")
-            if why == "erased" and (id(message) in own or ref == pen.run.accepted.prompt):
+            if why == "erased" and ref == pen.run.accepted.prompt:
                 raise ContentErased
             if why and message.role == "assistant":
                 answered = any(following.role == "results" for following in messages[place + 1 : place + 2])

@@ -12,7 +12,7 @@ from counterfoil.kernel.errors import Corrupt
 from counterfoil.runs.entries import Message
 from counterfoil.runs.fold import Call, Run
 from counterfoil.runs.record import Pen, read_trusted
-from counterfoil.runs.tables import calls, runs
+from counterfoil.runs.tables import calls, lost_writes, runs
 from counterfoil.store.prepared import Prepared
 
 OUTCOMES = {
@@ -21,6 +21,7 @@ OUTCOMES = {
     "errored": "it reported an error, and may or may not have taken effect",
     "unknown": "it is not known whether it took effect",
     "running": "it is under way",
+    "lost": "it was sent, though a restore from a backup lost its record",
 }
 """Each state of a call that has been sent, in words for the model."""
 
@@ -37,15 +38,21 @@ _OF_OTHER_RUNS = Prepared(
     .where(_me.c.id == bindparam("me"), runs.c.id != _me.c.id, calls.c.effect != "read")
     .where(or_(*(calls.c.state == state for state in OUTCOMES)))
 )
+_LOST = Prepared(
+    select(lost_writes)
+    .join_from(runs, lost_writes, lost_writes.c.conversation == runs.c.conversation)
+    .where(runs.c.id == bindparam("me"))
+)
 
 
 @dataclass(frozen=True)
 class Write:
     id: str
-    run: str
+    run: str | None
+    """`None`, like its arguments, if its record was lost."""
     tool: str
     state: str
-    arguments: PartRef
+    arguments: PartRef | None
     at: datetime
     by_a_child: bool = False
     in_another_branch: bool = False
@@ -72,7 +79,8 @@ def writes_of(pen: Pen) -> list[Write]:
         )
         for row in pen.tx.run(_OF_OTHER_RUNS, {"me": run.id})
     )
-    return sorted([*others, *own], key=lambda write: write.at)
+    lost = (Write(row.id, None, row.tool, "lost", None, row.created_at) for row in pen.tx.run(_LOST, {"me": run.id}))
+    return sorted([*lost, *others, *own], key=lambda write: write.at)
 
 
 def shown_in(messages: Iterable[Message]) -> set[str]:
@@ -89,7 +97,9 @@ class Records:
         self._runs: dict[str, Run | None] = {pen.run.id: pen.run}
 
     def call(self, write: Write) -> Call | None:
-        """`None` if its run is damaged. The model is then still told that the write was made."""
+        """`None` if its record is damaged or lost. The model is then still told that the write was made."""
+        if write.run is None:
+            return None
         if write.run not in self._runs:
             try:
                 self._runs[write.run] = read_trusted(self._pen.tx, self._keys, write.run, self._pen.run.tenant).run

@@ -21,3 +21,11 @@ def upgrade() -> None:
         sa.Column("owner", Key),
         sa.Index("ledger_by_time", "at"),
     )
+    op.create_table(
+        "lost_writes",
+        sa.Column("conversation", Key, primary_key=True),
+        sa.Column("id", Key, primary_key=True),
+        tenant_column(),
+        sa.Column("tool", sa.Text, nullable=False),
+        sa.Column("created_at", Instant, nullable=False),
+    )
