@@ -117,6 +117,9 @@ def test_a_servers_error_page_and_a_bad_result_are_not_quoted_to_the_model(sqlit
         f"host=db.test password={KEY} port=1",
         f"Incorrect key provided: sk-proj-{KEY}.",
         f"404 for https://chat.test/bot1234567:{KEY}/send",
+        f"api key {KEY} rejected",
+        f"The token '{KEY}' has expired",
+        f"password is {KEY}",
         "The bank refused correct-horse-battery",
     ],
 )
@@ -127,7 +130,7 @@ def test_credentials_are_masked_in_their_usual_forms(text, monkeypatch):
 
 
 def test_what_is_no_credential_is_left_to_be_read():
-    text = "Invalid token: expired. Basic plans lack order 12345678 at https://shop.test/orders/12345678."
+    text = "Invalid token: expired. The token expired, password rejected. Basic plans lack order 12345678 at https://shop.test/orders/12345678."
     assert masked(text) == text
 
 

@@ -19,7 +19,7 @@ from counterfoil.kernel.caller import Caller
 from counterfoil.kernel.contract import Page
 from counterfoil.kernel.errors import Conflict, Corrupt, Unavailable
 from counterfoil.knowledge import documents, purging
-from counterfoil.memory import records
+from counterfoil.memory import records, tombstones
 from counterfoil.runs import steering
 from counterfoil.runs.access import find_run
 from counterfoil.runs.contract import OneRun
@@ -36,7 +36,8 @@ def forget(runtime: Runtime, caller: Caller, request: Forget) -> Receipt:
     def confirm(tx: Tx, target: Target) -> Target:
         memory = records.find(tx, target.subject or request.id, even_expired=True)
         delete = partial(sweeping.delete_memories, tx, doomed=[memory])
-        return replace(target, with_runs=request.with_runs, delete=delete)
+        sources = target.sources | {tombstones.namer(runtime.keys)(memory.owner, memory.identity)}
+        return replace(target, sources=sources, with_runs=request.with_runs, delete=delete)
 
     return _erase(runtime, caller, prepare, confirm, dry_run=request.dry_run)
 

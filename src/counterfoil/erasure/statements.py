@@ -19,6 +19,8 @@ _FEWEST_TERMS = 3
 _FEWEST_ASIDE = 6
 """The same, for a sentence of an answer that has no word in common with its prompt. Most such are pleasantries."""
 _ONE_MAY_LACK_IN = 6
+_ONE_MAY_INTRUDE_IN = 4
+_FEWEST_OF_ITS_OWN = 2
 _REMEMBERED_WORDS = 100_000
 _MOST_NAMES = 2
 """A sentence with more is taken to be in a language that gives every noun a capital."""
@@ -35,6 +37,11 @@ class _Statement(NamedTuple):
 
     def within(self, terms: set[str]) -> bool:
         return self.numbers <= terms and len(self.terms - terms) <= len(self.terms) // _ONE_MAY_LACK_IN
+
+    def unbroken_in(self, terms: Sequence[str]) -> bool:
+        """Whether its words stand together, with hardly another between them to change the sense."""
+        span = len(self.terms) + len(self.terms) // _ONE_MAY_INTRUDE_IN
+        return any(self.within(set(terms[at : at + span])) for at, term in enumerate(terms) if term in self.terms)
 
 
 class Statements:
@@ -79,8 +86,21 @@ class Statements:
 
     def stated_in(self, content: str | bytes) -> bool:
         """Whether content says the same by itself: all of the statements, or one that has a code."""
-        held = self._held_by(self._terms_of(content))
-        return bool(held) and (held == self._statements or any(self._codes & each.terms for each in held))
+        terms = self._terms_of(content)
+        held = self._held_by(terms)
+        if any(self._codes & each.terms for each in held):
+            return True
+        return bool(held) and held == self._statements and all(each.unbroken_in(terms) for each in held)
+
+    def shares_a_code(self, content: str | bytes) -> bool:
+        return not self._codes.isdisjoint(self._terms_of(content))
+
+    def outgrown_by(self, text: str) -> bool:
+        """Whether a text has one of the codes in a statement of its own, which would be lost with it."""
+        terms = self._terms_of(text)
+        own = set(terms) - self._terms
+        fewest = _FEWEST_TERMS if self._held_by(terms) else _FEWEST_OF_ITS_OWN
+        return self.shares_a_code(text) and (len(own) >= fewest or any(map(is_code, own)))
 
     def mentioned_in(self, content: str | bytes) -> bool:
         return not self._terms.isdisjoint(self._terms_of(content))

@@ -22,7 +22,7 @@ from counterfoil.journal.tables import erased_sources, parts
 from counterfoil.kernel.caller import Role
 from counterfoil.kernel.errors import Corrupt, Forbidden
 from counterfoil.kernel.ids import new_id
-from counterfoil.memory import records
+from counterfoil.memory import records, tombstones
 from counterfoil.memory.dates import EARLIEST
 from counterfoil.memory.tables import memories
 from counterfoil.runs.entries import CallAccepted, ErasureNoted, ModelReplied, ModelRequested, RunMoved
@@ -59,6 +59,8 @@ class Target:
     """Parts that hold it, though no lineage says so. They go only if the requester may erase their run's content."""
     copies: dict[str, str] = field(default_factory=dict)
     """Parts and memories that happen to say the same, and the run or memory where each is."""
+    turns: list[Found] = field(default_factory=list)
+    """Memories that go with it, though no run wrote them."""
     files: set[str] = field(default_factory=set)
     """The copies of the store that hold it."""
     with_runs: bool = False
@@ -114,9 +116,12 @@ def sweep(tx: Tx, keys: Keyring, id: str, progress: Progress, search: Search, ta
         if target.cause in ("memory", "document"):
             progress.awaited = _answering(tx, running - progress.whole)
         target.delete(progress)
+        reach.derived += target.turns
     delete_memories(tx, progress, reach.derived)
     if progress.follows:
         erasing.condemn(tx, id, {*reach.runs, *(memory.id for memory in reach.derived)})
+        tombstone = tombstones.namer(keys)
+        erasing.condemn(tx, id, {tombstone(memory.owner, memory.identity) for memory in reach.derived})
         progress.memories_erased |= {memory.id: memory.owner for memory in reach.derived}
         progress.memories_exposed |= {memory.id: memory.owner for memory in reach.spared if memory.method != "run"}
     progress.erased["parts"] += len(erasing.destroy(tx, keys, destroyed))

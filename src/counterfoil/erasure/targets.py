@@ -3,6 +3,7 @@
 import json
 from contextlib import suppress
 from datetime import datetime
+from itertools import pairwise
 
 from sqlalchemy import select
 
@@ -51,8 +52,13 @@ def of_memory(tx: Tx, memory: Found) -> Target:
     )
     target.copies = own_copies(tx, statements.stated_in)
     target.parts = retained_copies(tx, statements.stated_in)
+    _spare_other_statements(tx, target, memory, statements)
     if memory.origin:
         _add_origin(tx, target, memory, statements)
+    if memory.thread:
+        target.turns = _turns_repeating(tx, memory, statements)
+        target.sources |= {turn.id for turn in target.turns}
+        target.since = min([target.since, *(turn.stored_at for turn in target.turns)])
     return target
 
 
@@ -86,6 +92,34 @@ def revisions_of(tx: Tx, document: history.Revision) -> dict[str, datetime]:
 
 def quoting(wording: Wording) -> Search:
     return Search(lambda content, _prompt: wording.quoted_in(content))
+
+
+def _spare_other_statements(tx: Tx, target: Target, memory: Found, statements: Statements) -> None:
+    """Each memory that has one of the codes is named if it stays, and it stays if it says something of its own."""
+    theirs = select(memories.c.id, memories.c.text, memories.c.method).where(memories.c.owner == memory.owner)
+    for other in (each for each in tx.execute(theirs) if statements.shares_a_code(each.text)):
+        target.copies[other.id] = other.id
+        said = other.text.partition("\nAssistant: ")[0] if other.method == "run" else other.text
+        if statements.outgrown_by(said) and statements.stated_in(said) == statements.stated_in(other.text):
+            target.search.verdicts[other.id] = False
+
+
+def _turns_repeating(tx: Tx, memory: Found, statements: Statements) -> list[Found]:
+    """Those of its thread that no run wrote, and that no lineage therefore leads to. Each answers the one before."""
+    same_thread = (memories.c.owner == memory.owner, memories.c.thread == memory.thread, memories.c.origin.is_(None))
+    in_order = (
+        select(memories).where(*same_thread, memories.c.kind == "episodic").order_by(memories.c.at, memories.c.row)
+    )
+    found = []
+    for before, turn in pairwise([None, *tx.execute(in_order)]):
+        if turn is None or turn.id == memory.id:
+            continue
+        prompt = before.text if before else ""
+        replies_to_it = before is not None and before.id == memory.id and before.speaker != turn.speaker
+        repeats = statements.repeated_in(turn.text) or statements.repeated_in(turn.text, prompt)
+        if repeats and (replies_to_it or not statements.outgrown_by(turn.text)):
+            found.append(turn)
+    return found
 
 
 def _add_origin(tx: Tx, target: Target, memory: Found, statements: Statements) -> None:

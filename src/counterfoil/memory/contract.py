@@ -118,6 +118,8 @@ class Imported(View):
     added: int
     unchanged: int
     """Already there."""
+    forgotten: int = 0
+    """Left out, because they were forgotten after an earlier import or export."""
     skipped: list[Skipped]
     warnings: list[str]
     needs_embedding: bool
@@ -244,6 +246,8 @@ class Resolve(Contract):
 class ImportMemories(Contract):
     file: Annotated[FilePath, Positional()]
     """A JSON Lines file, with text and optionally _id, speaker, at and thread on each line, or an export."""
+    even_forgotten: bool = False
+    """Also store the lines whose memories have been forgotten."""
 
 
 class ExportMemories(Contract):

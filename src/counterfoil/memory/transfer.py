@@ -7,12 +7,13 @@ from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field, ValidationError
 
+from counterfoil.journal.keys import Keyring
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.caller import Caller
 from counterfoil.kernel.contract import problems
 from counterfoil.kernel.errors import Forbidden, Invalid
 from counterfoil.kernel.events import Observer
-from counterfoil.memory import records, storing
+from counterfoil.memory import records, storing, tombstones
 from counterfoil.memory.contract import (
     AddMemory,
     Exported,
@@ -33,7 +34,7 @@ from counterfoil.project.folder import Folder
 from counterfoil.project.lines import Line, Remarks, parse_lines, read_lines
 from counterfoil.project.settings import Settings
 from counterfoil.store.queries import batches
-from counterfoil.store.transactions import Store
+from counterfoil.store.transactions import Store, Tx
 
 _BATCH_LINES = 2000
 _BATCH_CHARACTERS = 2_000_000
@@ -66,7 +67,11 @@ class _Line(AddMemory):
 class _Import:
     """Each batch commits by itself. Whatever stops an import, running it again finishes it."""
 
-    def __init__(self, store: Store, caller: Caller, settings: Settings) -> None:
+    def __init__(
+        self, store: Store, caller: Caller, settings: Settings, keys: Keyring, *, even_forgotten: bool
+    ) -> None:
+        self._tombstone = tombstones.namer(keys)
+        self._even_forgotten = even_forgotten
         self._store = store
         self._caller = caller
         self._settings = settings
@@ -78,6 +83,7 @@ class _Import:
         self._told: Counter[str] = Counter()
         self.lines = 0
         self.added = 0
+        self.forgotten = 0
         self.ignored: set[str] = set()
 
     def parse(self, line: Line) -> tuple[_Line, Draft]:
@@ -114,6 +120,8 @@ class _Import:
             for ids in batches(self._former_ids):  # An export, back in the store that it came from.
                 for still_here in tx.execute(records.own(tx).where(memories.c.id.in_(ids))):
                     self._batch.pop(self._former_ids[still_here.id], None)
+            if not self._even_forgotten:
+                self._drop_forgotten(tx)
             kept = storing.keep(tx, list(self._batch.values()))
             for record, earlier in kept.repeated:
                 changing = memories.update().where(memories.c.id == earlier.id)
@@ -126,6 +134,16 @@ class _Import:
                 storing.evict(tx, self._settings, scope)
         self.added += len(kept.new)
         self._batch, self._former_ids, self._characters = {}, {}, 0
+
+    def _drop_forgotten(self, tx: Tx) -> None:
+        names = {self._tombstone(tx.caller.id, identity): identity for identity in self._batch} | self._former_ids
+        forgotten = {names[name] for name in tombstones.erased_among(tx, names)} & self._batch.keys()
+        for batch in batches(forgotten):
+            forgotten -= {
+                told_again.identity for told_again in tx.execute(records.own(tx).where(memories.c.identity.in_(batch)))
+            }
+        self._batch = {identity: record for identity, record in self._batch.items() if identity not in forgotten}
+        self.forgotten += len(forgotten)
 
     def _read(self, line: Line) -> _Line:
         written = line.fields()
@@ -146,9 +164,11 @@ class _Import:
             raise Invalid("invalid_line", f"{line.place}: {problems(error)}.", hint) from None
 
 
-def import_lines(store: Store, caller: Caller, folder: Folder, observe: Observer, request: ImportMemories) -> Imported:
+def import_lines(
+    store: Store, keys: Keyring, caller: Caller, folder: Folder, observe: Observer, request: ImportMemories
+) -> Imported:
     settings = folder.settings()
-    importing, remarks = _Import(store, caller, settings), Remarks()
+    importing, remarks = _Import(store, caller, settings, keys, even_forgotten=request.even_forgotten), Remarks()
     lines = read_lines(folder.locate(request.file), request.file)
     for line, (given, record) in parse_lines(lines, importing.parse, observe, remarks):
         importing.put(line, given, record)
@@ -156,9 +176,12 @@ def import_lines(store: Store, caller: Caller, folder: Folder, observe: Observer
     if importing.ignored:
         names = ", ".join(jsontext.well_formed(name[:40]) for name in sorted(importing.ignored)[:10])
         remarks.warnings.append(f"These fields were not kept: {names}.")
+    if importing.forgotten:
+        remarks.warnings.append("What has been forgotten was left out. To store it again, add --even-forgotten.")
     return Imported(
         added=importing.added,
-        unchanged=importing.lines - importing.added,
+        unchanged=importing.lines - importing.added - importing.forgotten,
+        forgotten=importing.forgotten,
         skipped=remarks.skipped(),
         warnings=remarks.warnings,
         needs_embedding=settings.embeddings is not None and importing.added > 0,

@@ -6,7 +6,7 @@ import re
 from counterfoil.kernel.variables import HIDDEN, Secrets
 
 _LONGEST = 20_000
-_SECRET_NAME = r"(?:api[_-]?key|access[_-]?key|private[_-]?key|token|secret|passw(?:or)?d|pwd|credentials?|signature)"
+_SECRET_NAME = r"(?:(?:api|access|private|secret)[ _-]?key|token|secret|passw(?:or)?d|pwd|credentials?|signature)"
 _SECRET_VARIABLE = re.compile(rf"{_SECRET_NAME}|(?:^|_)(?:KEY|PASS|AUTH|DSN|WEBHOOK)(?:_|$)", re.IGNORECASE)
 _SHORTEST_VARIABLE = 8
 
@@ -20,6 +20,9 @@ _SECRETS = [
         r"(?P<kept>\b(?:authorization|cookie)['\"]?[:=] ?b?['\"]?)[^\n'\"]+",
         rf"(?P<kept>{_SECRET_NAME}['\"]? ?[:=] ?b?(?P<quote>['\"]))[^\n]*?(?=(?P=quote))",
         rf"(?P<kept>{_SECRET_NAME}(?:=|: (?=\S*\d|\S{{16}})))[^\s,;&'\"]+",
+        # In a sentence, only its quotes or its form tell a secret from the next word.
+        rf"(?P<kept>{_SECRET_NAME} (?:is |was )?(?P<quote>['\"`]))[^\s'\"`]+(?=(?P=quote))",
+        rf"(?P<kept>{_SECRET_NAME} (?:is |was )?)(?=[^\s,;]*\d|[\w+/=-]{{20}})[^\s,;'\"]{{6,}}",
         r"(?P<kept>)\b(?:[sr]k[_-]|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|whsec_|(?-i:AKIA|ASIA|AIza|eyJ))[\w.-]{12,}",
         r"(?P<kept>-----BEGIN [A-Z ]*PRIVATE KEY-----)[^-]+",
     )

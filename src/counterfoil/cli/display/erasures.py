@@ -11,7 +11,7 @@ _WHY = {
     "legal_hold": "is under legal hold. It is erased when an admin lifts that",
     "made_a_write": "repeats it, and made a write. An admin can erase its content",
     "not_the_owner": "repeats it. Its owner or an admin can erase its content",
-    "separate_copy": "has the same words, but not from this. Erase it too if it should go",
+    "separate_copy": "has the same words or code. If it should go too, use `memory forget` or `runs erase`",
     "still_running": "has a step under way, whose result will be erased in its turn",
     "migration_copy": "in .counterfoil/ is a copy that `migrate` left. Delete it once you will not go back to it",
 }

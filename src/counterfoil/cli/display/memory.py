@@ -90,7 +90,7 @@ def on_resolve(screen: Screen, winner: Resolution) -> None:
 
 def on_import(screen: Screen, result: Imported) -> None:
     note_skipped(screen, result.skipped, result.warnings)
-    counts = {"already there": result.unchanged, "skipped": len(result.skipped)}
+    counts = {"already there": result.unchanged, "forgotten": result.forgotten, "skipped": len(result.skipped)}
     screen.line(f"{result.added:,} added" + "".join(f", {n:,} {what}" for what, n in counts.items() if n) + ".")
     if result.needs_embedding:
         screen.aside(f"Recall by keyword works now. For vectors: {screen.command('memory embed')}")
