@@ -37,8 +37,8 @@ def test_a_timeline_has_each_request_call_and_recovery_and_adds_up_to_the_ledger
 
 def test_a_page_of_a_timeline_reads_only_its_own_content(sqlite_shop, monkeypatch):
     sqlite_shop.configure([*(call("look_up", order=str(number)) for number in range(30)), "Done."])
-    run, loaded, load = sqlite_shop.run("Look"), [], contents.load_parts
-    monkeypatch.setattr(contents, "load_parts", lambda tx, tenant, refs: loaded.extend(refs) or load(tx, tenant, refs))
+    run, loaded, load = sqlite_shop.run("Look"), [], contents.read_parts
+    monkeypatch.setattr(contents, "read_parts", lambda tx, tenant, refs: loaded.extend(refs) or load(tx, tenant, refs))
 
     pages = [sqlite_shop.runs.timeline(run.id, limit=7)]
     assert len(loaded) == 3 * 3 + 2  # Of three steps, and the run's prompt and output.

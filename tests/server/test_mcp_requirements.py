@@ -178,10 +178,11 @@ def test_a_call_is_a_task_if_its_work_is_long_and_not_because_it_was_slow_to_sta
 
 
 def test_a_run_that_is_asked_for_twice_starts_once_and_never_without_a_key(shop):
-    for arguments in ({}, {}, {"key": "k"}, {"key": "k"}):
+    before = len(shop.runs.list(limit=1000).items)
+    for arguments in ({}, {}, {"key": "twice"}, {"key": "twice"}):
         params = {"name": "project_run", "arguments": {"prompt": "Hi", "detach": True, **arguments}}
         assert mcp(shop.served, shop.clerk, "tools/call", params)["result"].get("isError", False) == (not arguments)
-    assert len(shop.runs.list().items) == 1
+    assert len(shop.runs.list(limit=1000).items) == before + 1
 
 
 def test_a_task_s_messages_name_it_and_its_result_is_final_or_an_error(shop, monkeypatch):
