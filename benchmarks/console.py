@@ -25,11 +25,11 @@ from sqlalchemy import func, select
 import counterfoil
 from counterfoil.app.contract import Serve
 from counterfoil.journal.tables import parts
-from counterfoil.kernel.events import unobserved
 from counterfoil.kernel.ids import new_id
-from counterfoil.runs import contents
-from counterfoil.runs.tables import runs
-from counterfoil.server.listening import Server
+from counterfoil.kernel.progress import unobserved
+from counterfoil.runs.storage import contents
+from counterfoil.runs.storage.tables import runs
+from counterfoil.surfaces.server.lifecycle import Server
 from counterfoil.testing import call
 
 REAL_RUNS = 60

@@ -25,7 +25,7 @@ from unittest import mock
 from sqlalchemy import func, select
 
 import counterfoil
-from counterfoil.runs.tables import runs as run_table
+from counterfoil.runs.storage.tables import runs as run_table
 from counterfoil.testing.provider import LoopbackProvider
 from counterfoil.testing.script import call, say
 from tests.support import postgres

@@ -24,16 +24,16 @@ from pydantic.json_schema import GenerateJsonSchema
 
 import counterfoil
 from counterfoil.app import registry
-from counterfoil.app.client import Method, Noun
+from counterfoil.app.client.project import Method, Noun
 from counterfoil.app.dispatch import dispatch
-from counterfoil.app.wiring import Wiring
-from counterfoil.cli.arguments import parser_for
+from counterfoil.app.services import Wiring
 from counterfoil.kernel.caller import Role
 from counterfoil.project.folder import Folder
 from counterfoil.project.settings import Settings
-from counterfoil.runs.entries import Ending
-from counterfoil.server.app import SURFACES
-from counterfoil.surface.gate import Gate
+from counterfoil.runs.state.entries import Ending
+from counterfoil.surfaces.cli.arguments import parser_for
+from counterfoil.surfaces.server.app import SURFACES
+from counterfoil.surfaces.shared.async_dispatcher import Gate
 
 ROOT = Path(__file__).resolve().parent.parent
 FILE = ROOT / "tests" / "interface.txt"

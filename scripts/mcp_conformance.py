@@ -14,8 +14,8 @@ from pathlib import Path
 
 import counterfoil
 from counterfoil.app.contract import Serve
-from counterfoil.kernel.events import unobserved
-from counterfoil.server.listening import Server
+from counterfoil.kernel.progress import unobserved
+from counterfoil.surfaces.server.lifecycle import Server
 
 SUITE = "@modelcontextprotocol/conformance@0.2.0-alpha.12"
 TOOLS = """

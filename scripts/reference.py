@@ -19,11 +19,11 @@ from pydantic.fields import FieldInfo
 
 import counterfoil
 from counterfoil.app import registry
-from counterfoil.app.remote import UPLOADED
-from counterfoil.cli.arguments import parser_for
+from counterfoil.app.client.remote import UPLOADED
 from counterfoil.kernel.caller import Role
 from counterfoil.kernel.clock import format_duration
 from counterfoil.project.settings import Settings
+from counterfoil.surfaces.cli.arguments import parser_for
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 WRITTEN = "Written by `python scripts/reference.py` from the source."

@@ -29,7 +29,7 @@ COMMANDS = {
 # One process for them all, since starting each costs more than the command does.
 EACH = """
 import shlex, sys
-from counterfoil.cli.main import main
+from counterfoil.surfaces.cli.main import main
 for command in sys.argv[1:]:
     main(["-C", "support", "--json", *shlex.split(command)])
 """

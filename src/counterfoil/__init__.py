@@ -16,8 +16,8 @@ from counterfoil.kernel.errors import (
 )
 
 if TYPE_CHECKING:
-    from counterfoil.app.client import Client, Connection, Project, connect, open
-    from counterfoil.tools.calls import DidNotHappen, Happened, ToolContext, ToolError
+    from counterfoil.app.client.project import Client, Connection, Project, connect, open
+    from counterfoil.tools.interface import DidNotHappen, Happened, ToolContext, ToolError
     from counterfoil.tools.python import Approval, tool
 
 __all__ = [
@@ -45,8 +45,8 @@ __all__ = [
 
 # The rest is imported on first use, so that `counterfoil --help` and a tools.py each load only what they need.
 _LAZY = {
-    "counterfoil.app.client": ("Client", "Connection", "Project", "connect", "open"),
-    "counterfoil.tools.calls": ("DidNotHappen", "Happened", "ToolContext", "ToolError"),
+    "counterfoil.app.client.project": ("Client", "Connection", "Project", "connect", "open"),
+    "counterfoil.tools.interface": ("DidNotHappen", "Happened", "ToolContext", "ToolError"),
     "counterfoil.tools.python": ("Approval", "tool"),
 }
 

@@ -1,5 +1,5 @@
 import sys
 
-from counterfoil.cli.main import main
+from counterfoil.surfaces.cli.main import main
 
 sys.exit(main())

@@ -224,7 +224,7 @@ def test_a_cost_limit_needs_a_price_and_nothing_is_sent_without_one(library):
 
 
 def test_evidence_may_reach_its_cap_and_only_readable_documents_count(library, monkeypatch):
-    monkeypatch.setattr("counterfoil.answers.starting.MAX_SOURCES", 2)
+    monkeypatch.setattr("counterfoil.answers.start.MAX_SOURCES", 2)
     library.knowledge.upload("third.md", text="Not for Bob.")
     library.configure(cited())
 

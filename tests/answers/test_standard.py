@@ -70,7 +70,7 @@ def test_a_lost_request_is_not_sent_again(library):
         library.ask(QUESTION, engine="standard")
 
     run = library.answers.standard(QUESTION, detach=True)
-    dying = "from counterfoil.kernel.faults import kill_at; kill_at(1, 'after_model')"
+    dying = "from counterfoil.kernel.crash_points import kill_at; kill_at(1, 'after_model')"
     assert library.process("runs", "wait", run.id, before=dying).status == -9
 
     assert (library.runs.wait(id=run.id).reason, len(library.provider.requests)) == ("reply_unrecorded", 2)

@@ -6,7 +6,7 @@ import pytest
 
 import counterfoil
 from counterfoil.app import registry
-from counterfoil.app.client import Client, Method, Noun
+from counterfoil.app.client.project import Client, Method, Noun
 
 OPERATIONS = registry.operations().values()
 
@@ -20,7 +20,7 @@ def test_an_operation_is_documented_displayed_and_takes_no_identity_from_its_req
     assert [name for name, field in fields.items() if not field.description] == []
     assert fields.keys().isdisjoint({"owner", "tenant", "caller"})
     assert operation.request_model.model_config["extra"] == "forbid"
-    assert callable(getattr(import_module(f"counterfoil.cli.display.{noun}"), f"on_{verb}"))
+    assert callable(getattr(import_module(f"counterfoil.surfaces.cli.display.{noun}"), f"on_{verb}"))
 
 
 def test_the_client_has_a_method_for_each_verb_of_each_noun(sqlite_world):

@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from counterfoil.context.discovery import discover
+from counterfoil.context.file_reader import MAX_FILE_BYTES, MAX_FILES, MAX_TOTAL_BYTES
 from counterfoil.context.instructions import MAX_IMPORT_DEPTH
-from counterfoil.context.reading import MAX_FILE_BYTES, MAX_FILES, MAX_TOTAL_BYTES
 from counterfoil.kernel.errors import Invalid
 from counterfoil.project.folder import Folder
 

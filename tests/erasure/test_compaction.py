@@ -7,7 +7,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
-from counterfoil.search.index import Index
+from counterfoil.search.index_writer import Index
 from counterfoil.store import sqlite
 from counterfoil.store.backend import transaction
 from tests.support.knowledge import lines

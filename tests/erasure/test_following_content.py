@@ -10,9 +10,9 @@ from contextlib import ExitStack
 import pytest
 from sqlalchemy import select
 
-from counterfoil.erasure.statements import Statements
+from counterfoil.erasure.restatements import Statements
 from counterfoil.journal.tables import entries, lineage, parts
-from counterfoil.kernel import faults
+from counterfoil.kernel import crash_points
 from counterfoil.testing import call
 from counterfoil.testing.provider import LoopbackProvider
 from tests.support.memory import holding, recalled, texts
@@ -188,7 +188,7 @@ def test_a_reply_that_was_on_its_way_is_erased_when_it_lands(shop, serve, monkey
     serve(shop, lambda request: f"It is {CODE}.")
     note, receipts = shop.memory.add(f"My door code is {CODE}."), []
     forget = lambda point: point == "after_model" and receipts.append(shop.memory.forget(note.id))  # noqa: E731
-    monkeypatch.setattr(faults, "listeners", [forget])
+    monkeypatch.setattr(crash_points, "listeners", [forget])
 
     run = shop.run("What is my door code?")
 

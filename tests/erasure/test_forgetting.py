@@ -6,10 +6,10 @@ import pytest
 
 from counterfoil import Conflict, Forbidden, NotFound
 from counterfoil.app.dispatch import dispatch
-from counterfoil.erasure.finishing import finish_deferred
-from counterfoil.journal import erasing, outbox
+from counterfoil.erasure.verification import finish_deferred
+from counterfoil.journal import outbox, part_erasure
 from counterfoil.journal.tables import lineage, parts
-from counterfoil.kernel import faults
+from counterfoil.kernel import crash_points
 from counterfoil.kernel.caller import Local
 from counterfoil.memory.contract import ADD
 from counterfoil.testing import call
@@ -198,7 +198,7 @@ def test_a_driver_in_the_middle_of_a_step_neither_keeps_nor_sends_it(sqlite_shop
             with sqlite_shop.open() as other:
                 receipts.append(other.memory.forget(memory.id))
 
-    monkeypatch.setattr(faults, "listeners", [forget])
+    monkeypatch.setattr(crash_points, "listeners", [forget])
     run = sqlite_shop.run("door")
 
     if automatic:
@@ -216,7 +216,7 @@ def test_a_reply_that_lands_after_its_run_was_erased_is_erased_in_its_turn(shop,
         if name == "after_model":
             receipts.append(shop.memory.forget(memory.id, with_runs=True))
 
-    monkeypatch.setattr(faults, "listeners", [forget])
+    monkeypatch.setattr(crash_points, "listeners", [forget])
     shop.run("door")
 
     assert (receipts[0].state, receipts[0].kept[0].reason) == ("pending", "still_running")
@@ -232,7 +232,7 @@ def test_an_erasure_waits_for_a_copy_that_is_being_committed_beside_it(world):
 
     with ThreadPoolExecutor(1) as pool:
         with world.tx() as tx:
-            assert not erasing.any_erased(tx, "default", [memory.id])
+            assert not part_erasure.any_erased(tx, "default", [memory.id])
             forgetting = pool.submit(world.memory.forget, memory.id)
             eventually(lambda: not texts(world))
             copy = {"id": "prt_copy", "tenant": "default", "owner": tx.caller.id, "chain": "elsewhere"}

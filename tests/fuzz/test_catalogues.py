@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from counterfoil import catalogue
-from counterfoil.catalogue.calendars import calendar_of_events, calendar_of_items
+from counterfoil.events import catalogue
+from counterfoil.events.catalogue.ical_export import calendar_of_events, calendar_of_items
 from counterfoil.kernel.jsontext import encode
-from tests.catalogue.schedules import FRAB, PENTABARF, SESSIONIZE, SITE, calendar
+from tests.events.catalogue.schedules import FRAB, PENTABARF, SESSIONIZE, SITE, calendar
 from tests.fuzz.damage import cases, damaged_json, damaged_text, outcome, saved
 
 EXAMPLES = Path(catalogue.__file__).with_name("examples")

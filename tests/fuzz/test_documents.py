@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from counterfoil.kernel.text import decode_text
-from counterfoil.knowledge.formats.reading import read
+from counterfoil.knowledge.formats.readers import read
 from counterfoil.knowledge.passages import PASSAGE_CHARACTERS
 from tests.fuzz.damage import cases, damaged_bytes, damaged_text, outcome, saved
 from tests.knowledge.samples import IMAGE, pdf, written

@@ -6,7 +6,7 @@ import math
 from hypothesis import given
 from hypothesis import strategies as st
 
-from counterfoil.evals.sets import labelled_sets
+from counterfoil.evals.datasets import labelled_sets
 from counterfoil.kernel.jsontext import encode
 from counterfoil.memory.dates import parse_time
 from counterfoil.project.folder import Folder

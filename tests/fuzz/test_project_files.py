@@ -7,7 +7,7 @@ from hypothesis import given
 
 from counterfoil.context.discovery import discover
 from counterfoil.kernel.jsontext import decode, encode
-from counterfoil.models.wires import wire_for
+from counterfoil.models.formats.registry import wire_for
 from counterfoil.project.folder import Folder
 from counterfoil.project.model_settings import ModelSettings
 from counterfoil.tools.hooks.config import parse_hooks

@@ -9,19 +9,19 @@ from hypothesis import strategies as st
 from sqlalchemy import select
 
 from counterfoil import Corrupt
-from counterfoil.journal import erasing
+from counterfoil.admin.backup_file import unpacked
+from counterfoil.journal import part_erasure
 from counterfoil.journal.keys import from_pem
 from counterfoil.journal.seals import seal, unseal
 from counterfoil.kernel.digests import digest
 from counterfoil.kernel.jsontext import encode
-from counterfoil.runs.proof import verify_export
-from counterfoil.search.analysis import query_terms
-from counterfoil.search.blocks import analyse
-from counterfoil.search.index import Index
+from counterfoil.runs.handlers.verify import verify_export
+from counterfoil.search.analyzer import query_terms
+from counterfoil.search.index_reader import Indexes
+from counterfoil.search.index_writer import Index
+from counterfoil.search.posting_blocks import analyse
 from counterfoil.search.ranking import bm25
-from counterfoil.search.reading import Indexes
 from counterfoil.search.tables import search_indexes, search_pages
-from counterfoil.workers.archives import unpacked
 from tests.fuzz.damage import cases, damaged_bytes, damaged_json, damaged_text, no_hang, outcome, saved
 
 INDEX = Index("default", "notes")
@@ -33,7 +33,7 @@ def export(sqlite_shop):
     run = sqlite_shop.run("Refund A1 für Zoë")
     lines = map(json.loads, sqlite_shop.runs.export(id=run.id).content.split("\n"))
     with sqlite_shop.tx() as tx:
-        erasing.destroy(tx, sqlite_shop.wiring.keys, [next(line["part"] for line in lines if "part" in line)])
+        part_erasure.destroy(tx, sqlite_shop.wiring.keys, [next(line["part"] for line in lines if "part" in line)])
     return sqlite_shop.runs.export(id=run.id).content.split("\n")
 
 

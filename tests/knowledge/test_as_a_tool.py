@@ -1,6 +1,6 @@
 from sqlalchemy import select
 
-from counterfoil.journal.erasing import derived_from
+from counterfoil.journal.part_erasure import derived_from
 from counterfoil.journal.tables import parts
 
 AGENT = """

@@ -5,7 +5,7 @@ import unicodedata
 import pytest
 
 from counterfoil import Invalid
-from counterfoil.knowledge import files, ingesting
+from counterfoil.knowledge import file_loader, ingestion
 from counterfoil.knowledge.contract import MAX_FILE_BYTES, MAX_QUERY_CHARACTERS
 from tests.support.knowledge import found, lines
 
@@ -26,8 +26,8 @@ def test_adding_a_folder_again_reads_only_what_changed_and_keeps_permissions(wor
     world.write("docs/changed.md", "fresh text")
     world.write("docs/new.md", "new text")
     (world.root / "docs/gone.md").unlink()
-    read, parsed = files.read, []
-    monkeypatch.setattr(files, "read", lambda name, *rest: parsed.append(name) or read(name, *rest))
+    read, parsed = file_loader.read, []
+    monkeypatch.setattr(file_loader, "read", lambda name, *rest: parsed.append(name) or read(name, *rest))
 
     again = world.knowledge.add("docs")
 
@@ -114,7 +114,7 @@ def test_a_file_or_an_import_saved_another_way_is_the_same_document(world, encod
 
 
 def test_an_import_names_each_bad_line_loads_the_rest_and_can_be_run_again(world, monkeypatch):
-    monkeypatch.setattr(ingesting, "BATCH_DOCUMENTS", 3)
+    monkeypatch.setattr(ingestion, "BATCH_DOCUMENTS", 3)
     world.write(
         "in.jsonl",
         rb"""{"_id": "a", "title": "Leave", "text": "first", "metadata": {}}
@@ -232,10 +232,10 @@ def test_the_longest_id_access_list_and_query_are_taken_and_no_longer_ones(world
 )
 def test_an_import_is_read_at_each_limit_and_refused_just_past_it(sqlite_world, monkeypatch, limit, encoding, code):
     path = sqlite_world.write("in.jsonl", data := '{"_id": "a", "text": "t"}'.encode(encoding))
-    monkeypatch.setattr(f"counterfoil.project.lines.{limit}", len(data))
+    monkeypatch.setattr(f"counterfoil.project.line_reader.{limit}", len(data))
     assert sqlite_world.knowledge.import_(path).added == 1
 
-    monkeypatch.setattr(f"counterfoil.project.lines.{limit}", len(data) - 1)
+    monkeypatch.setattr(f"counterfoil.project.line_reader.{limit}", len(data) - 1)
     with pytest.raises(Invalid) as refusal:
         sqlite_world.knowledge.import_(path)
     assert refusal.value.code == code

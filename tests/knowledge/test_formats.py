@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from counterfoil import Error
 from counterfoil.knowledge.formats import office
-from counterfoil.knowledge.formats.reading import read
+from counterfoil.knowledge.formats.readers import read
 from counterfoil.knowledge.passages import PASSAGE_CHARACTERS, content_of, plain
 from tests.knowledge.samples import IMAGE, pdf, written
 

@@ -5,13 +5,13 @@ import pytest
 from sqlalchemy import select
 
 from counterfoil import Conflict, Corrupt
-from counterfoil.knowledge import checking, purging
+from counterfoil.knowledge import consistency_check, purge
 from counterfoil.knowledge.contract import OneDocument
 from counterfoil.knowledge.documents import find_to_change
 from counterfoil.knowledge.revisions import index_of
 from counterfoil.knowledge.tables import documents, passages, revisions
-from counterfoil.search.analysis import query_terms
-from counterfoil.search.blocks import analyse
+from counterfoil.search.analyzer import query_terms
+from counterfoil.search.posting_blocks import analyse
 from counterfoil.search.tables import search_pages, search_vectors
 from tests.support.knowledge import embedding_endpoint, found, lines
 
@@ -184,7 +184,7 @@ def test_a_changed_revision_is_never_shown_and_can_be_sent_again_after_a_repair(
 
 
 def test_check_finds_what_no_query_would_notice(world, monkeypatch):
-    monkeypatch.setattr(checking, "_BATCH", 2)
+    monkeypatch.setattr(consistency_check, "_BATCH", 2)
     world.knowledge.import_(file=lines(world, ({"_id": id, "text": f"note {id}"} for id in "abc")))
     with world.tx() as tx:
         index_of("default").remove(tx, [0])
@@ -227,7 +227,7 @@ def test_purging_leaves_no_text_hash_term_or_vector_of_any_revision(world, team,
 
     with world.tx("ed") as tx:
         document = find_to_change(tx, OneDocument(document="a.md"))
-        purging.purge_owner(tx, document.owner) if whole_user else purging.purge_document(tx, document, "Purged.")
+        purge.purge_owner(tx, document.owner) if whole_user else purge.purge_document(tx, document, "Purged.")
         assert tx.execute(select(search_vectors.c.row)).scalars().all() == [0]
 
     assert len(told) == 2

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from counterfoil import Forbidden, Invalid, NotFound
 from counterfoil.identity.tables import users
-from counterfoil.knowledge import ingesting
+from counterfoil.knowledge import ingestion
 from tests.support.knowledge import embedding_endpoint, found, lines
 
 WORDS = ["leave", "holiday", "policy", "salary", "refund", "假期", "2026", "the"]
@@ -114,7 +114,7 @@ def test_a_hidden_document_is_missed_in_the_same_words_as_an_absent_one(team):
 def test_a_document_made_private_while_its_next_revision_is_being_indexed_stays_private(world, team, monkeypatch):
     ed, _, bob = team
     ed.knowledge.upload(document="plan", text="first draft", allow=["everyone"])
-    analyse, meanwhile = ingesting.analyse, []
+    analyse, meanwhile = ingestion.analyse, []
 
     def stalled(*arguments):
         meanwhile.append(found(bob, "first"))
@@ -122,7 +122,7 @@ def test_a_document_made_private_while_its_next_revision_is_being_indexed_stays_
         meanwhile.append(found(bob, "draft"))
         return analyse(*arguments)
 
-    monkeypatch.setattr(ingesting, "analyse", stalled)
+    monkeypatch.setattr(ingestion, "analyse", stalled)
     ed.knowledge.upload(document="plan", text="second draft")
 
     assert meanwhile == [["plan"], []]

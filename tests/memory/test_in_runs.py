@@ -2,7 +2,7 @@ import itertools
 import json
 
 from counterfoil.journal import outbox
-from counterfoil.memory import storing
+from counterfoil.memory import writer
 from counterfoil.testing import call
 from tests.support.forking import killed_at
 from tests.support.memory import recalled, texts
@@ -111,7 +111,7 @@ def test_an_episode_that_keeps_failing_is_a_dead_letter_until_it_is_retried(sqli
     clock = sqlite_shop.stop_the_clock()
     sqlite_shop.configure(["Hi."], agent={"memory": True})
     with monkeypatch.context() as patch:
-        patch.setattr(storing, "analyse", None)
+        patch.setattr(writer, "analyse", None)
         assert sqlite_shop.run("Hello").state == "succeeded"
         for _ in range(outbox.MAX_ATTEMPTS):
             clock.advance("1d")

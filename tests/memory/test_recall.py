@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from counterfoil.memory.embedding import embed_pending
+from counterfoil.memory.embedding_backfill import embed_pending
 from tests.support.knowledge import embedding_endpoint, lines
 from tests.support.memory import recalled
 

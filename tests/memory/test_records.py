@@ -9,8 +9,8 @@ from counterfoil.app.dispatch import dispatch
 from counterfoil.kernel.caller import Anonymous
 from counterfoil.memory.contract import MAX_RECORD_BYTES, RECALL
 from counterfoil.memory.dates import parse_time
-from counterfoil.memory.storing import delete_expired
 from counterfoil.memory.tables import memories
+from counterfoil.memory.writer import delete_expired
 from tests.support.memory import fact, recalled, texts
 
 

@@ -4,9 +4,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from counterfoil.kernel.jsontext import encode
-from counterfoil.models.calling import ask
+from counterfoil.models.client import ask
 from counterfoil.models.contract import OfferedTool, Reply, Said
-from counterfoil.models.wires import wire_for
+from counterfoil.models.formats.registry import wire_for
 from counterfoil.project.model_settings import ModelSettings
 from counterfoil.testing.provider import Status
 

@@ -6,10 +6,14 @@ import re
 from counterfoil.kernel.jsontext import decode, well_formed
 from counterfoil.models.contract import Failure
 from counterfoil.models.scripted import Turn
-from counterfoil.testing import rendering
+from counterfoil.testing import wire_replies
 from tests.models.conversation import Conversation, recoverable
 
-RENDER = {"openai-chat": rendering.chat, "openai-responses": rendering.responses, "anthropic": rendering.messages}
+RENDER = {
+    "openai-chat": wire_replies.chat,
+    "openai-responses": wire_replies.responses,
+    "anthropic": wire_replies.messages,
+}
 TURN = Turn.of(
     {"thinking": "Hmm", "text": "東京 🌧\u2028ok", "calls": [{"name": "f", "arguments": {"n": 1000}}, {"name": "g"}]}
 ).played(0, b"")

@@ -17,8 +17,8 @@ from openai.providers import bedrock, vertex
 
 from counterfoil.kernel.errors import Invalid
 from counterfoil.models import credentials
-from counterfoil.models.calling import check_ready
-from counterfoil.models.choosing import choose
+from counterfoil.models.client import check_ready
+from counterfoil.models.selection import choose
 from counterfoil.project.model_settings import ModelSettings
 from counterfoil.testing.provider import LoopbackProvider, Status
 from tests.models.conversation import WEATHER, Conversation

@@ -6,9 +6,9 @@ import threading
 
 import pytest
 
-from counterfoil.models.calling import retrieve
-from counterfoil.models.choosing import choose
+from counterfoil.models.client import retrieve
 from counterfoil.models.contract import Reply
+from counterfoil.models.selection import choose
 from counterfoil.project.model_settings import ModelSettings
 from tests.models.conversation import CITY, Conversation
 

@@ -5,7 +5,7 @@ from genai_prices import Usage, calc_price
 
 from counterfoil.context.model_pinning import pin_model
 from counterfoil.kernel.errors import Invalid
-from counterfoil.models.calling import check_ready
+from counterfoil.models.client import check_ready
 from counterfoil.project.folder import Folder
 from counterfoil.project.model_settings import ModelSettings
 from counterfoil.project.settings import AgentSettings

@@ -8,12 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from counterfoil.kernel.errors import Invalid
-from counterfoil.models.choosing import choose
 from counterfoil.models.contract import OfferedTool, ProposedCall, Reply, Said
+from counterfoil.models.formats.registry import wire_for
 from counterfoil.models.providers import provider_of
+from counterfoil.models.selection import choose
 from counterfoil.models.think_tags import ThinkingFilter, without_thinking
 from counterfoil.models.tool_schemas import offered
-from counterfoil.models.wires import wire_for
 from counterfoil.project.model_settings import ModelSettings
 from counterfoil.testing import call
 from counterfoil.testing.provider import LoopbackProvider, Status

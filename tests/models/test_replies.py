@@ -3,7 +3,7 @@ import json
 import pytest
 
 from counterfoil.models.contract import ProposedCall, Said, Usage
-from counterfoil.models.wires import wire_for
+from counterfoil.models.formats.registry import wire_for
 from counterfoil.project.model_settings import ModelSettings
 from counterfoil.testing.script import call, say, together
 from tests.models.conversation import Conversation, recoverable, sse

@@ -14,7 +14,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from counterfoil.models import connections
+from counterfoil.models.http import connection
 from counterfoil.testing.provider import Drop, Hang, LoopbackProvider
 from tests.models.conversation import Conversation
 
@@ -41,10 +41,10 @@ def secure(certificate):
     provider = LoopbackProvider(["Hello there."])
     provider._server.socket = context.wrap_socket(provider._server.socket, server_side=True)
     provider.url = provider.url.replace("http:", "https:")
-    connections._tls.cache_clear()
+    connection._tls.cache_clear()
     with provider:
         yield provider
-    connections._tls.cache_clear()
+    connection._tls.cache_clear()
 
 
 def test_nothing_is_sent_to_a_server_whose_certificate_is_not_trusted(secure):

@@ -16,7 +16,7 @@ from sqlalchemy import func, select
 from counterfoil.journal import chains, entries
 from counterfoil.journal.keys import key_id
 from counterfoil.journal.tables import chains as chain_table
-from counterfoil.runs.tables import workers
+from counterfoil.runs.storage.tables import workers
 from counterfoil.store.schema import metadata
 from counterfoil.testing import LoopbackProvider, Status, call
 from tests.support.knowledge import embedding_endpoint

@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from sqlalchemy import select
 
 from counterfoil import Corrupt
-from counterfoil.search.analysis import Analyzer, query_terms
-from counterfoil.search.blocks import analyse
-from counterfoil.search.index import Index
+from counterfoil.search.analyzer import Analyzer, query_terms
+from counterfoil.search.index_reader import Reader
+from counterfoil.search.index_writer import Index
+from counterfoil.search.posting_blocks import analyse
 from counterfoil.search.ranking import bm25
-from counterfoil.search.reading import Reader
 from counterfoil.search.tables import search_pages
 
 INDEX = Index("default", "notes")
@@ -106,8 +106,8 @@ def test_a_warm_cache_follows_other_processes_that_write_at_once(world):
     assert list(scores(world, "shared")) == [0]
     program = """if True:
         import sys, counterfoil
-        from counterfoil.search.blocks import analyse
-        from counterfoil.search.index import Index
+        from counterfoil.search.posting_blocks import analyse
+        from counterfoil.search.index_writer import Index
         index = Index("default", "notes")
         with counterfoil.open(sys.argv[1]) as project:
             for number in range(20):

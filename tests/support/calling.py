@@ -6,7 +6,7 @@ from datetime import timedelta
 from pathlib import Path
 
 from counterfoil.kernel.caller import OnBehalf
-from counterfoil.tools.calls import ToolContext
+from counterfoil.tools.interface import ToolContext
 
 
 class Host:

@@ -128,7 +128,9 @@ class Fleet:
         if folder:
             env["COUNTERFOIL_SIGNING_KEY"] = (self.root / ".counterfoil/keys/signing.pem").read_text()
             env.setdefault("COUNTERFOIL_DATABASE_URL", f"sqlite:///{self.root}/.counterfoil/counterfoil.db")
-        program = f"import sys\n{textwrap.dedent(before)}\nfrom counterfoil.cli.main import main\nsys.exit(main())"
+        program = (
+            f"import sys\n{textwrap.dedent(before)}\nfrom counterfoil.surfaces.cli.main import main\nsys.exit(main())"
+        )
         log = self.shop / f"worker{len(self.processes)}.log"
         with log.open("wb") as file:
             command = [sys.executable, "-c", program, "worker", *map(str, arguments)]

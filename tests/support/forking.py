@@ -7,7 +7,7 @@ import signal
 import threading
 
 import counterfoil
-from counterfoil.kernel import faults
+from counterfoil.kernel import crash_points
 from counterfoil.testing import ManualClock, kill_at
 
 _CONTEXT = multiprocessing.get_context("forkserver")
@@ -33,5 +33,5 @@ def _victim(boundary, root, database_url, operation, request, now, user, delay):
         else:
             reached, timer = itertools.count(1), threading.Timer(delay, os.kill, (os.getpid(), signal.SIGKILL))
             timer.daemon = True
-            faults.listeners.append(lambda _: next(reached) == boundary and timer.start())
+            crash_points.listeners.append(lambda _: next(reached) == boundary and timer.start())
         project.as_user(user).call(operation, **request)

@@ -16,9 +16,9 @@ from markdown_it import MarkdownIt
 
 from counterfoil.app import registry
 from counterfoil.app.dispatch import validate
-from counterfoil.cli.arguments import parse
-from counterfoil.cli.main import _take_word, main
 from counterfoil.project.settings import Settings
+from counterfoil.surfaces.cli.arguments import parse
+from counterfoil.surfaces.cli.main import _take_word, main
 
 ID = r"\b(?:run|apr|call|mem|era|sch|tok|prv|prp)_[0-9a-z]{4}(?:[0-9a-z]{16})?\b"
 VARIES = rf"({ID}|…|\d{{4}}-\d\d-\d\d|[\d,]+(?= (?:entries|tokens|rows|bytes)))"

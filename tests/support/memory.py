@@ -8,7 +8,7 @@ import tarfile
 
 from sqlalchemy import inspect, text
 
-from counterfoil.search.analysis import query_terms
+from counterfoil.search.analyzer import query_terms
 
 
 def recalled(client, query, **fields):

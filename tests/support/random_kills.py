@@ -3,7 +3,7 @@
 import random
 from collections import Counter
 
-from counterfoil.runs.proof import verify_export
+from counterfoil.runs.handlers.verify import verify_export
 from counterfoil.testing import call, together
 from tests.support.forking import killed_at
 from tests.support.shop import MANAGERS, REFUND_A1

@@ -8,8 +8,8 @@ import threading
 import httpx2
 
 from counterfoil.app.contract import Serve
-from counterfoil.kernel.events import Notice
-from counterfoil.server.listening import Server
+from counterfoil.kernel.progress import Notice
+from counterfoil.surfaces.server.lifecycle import Server
 
 
 class Served:

@@ -106,6 +106,6 @@ class Shop:
 
     def killed(self, *arguments, at=1, point=None):
         """Run a command in a process that is really killed at a boundary."""
-        before = f"from counterfoil.kernel.faults import kill_at; kill_at({at}, {point!r})"
+        before = f"from counterfoil.kernel.crash_points import kill_at; kill_at({at}, {point!r})"
         ran = self.process(*arguments, before=before)
         assert ran.status == -9, ran.stderr

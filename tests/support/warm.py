@@ -4,16 +4,16 @@ import gc
 
 import httpcore2  # noqa: F401
 
-import counterfoil.answers.answering
+import counterfoil.answers.run_kind
 import counterfoil.answers.sandbox
-import counterfoil.erasure.requests
-import counterfoil.memory.transfer
-import counterfoil.models.remote
-import counterfoil.procedures.starting
-import counterfoil.runs.remembering
+import counterfoil.erasure.handlers
+import counterfoil.memory.import_export
+import counterfoil.models.http.attempt
+import counterfoil.procedures.start
+import counterfoil.runs.handlers.episodes
 import counterfoil.store.postgres
 import counterfoil.testing  # noqa: F401
-from counterfoil.app.drilled import warm_up
+from counterfoil.app.drill_process import warm_up
 
 warm_up()
 gc.freeze()

@@ -11,9 +11,9 @@ import time
 from dataclasses import dataclass
 
 import counterfoil
-from counterfoil.cli.main import main
-from counterfoil.identity.callers import authenticate
+from counterfoil.identity.authentication import authenticate
 from counterfoil.kernel.caller import Local
+from counterfoil.surfaces.cli.main import main
 from counterfoil.testing import ManualClock
 
 
@@ -89,7 +89,9 @@ class World:
 
     def spawn(self, *arguments, before="", **options):
         """The command line, in a process of its own that first runs the Python in `before`."""
-        program = f"import sys\n{textwrap.dedent(before)}\nfrom counterfoil.cli.main import main\nsys.exit(main())"
+        program = (
+            f"import sys\n{textwrap.dedent(before)}\nfrom counterfoil.surfaces.cli.main import main\nsys.exit(main())"
+        )
         command = [sys.executable, "-c", program, *map(str, arguments)]
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         return subprocess.Popen(command, **{"cwd": self.root, "env": os.environ, **pipes, **options})

@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 
 from counterfoil import Approval, Happened, Invalid, ToolContext, tool
-from counterfoil.models.screening import Screen
+from counterfoil.models.call_sanitizer import Screen
 from counterfoil.testing import call
 from counterfoil.tools.mcp import stdio
 from counterfoil.tools.schemas import Schema

@@ -6,8 +6,8 @@ import pytest
 
 from counterfoil import ToolContext, tool
 from counterfoil.testing import LoopbackProvider, call
-from counterfoil.tools.masking import masked
 from counterfoil.tools.mcp import stdio
+from counterfoil.tools.secret_masking import masked
 from tests.support.mcp_servers import RAW, behave, configure, received
 from tests.support.reacting import reporting, sent, use
 from tests.support.service import Service

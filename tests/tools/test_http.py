@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from counterfoil.kernel.errors import Invalid
 from counterfoil.project.settings import ToolSettings
-from counterfoil.tools.calls import DidNotHappen, Errored, Happened, OutcomeUnknown, ToolError
 from counterfoil.tools.http import MAX_RESPONSE_BYTES, http_tool
+from counterfoil.tools.interface import DidNotHappen, Errored, Happened, OutcomeUnknown, ToolError
 from tests.support.calling import context, eventually
 from tests.support.service import DROP, HANG, Service
 

@@ -12,11 +12,11 @@ import pytest
 from counterfoil.kernel.errors import Invalid, Unavailable
 from counterfoil.project.folder import Folder
 from counterfoil.project.settings import McpSettings
-from counterfoil.tools.calls import Errored, OutcomeUnknown, ToolError
+from counterfoil.tools.interface import Errored, OutcomeUnknown, ToolError
 from counterfoil.tools.mcp import connection, stdio
 from counterfoil.tools.mcp.config import config_digest
-from counterfoil.tools.mcp.link import MAX_MESSAGE_BYTES
 from counterfoil.tools.mcp.servers import McpServers
+from counterfoil.tools.mcp.transport_state import MAX_MESSAGE_BYTES
 from tests.support.calling import Host, context, eventually, is_running
 from tests.support.mcp_servers import LEGACY, MODERN, RAW, behave, configure, raw, received
 from tests.support.service import DROP, Service

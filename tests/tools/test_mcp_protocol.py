@@ -8,7 +8,7 @@ import pytest
 
 from counterfoil.project.folder import Folder
 from counterfoil.project.settings import McpSettings
-from counterfoil.tools.calls import Errored, OutcomeUnknown
+from counterfoil.tools.interface import Errored, OutcomeUnknown
 from counterfoil.tools.mcp import connection
 from counterfoil.tools.mcp.servers import McpServers
 from tests.support.calling import Host, context, eventually

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from counterfoil import Error
-from counterfoil.workers.archives import unpacked
+from counterfoil.admin.backup_file import unpacked
 
 CONTENTS = b'{"created_at": "2030-01-01T00:00:00Z", "stores": {"main": 0}, "public_keys": []}'
 MEMBERS = {"counterfoil-backup.json": CONTENTS, "main.db": bytes(4 << 20)}

@@ -12,7 +12,7 @@ from counterfoil.store import migrate
 from counterfoil.store.backend import transaction
 from counterfoil.store.schema import metadata
 from counterfoil.store.sqlite import Sqlite
-from counterfoil.workers.roster import Presence
+from counterfoil.workers.heartbeat import Presence
 from counterfoil.workers.schedules import fire_due
 
 

@@ -6,7 +6,7 @@ import counterfoil
 from counterfoil.journal import outbox
 from counterfoil.journal.tables import outbox as messages
 from counterfoil.store.sqlite import has_wal_reset_bug
-from counterfoil.workers.roster import Presence
+from counterfoil.workers.heartbeat import Presence
 from counterfoil.workers.worker import working
 from tests.support.postgres import free_port
 

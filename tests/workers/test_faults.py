@@ -10,7 +10,7 @@ from sqlalchemy import select
 import counterfoil
 from benchmarks.workers import chaos
 from counterfoil.kernel.errors import Unavailable
-from counterfoil.runs.tables import runs
+from counterfoil.runs.storage.tables import runs
 from counterfoil.workers.queue import Queue
 from tests.support.fleet import reaches, until, worker_in
 
@@ -19,7 +19,7 @@ on_postgres = pytest.mark.parametrize("database_url", ["postgres"], indirect=Tru
 DIE_AFTER_THE_TOOL = "from counterfoil.kernel import faults; faults.kill_at(1, 'after_tool')"
 FREEZE_BEFORE_SENDING = """
     import os, signal
-    from counterfoil.runs.steps import Flight
+    from counterfoil.runs.engine.steps import Flight
     start = Flight.start
     def frozen_first(self, steps, **options):
         if any(step.unwanted for step in steps):
@@ -47,8 +47,8 @@ def test_a_worker_killed_on_another_machine_after_its_write_leaves_one_write(wor
 
 def test_the_run_of_a_dead_command_is_taken_at_once_though_the_database_fails_halfway(sqlite_world, fleet, monkeypatch):
     fleet.configure('lease = "1h"')
-    monkeypatch.setattr("counterfoil.workers.feeding.RESPITE_SECONDS", 0)
-    monkeypatch.setattr("counterfoil.workers.feeding.BATCH", 1)
+    monkeypatch.setattr("counterfoil.workers.enqueuer.RESPITE_SECONDS", 0)
+    monkeypatch.setattr("counterfoil.workers.enqueuer.BATCH", 1)
     sqlite_world.process("run", "Go", "--agent", "refund", before=DIE_AFTER_THE_TOOL)
     orphan, queued = sqlite_world.runs.list().items[0], [sqlite_world.runs.start("Hello") for _ in range(2)]
     offer, offers = Queue.offer, []

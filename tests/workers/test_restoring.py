@@ -8,7 +8,7 @@ import pytest
 from sqlalchemy import select
 
 import counterfoil
-from counterfoil.journal.ledger import Mirror
+from counterfoil.journal.restore_log import Mirror
 from counterfoil.store.schema import metadata
 from counterfoil.testing import LoopbackProvider, say
 from tests.support.shop import MANAGERS, REFUND_A1, Shop

@@ -5,8 +5,8 @@ from zoneinfo import ZoneInfo
 import pytest
 from sqlalchemy import select
 
-from counterfoil.journal.erasing import destroy
-from counterfoil.kernel import faults
+from counterfoil.journal.part_erasure import destroy
+from counterfoil.kernel import crash_points
 from counterfoil.workers.cron import next_firing
 from counterfoil.workers.schedules import fire_due
 from counterfoil.workers.tables import schedules
@@ -49,7 +49,7 @@ def test_missed_firings_give_one_run_even_if_the_worker_dies_while_firing(sqlite
     clock.set(schedule.next_at + timedelta(hours=30, minutes=10))
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit):  # noqa: PT012
-        patch.setattr(faults, "listeners", [die])
+        patch.setattr(crash_points, "listeners", [die])
         fire_due(sqlite_world.wiring.runtime)
     for _ in range(2):
         fire_due(sqlite_world.wiring.runtime)

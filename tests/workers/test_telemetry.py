@@ -73,7 +73,7 @@ def test_nothing_is_sent_unless_the_project_asks(sqlite_world, fleet, collector,
 
 
 def test_a_collector_that_is_down_fails_no_run(sqlite_world, fleet, monkeypatch):
-    monkeypatch.setattr("counterfoil.workers.telemetry.EXPORT_SECONDS", 0.1)
+    monkeypatch.setattr("counterfoil.observability.tracing.EXPORT_SECONDS", 0.1)
     fleet.configure(more=f'[telemetry]\nendpoint = "http://127.0.0.1:{free_port()}"')
 
     assert sqlite_world.cli("run", "Hello").status == 0

@@ -8,7 +8,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from counterfoil.identity.callers import names_of
+from counterfoil.identity.authentication import names_of
 from counterfoil.journal import objects
 from counterfoil.journal.entries import ObjectRef
 from counterfoil.kernel.contract import Record

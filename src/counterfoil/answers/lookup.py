@@ -8,9 +8,9 @@ from counterfoil.kernel.operation import Call
 from counterfoil.knowledge.contract import Hit, Hits
 from counterfoil.knowledge.passages import SENTENCE_END
 from counterfoil.project.settings import EmbeddingSettings
-from counterfoil.search.analysis import query_terms
+from counterfoil.search.analyzer import query_terms
+from counterfoil.search.index_reader import Reader
 from counterfoil.search.ranking import bm25
-from counterfoil.search.reading import Reader
 
 NO_ANSWER = "Nothing that you can read answers this."
 MIN_COVERAGE = 0.3

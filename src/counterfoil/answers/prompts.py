@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from typing import Any
 
-from counterfoil.answers import citing
+from counterfoil.answers import citations
 from counterfoil.answers.evidence import Brief, Evidence, revisions_of
 from counterfoil.context.sources import Instructions
-from counterfoil.journal.erasing import any_erased
+from counterfoil.journal.part_erasure import any_erased
 from counterfoil.kernel import jsontext
-from counterfoil.runs.history import add_user_message
-from counterfoil.runs.record import Pen
+from counterfoil.runs.conversation.history import add_user_message
+from counterfoil.runs.storage.writer import Pen
 from counterfoil.tools.spec import ToolSpec
 
 LISTED_AT_FIRST = 20
@@ -49,7 +49,7 @@ Calls of ask and delegate allowed, in all: {allowance}. One that fails counts to
 def instructions(brief: Brief) -> tuple[Instructions, ...]:
     task = _STANDARD if brief.engine == "standard" else _RLM.format(output=brief.sandbox.max_output_bytes)
     delegating = _DELEGATING.format(allowance=brief.delegations) if brief.delegations else ""
-    return (Instructions(path=f"answers.{brief.engine}", text=f"{task}{delegating}\n\n{citing.INSTRUCTIONS}"),)
+    return (Instructions(path=f"answers.{brief.engine}", text=f"{task}{delegating}\n\n{citations.INSTRUCTIONS}"),)
 
 
 def add_opening(pen: Pen, brief: Brief) -> None:

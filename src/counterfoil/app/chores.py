@@ -6,15 +6,15 @@ from functools import partial
 from sqlalchemy import select
 
 from counterfoil.app.dispatch import dispatch
-from counterfoil.app.wiring import Wiring
-from counterfoil.erasure.finishing import finish_deferred
+from counterfoil.app.services import Wiring
 from counterfoil.erasure.retention import expire
+from counterfoil.erasure.verification import finish_deferred
+from counterfoil.events.intake.deletion import apply_retention
 from counterfoil.identity.tables import tenants
-from counterfoil.intake.erasing import apply_retention
-from counterfoil.journal import ledger, outbox
+from counterfoil.journal import outbox, restore_log
 from counterfoil.kernel.caller import Local
 from counterfoil.knowledge import contract as knowledge
-from counterfoil.memory.embedding import embed_pending
+from counterfoil.memory.embedding_backfill import embed_pending
 from counterfoil.workers import schedules
 from counterfoil.workers.chores import Chore
 
@@ -26,7 +26,7 @@ def chores(wiring: Wiring) -> list[Chore]:
         Chore("schedules", 5, lambda: schedules.fire_due(wiring.runtime)),
         # Each chore has a thread of its own, so a consumer that hangs holds up no other topic.
         *(Chore(f"outbox {topic}", 3, partial(_drain, wiring, topic)) for topic in wiring.consumers),
-        Chore("ledger", 5, ledger.Mirror(wiring.stores.values(), wiring.ledger_file).catch_up),
+        Chore("ledger", 5, restore_log.Mirror(wiring.stores.values(), wiring.ledger_file).catch_up),
         Chore("embeddings", 10, lambda: _embed(wiring)),
         Chore("intake", 300, lambda: apply_retention(wiring.intake, wiring.folder)),
         Chore("memory embeddings", 10, lambda: embed_pending(wiring.store, wiring.indexes, wiring.embedders)),

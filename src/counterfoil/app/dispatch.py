@@ -17,12 +17,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from counterfoil.app import registry
-from counterfoil.app.wiring import Wiring
+from counterfoil.app.services import Wiring
 from counterfoil.kernel.caller import Caller, Credential, Local
 from counterfoil.kernel.contract import Contract, problems
 from counterfoil.kernel.errors import Error, Forbidden, Invalid, Unavailable, suggest
-from counterfoil.kernel.events import Observer, guarded, unobserved
 from counterfoil.kernel.operation import Effect, Exposure, Operation
+from counterfoil.kernel.progress import Observer, guarded, unobserved
 
 if TYPE_CHECKING:
     from counterfoil.store.transactions import Tx
@@ -125,7 +125,7 @@ def _once(
     handle: Callable[[], R],
 ) -> R:
     """A handler that takes `tx` commits with its key and its reply. For any other, the key is committed first."""
-    from counterfoil.app.repeats import Once
+    from counterfoil.app.idempotency import Once
 
     once = Once(operation, given["request"], key, wiring.folder.settings().server.retention)
     with wiring.store.write() as tx:
@@ -149,7 +149,7 @@ def _once(
 
 
 def admit(tx: Tx, credential: Credential, operation: Operation[..., Any]) -> Caller:
-    from counterfoil.identity.callers import authenticate
+    from counterfoil.identity.authentication import authenticate
 
     caller = authenticate(tx, credential)
     if not operation.allows(caller.role):

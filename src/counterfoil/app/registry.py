@@ -27,12 +27,18 @@ class Word(NamedTuple):
 
 NOUNS = {
     "runs": Noun(
-        "counterfoil.runs.contract counterfoil.runs.activity counterfoil.erasure.contract",
+        "counterfoil.runs.contract.runs counterfoil.runs.contract.activity counterfoil.erasure.contract",
         "Follow, steer, inspect and export runs.",
     ),
-    "approvals": Noun("counterfoil.runs.oversight", "Review and decide calls that wait for a person."),
-    "calls": Noun("counterfoil.runs.oversight", "Show the record of tool calls, and resolve unknown outcomes."),
-    "tools": Noun("counterfoil.tools.contract counterfoil.runs.contract", "List tools, or call one with no model."),
+    "approvals": Noun(
+        "counterfoil.runs.contract.approvals_and_calls", "Review and decide calls that wait for a person."
+    ),
+    "calls": Noun(
+        "counterfoil.runs.contract.approvals_and_calls", "Show the record of tool calls, and resolve unknown outcomes."
+    ),
+    "tools": Noun(
+        "counterfoil.tools.contract counterfoil.runs.contract.runs", "List tools, or call one with no model."
+    ),
     "knowledge": Noun(
         "counterfoil.knowledge.contract counterfoil.erasure.contract",
         "Add documents, say who may read them, and search them.",
@@ -41,10 +47,12 @@ NOUNS = {
     "memory": Noun("counterfoil.memory.contract counterfoil.erasure.contract", "Remember, recall and forget."),
     "procedures": Noun("counterfoil.procedures.contract", "Keep fixed sequences of calls, and run them with no model."),
     "eval": Noun("counterfoil.evals.contract", "Score retrieval on labelled sets."),
-    "catalogue": Noun("counterfoil.catalogue.contract", "Publish events, and look them up with no model or account."),
-    "directory": Noun("counterfoil.catalogue.directory.contract", "Publish a directory of tools, and look them up."),
+    "catalogue": Noun(
+        "counterfoil.events.catalogue.contract", "Publish events, and look them up with no model or account."
+    ),
+    "directory": Noun("counterfoil.events.directory.contract", "Publish a directory of tools, and look them up."),
     "schedules": Noun("counterfoil.workers.contract", "Start agents at set times."),
-    "proposals": Noun("counterfoil.intake.contract", "Draft proposals, submit them privately, and review them."),
+    "proposals": Noun("counterfoil.events.intake.contract", "Draft proposals, submit them privately, and review them."),
     "users": Noun(
         "counterfoil.identity.contract counterfoil.erasure.contract", "Manage users, their groups and their roles."
     ),

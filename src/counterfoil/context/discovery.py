@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from counterfoil.context.file_reader import Reading
 from counterfoil.context.instructions import find_instructions
-from counterfoil.context.reading import Reading
 from counterfoil.context.skills import find_skills
 from counterfoil.context.sources import Discovered
 from counterfoil.project.folder import Folder

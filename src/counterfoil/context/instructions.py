@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from counterfoil.context.reading import Reading, is_file
+from counterfoil.context.file_reader import Reading, is_file
 from counterfoil.context.sources import Instructions
 from counterfoil.kernel.errors import Invalid
 

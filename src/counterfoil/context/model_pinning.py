@@ -1,12 +1,12 @@
 """Fixes a model's settings for a run."""
 
 from counterfoil.kernel.errors import Invalid
-from counterfoil.models.anthropic_messages import ANSWER_TOKENS
-from counterfoil.models.choosing import choose
 from counterfoil.models.credentials import without_header_values
 from counterfoil.models.families import thinking_tokens
+from counterfoil.models.formats.anthropic_messages import ANSWER_TOKENS
 from counterfoil.models.prices import listing
 from counterfoil.models.scripted import check_script
+from counterfoil.models.selection import choose
 from counterfoil.project.folder import SETTINGS_FILE, Folder
 from counterfoil.project.model_settings import ModelSettings
 from counterfoil.project.settings import AgentSettings, Settings

@@ -8,8 +8,8 @@ from typing import Any
 from counterfoil.context.discovery import discover
 from counterfoil.context.manifest import Manifest
 from counterfoil.context.model_pinning import pin_model
-from counterfoil.context.prompt import LOAD_SKILL
 from counterfoil.context.sources import Discovered, Instructions
+from counterfoil.context.system_prompt import LOAD_SKILL
 from counterfoil.kernel.contract import Record
 from counterfoil.kernel.errors import Invalid, suggest
 from counterfoil.project.folder import SETTINGS_FILE, Folder

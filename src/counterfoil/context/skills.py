@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
-from counterfoil.context.reading import Reading, trimmed
+from counterfoil.context.file_reader import Reading, trimmed
 from counterfoil.context.sources import Skill
 from counterfoil.kernel.errors import Invalid
 from counterfoil.kernel.jsontext import well_formed

@@ -5,13 +5,13 @@ from typing import Any
 from sqlalchemy import Select, select
 
 from counterfoil.erasure.contract import Kept, Receipt
-from counterfoil.erasure.copies import Found
+from counterfoil.erasure.copy_search import Found
 from counterfoil.erasure.progress import Progress
 from counterfoil.erasure.tables import erasures
-from counterfoil.identity.callers import names_of
+from counterfoil.identity.authentication import names_of
 from counterfoil.kernel.contract import Page, Paged
 from counterfoil.kernel.operation import OVERSEERS
-from counterfoil.runs.access import may_read
+from counterfoil.runs.storage.access import may_read
 from counterfoil.store.compaction import out_of_reach
 from counterfoil.store.queries import find_by_prefix, newest_first
 from counterfoil.store.transactions import Store, Tx

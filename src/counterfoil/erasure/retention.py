@@ -2,19 +2,19 @@
 
 from sqlalchemy import Select, exists, select
 
-from counterfoil.erasure import leftovers, sweeping
+from counterfoil.erasure import migration_copies, sweep
+from counterfoil.erasure.lineage import runs_called
 from counterfoil.erasure.progress import lock_tenant
-from counterfoil.erasure.sweeping import Target
+from counterfoil.erasure.sweep import Target
 from counterfoil.erasure.tables import erasures, holds
-from counterfoil.erasure.tracing import runs_called
-from counterfoil.identity.callers import authenticate
+from counterfoil.identity.authentication import authenticate
 from counterfoil.journal.keys import Keyring
 from counterfoil.journal.tables import erased_sources, parts
 from counterfoil.kernel.caller import Local
-from counterfoil.memory.storing import delete_expired
+from counterfoil.memory.writer import delete_expired
 from counterfoil.project.folder import Folder
-from counterfoil.runs.states import State
-from counterfoil.runs.tables import runs
+from counterfoil.runs.state.states import State
+from counterfoil.runs.storage.tables import runs
 from counterfoil.store.transactions import Store
 
 _RUNS_AT_ONCE = 1000
@@ -39,8 +39,10 @@ def expire(store: Store, keys: Keyring, folder: Folder, tenant: str | None = Non
                 lock_tenant(tx)
                 if not (due := set(tx.execute(aged.where(runs.c.tenant == each).limit(_RUNS_AT_ONCE)).scalars())):
                     break
-                files = leftovers.written_since(folder, store, min(run.created_at for run in runs_called(tx, due)))
-                sweeping.begin(tx, keys, Target("retention", None, whole=due, files=files))
+                files = migration_copies.written_since(
+                    folder, store, min(run.created_at for run in runs_called(tx, due))
+                )
+                sweep.begin(tx, keys, Target("retention", None, whole=due, files=files))
 
 
 def _due() -> Select[str]:

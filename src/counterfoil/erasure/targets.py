@@ -7,8 +7,8 @@ from itertools import pairwise
 
 from sqlalchemy import select
 
-from counterfoil.erasure import tracing
-from counterfoil.erasure.copies import (
+from counterfoil.erasure import lineage
+from counterfoil.erasure.copy_search import (
     INTACT,
     Content,
     Found,
@@ -19,17 +19,17 @@ from counterfoil.erasure.copies import (
     retained_copies,
     where_in,
 )
-from counterfoil.erasure.kin import Kin
-from counterfoil.erasure.statements import Statements
-from counterfoil.erasure.sweeping import Target
+from counterfoil.erasure.related_runs import Kin
+from counterfoil.erasure.restatements import Statements
+from counterfoil.erasure.sweep import Target
 from counterfoil.journal.tables import parts
 from counterfoil.kernel import jsontext
-from counterfoil.knowledge import grants
 from counterfoil.knowledge import revisions as history
+from counterfoil.knowledge import withdrawn_documents
 from counterfoil.knowledge.tables import revisions
 from counterfoil.memory.records import searchable
 from counterfoil.memory.tables import memories
-from counterfoil.search.wording import Wording
+from counterfoil.search.quotation import Wording
 from counterfoil.store.compaction import probes_of
 from counterfoil.store.transactions import Tx
 
@@ -64,7 +64,7 @@ def of_memory(tx: Tx, memory: Found) -> Target:
 
 def of_document(tx: Tx, document: history.Revision) -> Target:
     stored = revisions_of(tx, document)
-    wording = Wording(grants.texts_of(tx, stored))
+    wording = Wording(withdrawn_documents.texts_of(tx, stored))
     target = Target("document", document.id, set(stored), quoting(wording), wording.probes(), min(stored.values()))
     target.copies = own_copies(tx, wording.quoted_in)
     target.parts = retained_copies(tx, wording.quoted_in)
@@ -73,7 +73,7 @@ def of_document(tx: Tx, document: history.Revision) -> Target:
 
 def of_run(tx: Tx, run: Found) -> Target:
     statements, prompt = Statements(), _text_of(prompt_of(tx, run.id))
-    folded = tracing.folded(tx, run.id)
+    folded = lineage.folded(tx, run.id)
     output = folded and folded.last_move.output
     answer = _text_of(content_of(tx, output.text.part)) if output else ""
     statements.add_exchange(prompt, answer, _episodes_before(tx, run.owner, run.created_at))
@@ -128,8 +128,8 @@ def _add_origin(tx: Tx, target: Target, memory: Found, statements: Statements) -
     search.makers = {memory.origin} if copied else Kin(tx).with_ancestors([memory.origin])
     makers = {memory.origin, *(part.chain for part in search.parts_in(tx, search.makers))}
     target.sources |= makers
-    target.since = min([target.since, *(run.created_at for run in tracing.runs_called(tx, makers))])
-    if run := tracing.folded(tx, memory.origin):
+    target.since = min([target.since, *(run.created_at for run in lineage.runs_called(tx, makers))])
+    if run := lineage.folded(tx, memory.origin):
         answer = (run.last_move.output.text, run.last_reply.message) if run.last_move.output and run.last_reply else ()
         said = (ref.part for ref in (run.accepted.prompt, *answer))
         target.parts |= {part for part in said if copied or statements.mentioned_in(content_of(tx, part))}

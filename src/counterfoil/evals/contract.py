@@ -39,7 +39,7 @@ KNOWLEDGE = Operation(
     effect=Effect.READ,
     scope="eval:run",
     exposure=Exposure.LOCAL,
-    handler="counterfoil.evals.scoring:knowledge",
+    handler="counterfoil.evals.runner:knowledge",
     example=lambda: Evaluate(dir=["scifact"]),
 )
 MEMORY = Operation(
@@ -50,6 +50,6 @@ MEMORY = Operation(
     effect=Effect.READ,
     scope="eval:run",
     exposure=Exposure.LOCAL,
-    handler="counterfoil.evals.scoring:memory",
+    handler="counterfoil.evals.runner:memory",
     example=lambda: Evaluate(dir=["locomo"]),
 )

@@ -7,8 +7,8 @@ from statistics import fmean, median
 from typing import NamedTuple
 
 from counterfoil.evals.contract import Report, Scores
-from counterfoil.evals.sets import LabelledSet, Question
-from counterfoil.kernel.events import Observer, Progress
+from counterfoil.evals.datasets import LabelledSet, Question
+from counterfoil.kernel.progress import Observer, Progress
 
 DEPTH = 10
 

@@ -5,7 +5,7 @@ from datetime import timedelta
 from sqlalchemy import select
 
 from counterfoil.identity import tokens
-from counterfoil.identity.callers import token_hash
+from counterfoil.identity.authentication import token_hash
 from counterfoil.identity.contract import NewToken, RevokeToken, TokenView
 from counterfoil.identity.tables import tokens as table
 from counterfoil.journal.keys import Keyring

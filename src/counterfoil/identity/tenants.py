@@ -5,7 +5,7 @@ from sqlalchemy import select
 from counterfoil.identity.contract import AddTenant, TenantView
 from counterfoil.identity.tables import tenants
 from counterfoil.identity.users import insert_user
-from counterfoil.journal import register
+from counterfoil.journal import tenant_chain
 from counterfoil.journal.entries import Entry
 from counterfoil.journal.keys import Keyring
 from counterfoil.kernel.caller import OPERATOR, Role
@@ -24,7 +24,7 @@ def add(tx: Tx, keys: Keyring, request: AddTenant) -> TenantView:
     if tx.execute(adding.returning(tenants.c.tenant)).first() is None:
         raise Conflict("tenant_exists", f"There is already a tenant {request.name}.", "Choose another name.")
     insert_user(tx, request.name, OPERATOR, Role.ADMIN)
-    register.record(tx, keys, request.name, TenantAdded(), by=tx.caller)
+    tenant_chain.record(tx, keys, request.name, TenantAdded(), by=tx.caller)
     return TenantView(name=request.name)
 
 

@@ -7,13 +7,13 @@ from typing import Any
 
 from sqlalchemy import Row, Select, select
 
-from counterfoil.identity.callers import names_of, token_hash
+from counterfoil.identity.authentication import names_of, token_hash
 from counterfoil.identity.contract import CreateToken, NewToken, RevokeToken, TokenView
 from counterfoil.identity.tables import tokens, users
 from counterfoil.identity.users import admit_participant, find_user
 from counterfoil.journal.entries import Entry
 from counterfoil.journal.keys import Keyring
-from counterfoil.journal.register import record_act
+from counterfoil.journal.tenant_chain import record_act
 from counterfoil.kernel.caller import PARTICIPANT_SCOPES
 from counterfoil.kernel.contract import Page, Paged
 from counterfoil.kernel.errors import Forbidden, Invalid, suggest

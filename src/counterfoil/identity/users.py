@@ -11,7 +11,7 @@ from counterfoil.identity.contract import AddUser, CallerView, DisableUser, Edit
 from counterfoil.identity.tables import memberships, tenants, tokens, users
 from counterfoil.journal.entries import Actor, Entry
 from counterfoil.journal.keys import Keyring
-from counterfoil.journal.register import record_act
+from counterfoil.journal.tenant_chain import record_act
 from counterfoil.kernel.caller import OPERATOR, Caller, Federated, Role
 from counterfoil.kernel.contract import Page, Paged
 from counterfoil.kernel.errors import Conflict, NotFound

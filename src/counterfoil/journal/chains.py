@@ -14,7 +14,7 @@ from counterfoil.journal.seals import Head, seal, unseal, untrusted
 from counterfoil.journal.tables import chains, entries, lineage, parts
 from counterfoil.kernel.caller import Caller
 from counterfoil.kernel.digests import digest
-from counterfoil.store.prepared import Prepared
+from counterfoil.store.prepared_statements import Prepared
 from counterfoil.store.transactions import Tx
 
 _CHAIN = Prepared(select(chains).where(chains.c.id == bindparam("chain")))

@@ -63,7 +63,7 @@ PUBLIC = Operation(
     result=PublicKeys,
     effect=Effect.READ,
     scope="keys:read",
-    handler="counterfoil.journal.custody:public",
+    handler="counterfoil.journal.key_operations:public",
     example=Nothing,
 )
 ROTATE = Operation(
@@ -75,7 +75,7 @@ ROTATE = Operation(
     scope="keys:write",
     roles=ADMINS,
     exposure=Exposure.LOCAL,
-    handler="counterfoil.journal.custody:rotate",
+    handler="counterfoil.journal.key_operations:rotate",
     example=Nothing,
 )
 TRUST = Operation(
@@ -87,7 +87,7 @@ TRUST = Operation(
     scope="keys:write",
     roles=ADMINS,
     exposure=Exposure.LOCAL,
-    handler="counterfoil.journal.custody:trust",
+    handler="counterfoil.journal.key_operations:trust",
     example=lambda: TrustKey(id="ed25519:3b6a27bcceb6a42d62a3a8d02a6f0d73653215771de243a63ac048a18b59da29"),
 )
 CHECKPOINT = Operation(
@@ -98,7 +98,7 @@ CHECKPOINT = Operation(
     effect=Effect.READ,
     scope="keys:read",
     roles=OVERSEERS,
-    handler="counterfoil.journal.custody:checkpoint",
+    handler="counterfoil.journal.key_operations:checkpoint",
     example=Nothing,
 )
 LIST_OUTBOX = Operation(

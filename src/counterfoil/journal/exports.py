@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from counterfoil.journal import chains
-from counterfoil.journal.checking import Checked, check_erased, check_seal, referred_to
 from counterfoil.journal.entries import ObjectRef, PartRef, damaged
 from counterfoil.journal.objects import check_object, is_history, load_object, parts_in
 from counterfoil.journal.parts import Erased, Part, load_parts
+from counterfoil.journal.verification import Checked, check_erased, check_seal, referred_to
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.errors import Corrupt
 from counterfoil.store.transactions import Tx

@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from counterfoil.kernel.errors import Conflict, Invalid
-from counterfoil.project.files import write_atomically
+from counterfoil.project.atomic_write import write_atomically
 from counterfoil.project.folder import Folder
 
 SIGNING_KEY_VARIABLE = "COUNTERFOIL_SIGNING_KEY"

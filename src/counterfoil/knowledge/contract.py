@@ -269,7 +269,7 @@ ADD = Operation(
     effect=Effect.WRITE,
     scope="knowledge:write",
     exposure=Exposure.LOCAL,
-    handler="counterfoil.knowledge.files:add",
+    handler="counterfoil.knowledge.file_loader:add",
     verdict=_nothing_skipped,
     example=lambda: AddFiles(path=["handbook"], allow=["everyone"], prune=True),
 )
@@ -281,7 +281,7 @@ IMPORT = Operation(
     effect=Effect.WRITE,
     scope="knowledge:write",
     exposure=Exposure.LOCAL,
-    handler="counterfoil.knowledge.importing:import_lines",
+    handler="counterfoil.knowledge.jsonl_import:import_lines",
     verdict=_nothing_skipped,
     example=lambda: ImportLines(file="corpus.jsonl", allow=["group:support"]),
 )
@@ -292,7 +292,7 @@ UPLOAD = Operation(
     result=Ingested,
     effect=Effect.WRITE,
     scope="knowledge:write",
-    handler="counterfoil.knowledge.ingesting:upload",
+    handler="counterfoil.knowledge.ingestion:upload",
     example=lambda: Upload(document="leave.md", text="Everyone has 25 days of leave."),
 )
 SEARCH = Operation(
@@ -303,7 +303,7 @@ SEARCH = Operation(
     effect=Effect.READ,
     scope="knowledge:read",
     as_tool=True,
-    handler="counterfoil.knowledge.searching:search",
+    handler="counterfoil.knowledge.search:search",
     example=lambda: Search(query="leave policy", limit=5),
 )
 SHOW = Operation(
@@ -346,7 +346,7 @@ CHECK = Operation(
     effect=Effect.WRITE,
     scope="knowledge:admin",
     roles=ADMINS,
-    handler="counterfoil.knowledge.checking:check",
+    handler="counterfoil.knowledge.consistency_check:check",
     verdict=lambda result: Verdict.FAILED if result.problems and not result.repaired else Verdict.DONE,
     example=lambda: Check(repair=True),
 )
@@ -357,6 +357,6 @@ EMBED = Operation(
     result=Embedded,
     effect=Effect.EXTERNAL,
     scope="knowledge:write",
-    handler="counterfoil.knowledge.embedding:embed",
+    handler="counterfoil.knowledge.embedding_backfill:embed",
     example=lambda: Embed(limit=5000),
 )

@@ -5,11 +5,11 @@ from typing import Any
 
 from sqlalchemy import Select, and_, or_, select
 
-from counterfoil.identity.callers import names_of
+from counterfoil.identity.authentication import names_of
 from counterfoil.kernel.caller import Role
 from counterfoil.kernel.contract import Page
 from counterfoil.kernel.errors import Forbidden, Invalid, NotFound
-from counterfoil.knowledge import access, publishing
+from counterfoil.knowledge import access, publisher
 from counterfoil.knowledge.contract import (
     DocumentDetail,
     DocumentView,
@@ -23,7 +23,7 @@ from counterfoil.knowledge.contract import (
     Show,
 )
 from counterfoil.knowledge.passages import storable
-from counterfoil.knowledge.publishing import Change
+from counterfoil.knowledge.publisher import Change
 from counterfoil.knowledge.revisions import PUBLISHED, Published, Revision, index_of, of_document, verified_passages
 from counterfoil.knowledge.tables import documents, revisions
 from counterfoil.store.queries import bad_cursor, newest_first
@@ -58,7 +58,7 @@ def list_documents(tx: Tx, request: ListDocuments) -> Page[DocumentView]:
 def share(tx: Tx, request: Share) -> Shared:
     last = find_to_change(tx, request)
     change = Change(last.document, allow=access.resolved(tx, request.allow or ()))
-    shared = view(tx, publishing.apply(tx, last.owner, last.collection, change))
+    shared = view(tx, publisher.apply(tx, last.owner, last.collection, change))
     return Shared(**dict(shared), warnings=access.empty_groups(tx, request.allow or ()))
 
 
@@ -69,7 +69,7 @@ def remove(tx: Tx, request: Remove) -> DocumentView:
     else:  # A source speaks of its own documents. Its removal may overtake the document, so that need not exist yet.
         owner, collection = tx.caller.id, access.own_collection(tx, request.collection)
     change = Change(request.document, removal=storable(request.reason), sequence=request.sequence)
-    return view(tx, publishing.apply(tx, owner, collection, change))
+    return view(tx, publisher.apply(tx, owner, collection, change))
 
 
 def find(tx: Tx, request: OneDocument) -> Revision:

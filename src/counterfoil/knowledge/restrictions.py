@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeAlias
 
 from sqlalchemy import Row, select
 
-from counterfoil.journal import ledger
+from counterfoil.journal import restore_log
 from counterfoil.knowledge.access import principals_in
 from counterfoil.knowledge.revisions import Revision
 from counterfoil.knowledge.tables import revisions
@@ -68,7 +68,7 @@ def note_restrictions(tx: Tx, changes: Iterable[tuple[Revision, Revision]], *, p
             acts.append(
                 {"first": first.id, "left": left, "readers": principals_in(new.acl), "by_hand": _by_hand(old, new)}
             )
-        ledger.note(tx, one.tenant, RESTRICTED, *acts)
+        restore_log.note(tx, one.tenant, RESTRICTED, *acts)
 
 
 def lost_readers(before: str, after: str) -> set[str]:

@@ -11,7 +11,7 @@ from sqlalchemy import ColumnElement, FromClause, Row, and_, bindparam, exists, 
 from counterfoil.kernel.errors import Corrupt
 from counterfoil.knowledge.passages import Content, Passage
 from counterfoil.knowledge.tables import documents, passages, revisions
-from counterfoil.search.index import Index
+from counterfoil.search.index_writer import Index
 from counterfoil.store.queries import batches
 from counterfoil.store.schema import to_ticks
 from counterfoil.store.transactions import Tx

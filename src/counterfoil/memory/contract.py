@@ -268,7 +268,7 @@ ADD = Operation(
     effect=Effect.WRITE,
     scope="memory:write",
     as_tool=True,
-    handler="counterfoil.memory.storing:add",
+    handler="counterfoil.memory.writer:add",
     example=lambda: AddMemory(text="I work at Acme.", subject="me", predicate="employer", value="Acme"),
 )
 RECALL = Operation(
@@ -279,7 +279,7 @@ RECALL = Operation(
     effect=Effect.READ,
     scope="memory:read",
     as_tool=True,
-    handler="counterfoil.memory.recalling:recall",
+    handler="counterfoil.memory.recall:recall",
     example=lambda: Recall(query="Where do I work?", limit=5),
 )
 LIST = Operation(
@@ -289,7 +289,7 @@ LIST = Operation(
     result=Page[Memory],
     effect=Effect.READ,
     scope="memory:read",
-    handler="counterfoil.memory.browsing:list_memories",
+    handler="counterfoil.memory.listing:list_memories",
     example=lambda: ListMemories(kind="semantic"),
 )
 SHOW = Operation(
@@ -299,7 +299,7 @@ SHOW = Operation(
     result=Memory,
     effect=Effect.READ,
     scope="memory:read",
-    handler="counterfoil.memory.browsing:show",
+    handler="counterfoil.memory.listing:show",
     example=lambda: OneMemory(id="mem_6t1v"),
 )
 CONFLICTS = Operation(
@@ -309,7 +309,7 @@ CONFLICTS = Operation(
     result=Page[Contradiction],
     effect=Effect.READ,
     scope="memory:read",
-    handler="counterfoil.memory.browsing:conflicts",
+    handler="counterfoil.memory.listing:conflicts",
     example=Paged,
 )
 RESOLVE = Operation(
@@ -319,7 +319,7 @@ RESOLVE = Operation(
     result=Resolution,
     effect=Effect.WRITE,
     scope="memory:write",
-    handler="counterfoil.memory.browsing:resolve",
+    handler="counterfoil.memory.listing:resolve",
     example=lambda: Resolve(id="mem_6t1v", reason="Changed jobs in March."),
 )
 IMPORT = Operation(
@@ -330,7 +330,7 @@ IMPORT = Operation(
     effect=Effect.WRITE,
     scope="memory:write",
     exposure=Exposure.LOCAL,
-    handler="counterfoil.memory.transfer:import_lines",
+    handler="counterfoil.memory.import_export:import_lines",
     verdict=lambda result: Verdict.FAILED if result.skipped else Verdict.DONE,
     example=lambda: ImportMemories(file="history.jsonl"),
 )
@@ -341,7 +341,7 @@ EXPORT = Operation(
     result=Exported,
     effect=Effect.READ,
     scope="memory:read",
-    handler="counterfoil.memory.transfer:export",
+    handler="counterfoil.memory.import_export:export",
     example=lambda: ExportMemories(out="memories.jsonl"),
 )
 EMBED = Operation(
@@ -351,6 +351,6 @@ EMBED = Operation(
     result=Embedded,
     effect=Effect.EXTERNAL,
     scope="memory:write",
-    handler="counterfoil.memory.embedding:embed",
+    handler="counterfoil.memory.embedding_backfill:embed",
     example=lambda: EmbedMemories(limit=5000),
 )

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple, Protocol
 
 from counterfoil.memory.records import Stored, searchable
-from counterfoil.search.wording import Wording
+from counterfoil.search.quotation import Wording
 from counterfoil.store.transactions import Tx
 
 

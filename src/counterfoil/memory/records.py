@@ -9,9 +9,9 @@ from sqlalchemy import ColumnElement, Row, Select, or_, select
 
 from counterfoil.kernel import jsontext
 from counterfoil.memory.dates import LATEST
-from counterfoil.memory.places import GLOBAL
+from counterfoil.memory.scope import GLOBAL
 from counterfoil.memory.tables import memories
-from counterfoil.search.index import Index
+from counterfoil.search.index_writer import Index
 from counterfoil.store.queries import batches, find_by_prefix
 from counterfoil.store.transactions import Tx
 

@@ -5,11 +5,11 @@ from datetime import datetime, timedelta
 
 import numpy as np
 
-from counterfoil.memory.columns import LEVELS, code_of
-from counterfoil.memory.cues import Cue, Date, Question
-from counterfoil.memory.places import GLOBAL
-from counterfoil.memory.scenes import Scene
-from counterfoil.search.blocks import Array
+from counterfoil.memory.ranking_columns import LEVELS, code_of
+from counterfoil.memory.ranking_cues import Cue, Date, Question
+from counterfoil.memory.recall_candidates import Scene
+from counterfoil.memory.scope import GLOBAL
+from counterfoil.search.posting_blocks import Array
 from counterfoil.search.ranking import Postings, bm25
 from counterfoil.store.schema import to_ticks
 

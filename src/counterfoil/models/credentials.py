@@ -8,12 +8,12 @@ import re
 import threading
 from importlib import import_module
 
+from counterfoil.kernel.env_variables import Secrets
 from counterfoil.kernel.errors import Invalid, missing_extra
-from counterfoil.kernel.variables import Secrets
-from counterfoil.models.choosing import base_url
 from counterfoil.models.contract import Failure
 from counterfoil.models.provider import Cloud, Headers, NoCredentials, Outgoing, Signer
 from counterfoil.models.providers import provider_of
+from counterfoil.models.selection import base_url
 from counterfoil.project.folder import SETTINGS_FILE, Folder
 from counterfoil.project.model_settings import ModelSettings
 

@@ -10,11 +10,11 @@ from counterfoil.kernel.clock import Duration
 from counterfoil.kernel.contract import Record, problems
 from counterfoil.kernel.errors import Invalid
 from counterfoil.kernel.jsontext import encode
+from counterfoil.models.call_sanitizer import Screen
 from counterfoil.models.contract import Failure, Reply, Stop, Usage
-from counterfoil.models.dialect import Json
-from counterfoil.models.patience import Patience
-from counterfoil.models.screening import Screen
-from counterfoil.models.wires import wire_for
+from counterfoil.models.deadline import Patience
+from counterfoil.models.formats.base import Json
+from counterfoil.models.formats.registry import wire_for
 from counterfoil.project.model_settings import ModelSettings
 
 _BYTES_PER_TOKEN = 4

@@ -8,7 +8,7 @@ from collections.abc import Set
 from typing import Any
 
 from counterfoil.models.contract import OfferedTool
-from counterfoil.models.dialect import Json, dump
+from counterfoil.models.formats.base import Json, dump
 
 _TABLES = ("properties", "patternProperties", "$defs", "definitions")
 _NESTED = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf", "not", "if", "then", "else")

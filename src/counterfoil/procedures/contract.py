@@ -9,8 +9,8 @@ from counterfoil.kernel import jsontext
 from counterfoil.kernel.contract import Contract, FilePath, JsonText, Name, Page, Paged, Positional, View
 from counterfoil.kernel.operation import Effect, Operation
 from counterfoil.procedures.definition import Definition, Slug
-from counterfoil.runs.contract import Detachable, RunView, run_verdict
-from counterfoil.runs.states import State
+from counterfoil.runs.contract.runs import Detachable, RunView, run_verdict
+from counterfoil.runs.state.states import State
 
 ProcedureState: TypeAlias = Literal["candidate", "validated", "active", "retired"]
 
@@ -97,7 +97,7 @@ ADD = Operation(
     result=Procedure,
     effect=Effect.WRITE,
     scope="procedures:write",
-    handler="counterfoil.procedures.adding:add",
+    handler="counterfoil.procedures.add:add",
     example=lambda: AddProcedure(from_run="run_7f3a", name="refund-order"),
 )
 LIST = Operation(
@@ -127,7 +127,7 @@ EVALUATE = Operation(
     result=RunView,
     effect=Effect.EXTERNAL,
     scope="procedures:write",
-    handler="counterfoil.procedures.starting:evaluate",
+    handler="counterfoil.procedures.start:evaluate",
     example=lambda: EvaluateProcedure(
         name="refund-order", input={"order": "TEST-1"}, expect={"required": ["refunded"]}
     ),
@@ -160,7 +160,7 @@ RUN = Operation(
     result=RunView,
     effect=Effect.EXTERNAL,
     scope="procedures:run",
-    handler="counterfoil.procedures.starting:run",
+    handler="counterfoil.procedures.start:run",
     example=lambda: RunProcedure(name="refund-order", input={"order": "A1"}, key="ticket-118"),
     verdict=run_verdict,
 )

@@ -7,7 +7,7 @@ from sqlalchemy import Row, Select, select
 
 from counterfoil.journal.entries import Entry
 from counterfoil.journal.keys import Keyring
-from counterfoil.journal.register import record_act
+from counterfoil.journal.tenant_chain import record_act
 from counterfoil.kernel.contract import Page
 from counterfoil.kernel.errors import Conflict, NotFound, suggest
 from counterfoil.memory.records import index_of, unexpired
@@ -15,8 +15,8 @@ from counterfoil.memory.tables import memories
 from counterfoil.procedures.contract import Evaluation, ListProcedures, OneProcedure, Procedure, ProcedureState
 from counterfoil.procedures.definition import Definition
 from counterfoil.procedures.tables import evaluations, procedures
-from counterfoil.runs.states import State
-from counterfoil.runs.tables import runs
+from counterfoil.runs.state.states import State
+from counterfoil.runs.storage.tables import runs
 from counterfoil.store.queries import newest_first
 from counterfoil.store.transactions import Tx
 

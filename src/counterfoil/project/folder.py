@@ -10,9 +10,9 @@ from typing import Any, Self
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.errors import Invalid
 from counterfoil.kernel.text import decode_text
-from counterfoil.project.files import cannot_write
-from counterfoil.project.parsing import parse_settings
+from counterfoil.project.atomic_write import cannot_write
 from counterfoil.project.settings import Settings
+from counterfoil.project.settings_parser import parse_settings
 
 SETTINGS_FILE = "counterfoil.toml"
 MAX_FILE_BYTES = 1024 * 1024

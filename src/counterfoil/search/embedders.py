@@ -12,10 +12,10 @@ import numpy as np
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.digests import canonical, digest
 from counterfoil.kernel.errors import Invalid, Unavailable, missing_extra
-from counterfoil.kernel.hosts import LOOPBACK
+from counterfoil.kernel.loopback import LOOPBACK
 from counterfoil.project.folder import Folder
 from counterfoil.project.settings import EmbeddingSettings
-from counterfoil.search.blocks import Array
+from counterfoil.search.posting_blocks import Array
 
 _CHARACTERS_A_TOKEN = 8  # Generous: it only keeps a very long text from being sent or tokenised whole.
 _USUAL_FILES = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model_quantized.onnx", "model.onnx")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from counterfoil.search.blocks import Array
+from counterfoil.search.posting_blocks import Array
 
 K1 = 1.2
 B = 0.75

@@ -10,7 +10,7 @@ import numpy as np
 from sqlalchemy import bindparam, select
 
 from counterfoil.kernel.errors import Corrupt
-from counterfoil.search.blocks import MAX_ROWS, Block
+from counterfoil.search.posting_blocks import MAX_ROWS, Block
 from counterfoil.search.tables import search_pages
 from counterfoil.store.queries import batches
 from counterfoil.store.transactions import Tx

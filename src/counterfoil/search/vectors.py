@@ -11,9 +11,9 @@ import numpy as np
 from sqlalchemy import bindparam, select
 
 from counterfoil.kernel.errors import Unavailable
-from counterfoil.search.blocks import Array
-from counterfoil.search.index import Index
-from counterfoil.search.reading import CACHED_INDEXES, Reader
+from counterfoil.search.index_reader import CACHED_INDEXES, Reader
+from counterfoil.search.index_writer import Index
+from counterfoil.search.posting_blocks import Array
 from counterfoil.search.tables import search_vectors
 from counterfoil.store.transactions import Tx
 

@@ -17,9 +17,9 @@ from sqlalchemy.exc import OperationalError
 
 from counterfoil.kernel.clock import system_clock
 from counterfoil.kernel.errors import Corrupt, Error, Unavailable
-from counterfoil.store import scrubbing
-from counterfoil.store.locks import FileMutex
-from counterfoil.store.prepared import cursor_of
+from counterfoil.store import sqlite_scrubber
+from counterfoil.store.file_locks import FileMutex
+from counterfoil.store.prepared_statements import cursor_of
 
 PATIENCE_SECONDS = 60.0
 READER_PATIENCE_SECONDS = 1.0
@@ -150,15 +150,15 @@ class Sqlite:
             return True
         with self.engine.connect() as connection:
             pages, mapped = connection.exec_driver_sql("SELECT * FROM pragma_page_count, pragma_auto_vacuum").one()
-        if mapped or pages >= scrubbing.MOST_PAGES // 2:  # Its pages cannot be told apart by their first byte.
+        if mapped or pages >= sqlite_scrubber.MOST_PAGES // 2:  # Its pages cannot be told apart by their first byte.
             return self._rebuild()
-        program = [sys.executable, "-I", "-S", scrubbing.__file__]
+        program = [sys.executable, "-I", "-S", sqlite_scrubber.__file__]
         arguments = [self.name, f"{self.name}-lock", str(READER_PATIENCE_SECONDS)]
         try:
             scrubbed = subprocess.run([*program, *arguments], capture_output=True, text=True, check=False)
         except OSError as error:
             raise self._unusable(str(error.strerror)) from None
-        if scrubbed.returncode not in (0, scrubbing.BLOCKED_BY_A_READER):
+        if scrubbed.returncode not in (0, sqlite_scrubber.BLOCKED_BY_A_READER):
             raise self._unusable(scrubbed.stderr.strip().rpartition("\n")[2] or "its compaction was stopped")
         return scrubbed.returncode == 0
 

@@ -10,13 +10,13 @@ from typing import Any
 from sqlalchemy import Connection, CursorResult, Executable, Table, make_url
 from sqlalchemy.exc import ArgumentError
 
-from counterfoil.kernel import faults
+from counterfoil.kernel import crash_points
 from counterfoil.kernel.caller import Caller
 from counterfoil.kernel.clock import Clock
 from counterfoil.kernel.errors import Invalid
 from counterfoil.store import migrate
 from counterfoil.store.backend import Backend, explained, transaction
-from counterfoil.store.prepared import Prepared, Values
+from counterfoil.store.prepared_statements import Prepared, Values
 
 
 class Tx:
@@ -99,8 +99,8 @@ class Store:
         """Commits when the block ends, and rolls back if it raises. Keep it short, and never nest it."""
         with self._transaction(caller, write=True) as tx:
             yield tx
-            faults.point("before_commit")
-        faults.point("after_commit")
+            crash_points.point("before_commit")
+        crash_points.point("after_commit")
 
     def version(self) -> str | None:
         """`None` if it has not been created. Asking neither creates nor changes it."""

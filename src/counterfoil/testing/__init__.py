@@ -1,6 +1,6 @@
 """For testing agents: scripts for the scripted model, a provider on loopback, a manual clock and crash points."""
 
-from counterfoil.kernel.faults import kill_at
+from counterfoil.kernel.crash_points import kill_at
 from counterfoil.testing.clock import ManualClock
 from counterfoil.testing.provider import Cut, Drop, Hang, LoopbackProvider, Refusal, Status
 from counterfoil.testing.request import Request

@@ -16,7 +16,7 @@ from typing import Any, Self, TypeAlias, get_args
 from counterfoil.kernel.errors import Invalid
 from counterfoil.kernel.jsontext import encode
 from counterfoil.models.scripted import Turn, check_script, turn_at
-from counterfoil.testing import rendering, replies
+from counterfoil.testing import replies, wire_replies
 from counterfoil.testing.conversation import Conversation, Json
 from counterfoil.testing.request import Request, conversation_of, endpoint
 from counterfoil.testing.rules.context_window import BYTES_PER_TOKEN, tokens, truncated
@@ -159,7 +159,7 @@ class LoopbackProvider:
                 hold.wait()
             document, held = stored
             under_way = held and not held.is_set()
-            peer.send(Status(200, body=rendering.unfinished(document, "in_progress") if under_way else document))
+            peer.send(Status(200, body=wire_replies.unfinished(document, "in_progress") if under_way else document))
         elif request.method == "GET" and path == "/api/ps" and self.provider == "ollama":
             loaded = [{"name": name, "context_length": self.context_window} for name in sorted(self._models)]
             peer.send(Status(200, body={"models": loaded}))
@@ -196,7 +196,7 @@ class LoopbackProvider:
             hold.wait()
         if asked.body.get("stream"):
             return peer.stream(list(rendered.events()), hold)
-        document = rendering.unfinished(rendered.document, "queued") if background else rendered.document
+        document = wire_replies.unfinished(rendered.document, "queued") if background else rendered.document
         return peer.send(Status(200, body=document))
 
     def _violation(self, request: Request, asked: Conversation, profile: Profile) -> Violation | None:

@@ -1,11 +1,11 @@
 """Fills in what a provider adds to a scripted turn: call ids, token counts, and the signatures on its thinking."""
 
 from counterfoil.models.scripted import Turn
-from counterfoil.testing import rendering
+from counterfoil.testing import wire_replies
 from counterfoil.testing.conversation import Conversation
-from counterfoil.testing.rendering import Rendered, Thinking
 from counterfoil.testing.rules import thinking
 from counterfoil.testing.rules.profiles import Profile
+from counterfoil.testing.wire_replies import Rendered, Thinking
 
 
 def render(turn: Turn, asked: Conversation, body: bytes, profile: Profile, number: int) -> Rendered:
@@ -17,12 +17,12 @@ def render(turn: Turn, asked: Conversation, body: bytes, profile: Profile, numbe
     if asked.api == "chat":
         signed = profile.signature_field if turn.calls and thinking.signs_calls(asked) else None
         carried = Thinking(thinking.sign_call(asked), field=profile.thinking_field, signature_field=signed)
-        return rendering.chat(turn, request, number, carried)
+        return wire_replies.chat(turn, request, number, carried)
     if asked.api == "responses":
         link = thinking.link(body, number) if turn.thinking else ""
-        return rendering.responses(turn, request, number, Thinking(thinking.sign_reasoning(asked, link), link))
+        return wire_replies.responses(turn, request, number, Thinking(thinking.sign_reasoning(asked, link), link))
     signature = thinking.sign_block(asked, turn.thinking) if turn.thinking else ""
-    return rendering.messages(turn, request, number, Thinking(signature))
+    return wire_replies.messages(turn, request, number, Thinking(signature))
 
 
 def _with_ids(turn: Turn, asked: Conversation, profile: Profile, number: int) -> Turn:

@@ -3,7 +3,7 @@
 from typing import NoReturn
 
 from counterfoil.project.settings import Settings
-from counterfoil.tools.calls import Tool, ToolContext, ToolError
+from counterfoil.tools.interface import Tool, ToolContext, ToolError
 from counterfoil.tools.spec import ToolSpec
 
 PREFIX = "agent:"

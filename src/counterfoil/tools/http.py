@@ -10,11 +10,11 @@ from counterfoil.kernel import jsontext
 from counterfoil.kernel.digests import digest
 from counterfoil.kernel.errors import Invalid
 from counterfoil.project.settings import ToolSettings
-from counterfoil.tools import bridge
-from counterfoil.tools.calls import DidNotHappen, Errored, Happened, OutcomeUnknown, Tool, ToolContext, ToolError
+from counterfoil.tools import event_loop
 from counterfoil.tools.http_request import Request, call_request, check_templates, status_request
 from counterfoil.tools.http_status import RECEIPT_FIELDS, denies_call, shows_call
-from counterfoil.tools.masking import masked
+from counterfoil.tools.interface import DidNotHappen, Errored, Happened, OutcomeUnknown, Tool, ToolContext, ToolError
+from counterfoil.tools.secret_masking import masked
 from counterfoil.tools.spec import ToolSpec
 
 if TYPE_CHECKING:
@@ -148,7 +148,7 @@ def _exchange(request: Request, ctx: ToolContext, service: str) -> _Reply:
     if ctx.cancelled:
         raise ToolError("The call was stopped before it was sent.")
     try:
-        bridge.run(send(), ctx.stop)
+        event_loop.run(send(), ctx.stop)
     except CancelledError:
         reply.broken = "had not finished answering when the call was stopped"
     except (httpx2.InvalidURL, httpx2.HTTPError) as error:

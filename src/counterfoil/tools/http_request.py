@@ -7,10 +7,10 @@ from typing import Any, NoReturn
 from urllib.parse import parse_qs, quote, urlencode
 
 from counterfoil.kernel import jsontext
+from counterfoil.kernel.env_variables import VARIABLE, Secrets
 from counterfoil.kernel.errors import Invalid
-from counterfoil.kernel.variables import VARIABLE, Secrets
 from counterfoil.project.settings import ToolSettings
-from counterfoil.tools.calls import ToolContext, ToolError
+from counterfoil.tools.interface import ToolContext, ToolError
 
 _HOLE = re.compile(VARIABLE.pattern + r"|\{(?P<argument>[^\W\d][\w-]*)\}")
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")

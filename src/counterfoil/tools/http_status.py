@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from counterfoil.kernel import jsontext
-from counterfoil.tools.calls import ToolContext
+from counterfoil.tools.interface import ToolContext
 
 RECEIPT_FIELDS = ("receipt_id", "receipt", "id")
 

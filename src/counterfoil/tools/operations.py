@@ -9,7 +9,7 @@ from counterfoil.kernel.caller import Credential
 from counterfoil.kernel.contract import View
 from counterfoil.kernel.errors import Error, Unavailable
 from counterfoil.kernel.operation import Effect, Operation
-from counterfoil.tools.calls import Errored, Tool, ToolContext, ToolError
+from counterfoil.tools.interface import Errored, Tool, ToolContext, ToolError
 from counterfoil.tools.spec import ToolSpec
 
 Dispatch: TypeAlias = Callable[[Credential, Operation[..., Any], Mapping[str, Any]], BaseModel]

@@ -5,7 +5,7 @@ from datetime import timedelta
 from typing import Any
 
 from counterfoil.kernel.caller import Caller
-from counterfoil.tools.calls import Tool
+from counterfoil.tools.interface import Tool
 from counterfoil.tools.spec import ApprovalRule, ToolSpec
 
 

@@ -15,8 +15,8 @@ from counterfoil.kernel.clock import parse_duration
 from counterfoil.kernel.contract import problems
 from counterfoil.kernel.errors import Invalid
 from counterfoil.project.settings import ToolEffect
-from counterfoil.tools.calls import Tool, ToolContext
-from counterfoil.tools.fingerprints import fingerprint
+from counterfoil.tools.interface import Tool, ToolContext
+from counterfoil.tools.predicate_fingerprints import fingerprint
 from counterfoil.tools.signatures import Signature, unwrapped
 from counterfoil.tools.spec import DEFAULT_TIMEOUT, ApprovalRule, ToolSpec
 
@@ -208,6 +208,6 @@ def _defining(function: Callable[..., Any]) -> object:
 def _finished(result: object, ctx: ToolContext) -> object:
     if not inspect.iscoroutine(result):
         return result
-    from counterfoil.tools import bridge
+    from counterfoil.tools import event_loop
 
-    return bridge.run(result, ctx.stop)
+    return event_loop.run(result, ctx.stop)

@@ -9,7 +9,7 @@ import jsonschema_rs
 
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.errors import Invalid
-from counterfoil.tools.coercion import coerce
+from counterfoil.tools.argument_coercion import coerce
 
 MAX_SCHEMA_BYTES = 256 * 1024
 

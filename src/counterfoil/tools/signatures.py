@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, TypeAdapte
 from pydantic.json_schema import GenerateJsonSchema
 
 from counterfoil.kernel.contract import problems
-from counterfoil.tools.calls import ToolContext, ToolError
+from counterfoil.tools.interface import ToolContext, ToolError
 
 # These are often imported only for a type checker.
 _OUR_NAMES = {"ToolContext": ToolContext, "counterfoil": SimpleNamespace(ToolContext=ToolContext)}

@@ -17,12 +17,12 @@ from counterfoil.kernel.operation import Operation
 from counterfoil.project.folder import Folder
 from counterfoil.project.settings import McpSettings, Settings, ToolPolicy
 from counterfoil.tools import agents
-from counterfoil.tools.calls import Tool
-from counterfoil.tools.loading import ToolsFile
+from counterfoil.tools.interface import Tool
 from counterfoil.tools.operations import Dispatch, operation_tool
 from counterfoil.tools.python import as_tool
 from counterfoil.tools.schemas import Schema
 from counterfoil.tools.spec import ApprovalRule, ToolSpec
+from counterfoil.tools.tools_file import ToolsFile
 
 if TYPE_CHECKING:
     from counterfoil.tools.mcp.servers import McpServers

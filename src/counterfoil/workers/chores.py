@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from counterfoil.workers import logs
+from counterfoil.observability import logs
 
 LONGEST_PAUSE_SECONDS = 60.0
 

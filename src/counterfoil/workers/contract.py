@@ -5,7 +5,7 @@ from pydantic import Field
 
 from counterfoil.kernel.contract import Contract, Name, Page, Paged, Positional, View
 from counterfoil.kernel.operation import ADMINS, OVERSEERS, Effect, Operation, Verdict
-from counterfoil.runs.contract import MAX_PROMPT_CHARACTERS
+from counterfoil.runs.contract.runs import MAX_PROMPT_CHARACTERS
 
 BackupFile: TypeAlias = Annotated[str, Field(pattern=r"^[^\x00]+$"), Positional()]
 

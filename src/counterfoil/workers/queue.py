@@ -11,9 +11,9 @@ from typing import Any
 from sqlalchemy import ColumnElement, Engine, Row, Text, column, event, exists, select, table
 
 from counterfoil.kernel.errors import Conflict, Invalid, missing_extra
-from counterfoil.runs.contract import MAX_PRIORITY
+from counterfoil.runs.contract.runs import MAX_PRIORITY
 from counterfoil.store.backend import explained
-from counterfoil.store.prepared import Prepared
+from counterfoil.store.prepared_statements import Prepared
 from counterfoil.store.transactions import Store, Tx
 
 try:

@@ -10,26 +10,26 @@ from typing import Any
 
 from sqlalchemy import Row, Select, select
 
-from counterfoil.identity.callers import active_user, names_of
+from counterfoil.identity.authentication import active_user, names_of
 from counterfoil.identity.users import find_user
-from counterfoil.journal import chains, register
+from counterfoil.journal import chains, tenant_chain
 from counterfoil.journal.entries import Entry, PartRef
 from counterfoil.journal.keys import Keyring
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.contract import Page, Paged
 from counterfoil.kernel.errors import Error, Forbidden, Unavailable
-from counterfoil.kernel.events import unobserved
 from counterfoil.kernel.ids import new_id
+from counterfoil.kernel.progress import unobserved
+from counterfoil.observability import logs
 from counterfoil.project.folder import Folder
-from counterfoil.runs.access import may_act
-from counterfoil.runs.admission import admit_agent
-from counterfoil.runs.contents import ContentErased, Contents
-from counterfoil.runs.contract import START, StartRun
-from counterfoil.runs.runtime import Runtime
+from counterfoil.runs.contract.runs import START, StartRun
+from counterfoil.runs.engine.runtime import Runtime
+from counterfoil.runs.handlers.start import admit_agent
+from counterfoil.runs.storage.access import may_act
+from counterfoil.runs.storage.contents import ContentErased, Contents
 from counterfoil.store.queries import find_by_prefix, newest_first
 from counterfoil.store.schema import to_ticks
 from counterfoil.store.transactions import Tx
-from counterfoil.workers import logs
 from counterfoil.workers.contract import AddSchedule, OneSchedule, ScheduleView
 from counterfoil.workers.tables import schedules
 
@@ -63,8 +63,8 @@ def add(tx: Tx, folder: Folder, keys: Keyring, request: AddSchedule) -> Schedule
         raise Forbidden("missing_scope", f"A schedule starts runs, so it needs the scope {START.scope}.", hint)
 
     terms = {"owner": owner, "agent": request.agent, "cron": request.cron, "timezone": request.timezone}
-    chains.create(tx, caller.tenant, register.register_of(caller.tenant))
-    with chains.extend(tx, keys, register.register_of(caller.tenant)) as chain:
+    chains.create(tx, caller.tenant, tenant_chain.register_of(caller.tenant))
+    with chains.extend(tx, keys, tenant_chain.register_of(caller.tenant)) as chain:
         prompt = chain.put(jsontext.encode(request.prompt), owner=owner).ref
         chain.append(ScheduleAdded(schedule=id, prompt=prompt, **terms), caller)
     scopes = None if caller.scopes is None else sorted(caller.scopes)
@@ -82,7 +82,7 @@ def list_schedules(tx: Tx, request: Paged) -> Page[ScheduleView]:
 def remove(tx: Tx, keys: Keyring, request: OneSchedule) -> ScheduleView:
     row = find_by_prefix(tx, _of_tenant(tx), schedules.c.id, request.id, noun="schedule", kind="sch")
     if tx.execute(schedules.delete().where(schedules.c.id == row.id)).rowcount:
-        register.record_act(tx, keys, ScheduleRemoved(schedule=row.id))
+        tenant_chain.record_act(tx, keys, ScheduleRemoved(schedule=row.id))
     return _views(tx, [row])[0]
 
 

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from functools import partial
 
 from counterfoil.kernel.digests import digest
-from counterfoil.runs.runtime import Runtime
-from counterfoil.workers import logs, roster
+from counterfoil.observability import logs
+from counterfoil.runs.engine.runtime import Runtime
+from counterfoil.workers import heartbeat
 from counterfoil.workers.chores import Chore, repeat
-from counterfoil.workers.feeding import Feeder
+from counterfoil.workers.enqueuer import Feeder
+from counterfoil.workers.executor import Taking
 from counterfoil.workers.queue import Kind, launched
-from counterfoil.workers.taking import Taking
 
 TIDY_SECONDS = 60.0
 LAST_COMMIT_SECONDS = 5.0
@@ -37,12 +38,12 @@ def working(runtime: Runtime, chores: Sequence[Chore] = (), *, concurrency: int 
     """
     settings = runtime.folder.settings().workers
     slots = concurrency or settings.concurrency
-    tools = digest(*(version.encode() for version in roster.tool_versions(runtime)))[-12:]
+    tools = digest(*(version.encode() for version in heartbeat.tool_versions(runtime)))[-12:]
     kind = Kind(slots, min(settings.max_per_owner or slots, slots), tools)
     runtime.store.backend.limit_stalls(max(settings.lease.total_seconds(), SHORTEST_STALL_SECONDS))
     with runtime.store.read() as tx:
-        roster.require_trusted_key(tx, runtime.keys)
-    presence = roster.Presence(runtime, kind.queue)
+        heartbeat.require_trusted_key(tx, runtime.keys)
+    presence = heartbeat.Presence(runtime, kind.queue)
     taking = Taking(runtime, presence.id)
     renew = partial(presence.renew, settings.lease)
 
@@ -54,7 +55,7 @@ def working(runtime: Runtime, chores: Sequence[Chore] = (), *, concurrency: int 
 
         def tidy() -> bool:
             taking.forget_pauses()
-            return queue.tidy(partial(roster.queues_in_use, runtime))
+            return queue.tidy(partial(heartbeat.queues_in_use, runtime))
 
         jobs = [partial(repeat, chore) for chore in (Chore("tidy", TIDY_SECONDS, tidy), *chores)]
         with _threads([Feeder(runtime, queue, taking, settings.lease).go, *jobs]) as stop:

@@ -2,11 +2,11 @@
 
 from counterfoil.kernel.text import first_bytes
 from counterfoil.project.model_settings import ModelSettings
+from counterfoil.runs.conversation.history import envelope_of
 from counterfoil.runs.conversation.rewrite import Rewrite
-from counterfoil.runs.entries import Message, ModelReplied
-from counterfoil.runs.history import envelope_of
-from counterfoil.runs.ledger import BYTES_PER_TOKEN
-from counterfoil.runs.record import Known
+from counterfoil.runs.state.entries import Message, ModelReplied
+from counterfoil.runs.state.ledger import BYTES_PER_TOKEN
+from counterfoil.runs.storage.writer import Known
 
 DEFAULT_LIMIT = 400_000
 """For a model whose context window is not known."""

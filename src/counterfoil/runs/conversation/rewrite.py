@@ -6,10 +6,10 @@ from collections.abc import Callable
 from counterfoil.journal.entries import PartRef
 from counterfoil.kernel import patches
 from counterfoil.models.contract import Wire
-from counterfoil.models.wires import wire_for
-from counterfoil.runs.entries import Gap, HistoryRewritten, Message, Note
-from counterfoil.runs.history import messages_of
-from counterfoil.runs.record import Pen
+from counterfoil.models.formats.registry import wire_for
+from counterfoil.runs.conversation.history import messages_of
+from counterfoil.runs.state.entries import Gap, HistoryRewritten, Message, Note
+from counterfoil.runs.storage.writer import Pen
 
 
 class Rewrite:

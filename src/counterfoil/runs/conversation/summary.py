@@ -7,14 +7,14 @@ from counterfoil.journal.entries import PartRef
 from counterfoil.kernel import jsontext, patches
 from counterfoil.kernel.text import first_bytes
 from counterfoil.models.contract import REPLY_UNRECORDED, TOO_LONG
-from counterfoil.models.wires import wire_for
+from counterfoil.models.formats.registry import wire_for
 from counterfoil.project.model_settings import ModelSettings
 from counterfoil.runs.conversation.compaction import ASIDE_SHARE, limit_of, room_in
+from counterfoil.runs.conversation.history import messages_of, said_in, user_message
 from counterfoil.runs.conversation.rewrite import Rewrite
 from counterfoil.runs.conversation.withholding import Withheld
-from counterfoil.runs.entries import Message, ModelFailed, ModelReplied
-from counterfoil.runs.history import messages_of, said_in, user_message
-from counterfoil.runs.record import Pen
+from counterfoil.runs.state.entries import Message, ModelFailed, ModelReplied
+from counterfoil.runs.storage.writer import Pen
 
 _MOST_BYTES = 12_000
 _LEAST_PIECE = 500

@@ -1,13 +1,13 @@
 """Keeps from the model what an erasure has reached, and the text of a document that its user may no longer read."""
 
 from counterfoil.journal.entries import PartRef
-from counterfoil.journal.erasing import derived_from
+from counterfoil.journal.part_erasure import derived_from
 from counterfoil.kernel.caller import Caller
-from counterfoil.runs.contents import ERASED, ContentErased
+from counterfoil.runs.conversation.exposure import REVISION_PREFIX, parts_condemned, revisions_given
 from counterfoil.runs.conversation.rewrite import Rewrite
-from counterfoil.runs.entries import Gap
-from counterfoil.runs.exposure import REVISION_PREFIX, parts_condemned, revisions_given
-from counterfoil.runs.record import Pen
+from counterfoil.runs.state.entries import Gap
+from counterfoil.runs.storage.contents import ERASED, ContentErased
+from counterfoil.runs.storage.writer import Pen
 
 _STAND_INS: dict[Gap, str] = {
     "erased": ERASED,
@@ -31,13 +31,15 @@ class Withheld:
         given = pen.known.revisions | {id for id in pen.run.quoted if id.startswith(REVISION_PREFIX)}
         if not given:
             return
-        from counterfoil.knowledge import grants  # These bring in numpy.
-        from counterfoil.search.wording import Wording
+        from counterfoil.knowledge import withdrawn_documents  # These bring in numpy.
+        from counterfoil.search.quotation import Wording
 
-        if withdrawn := grants.withdrawn(pen.tx, owner, given):
+        if withdrawn := withdrawn_documents.withdrawn(pen.tx, owner, given):
             pen.tx.caller = owner
             self._copies, self._still_readable = _made_from(pen, withdrawn), _made_from(pen, given - withdrawn)
-            texts = set(grants.texts_of(pen.tx, withdrawn)) - set(grants.texts_of(pen.tx, given - withdrawn))
+            texts = set(withdrawn_documents.texts_of(pen.tx, withdrawn)) - set(
+                withdrawn_documents.texts_of(pen.tx, given - withdrawn)
+            )
             self._wording = Wording(sorted(texts))
 
     @property

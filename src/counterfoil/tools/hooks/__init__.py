@@ -5,6 +5,6 @@ waive an approval. A PreToolUse hook that gives no clear answer denies the call,
 withholds the result. An outcome names a hook by its digest, and never holds its command.
 """
 
-from counterfoil.tools.hooks.chain import WITHHELD, HookOutcome, Hooks, load_hooks, results_hooked
+from counterfoil.tools.hooks.runner import WITHHELD, HookOutcome, Hooks, load_hooks, results_hooked
 
 __all__ = ["WITHHELD", "HookOutcome", "Hooks", "load_hooks", "results_hooked"]

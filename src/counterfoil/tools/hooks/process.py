@@ -14,9 +14,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from counterfoil.journal.keys import SIGNING_KEY_VARIABLE
-from counterfoil.kernel.variables import HIDDEN, Secrets
+from counterfoil.kernel.env_variables import HIDDEN, Secrets
 from counterfoil.tools.hooks.config import Hook
-from counterfoil.tools.masking import masked
+from counterfoil.tools.secret_masking import masked
 
 MAX_OUTPUT_BYTES = 1024 * 1024
 

@@ -10,9 +10,9 @@ from pydantic import ConfigDict, Field, ValidationError
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.contract import View, problems
 from counterfoil.kernel.digests import digest
+from counterfoil.kernel.env_variables import Secrets
 from counterfoil.kernel.errors import Invalid, suggest
 from counterfoil.kernel.text import decode_text
-from counterfoil.kernel.variables import Secrets
 from counterfoil.project.folder import Folder
 
 CONFIG_FILE = ".mcp.json"

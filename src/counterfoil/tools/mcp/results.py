@@ -5,9 +5,9 @@ from typing import Any
 import mcp_types as types
 
 from counterfoil.kernel import jsontext
-from counterfoil.tools.calls import Described, Errored, OutcomeUnknown
-from counterfoil.tools.masking import masked
+from counterfoil.tools.interface import Described, Errored, OutcomeUnknown
 from counterfoil.tools.mcp.config import Server
+from counterfoil.tools.secret_masking import masked
 
 
 def value_of(server: Server, tool: types.Tool, result: types.CallToolResult) -> Any:

@@ -6,7 +6,7 @@ import anyio.to_thread
 import mcp_types as types
 
 from counterfoil.kernel.jsontext import well_formed
-from counterfoil.tools.calls import Errored, ToolContext
+from counterfoil.tools.interface import Errored, ToolContext
 
 # Servers pass this on as the call's own error, so it must not be a code that means the call never began.
 _REJECTED = -1

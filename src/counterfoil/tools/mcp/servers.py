@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from counterfoil.kernel.errors import Error, Unavailable, missing_extra
 from counterfoil.project.folder import Folder
 from counterfoil.project.settings import McpSettings, ToolEffect
-from counterfoil.tools import bridge
-from counterfoil.tools.calls import OutcomeUnknown, Tool, ToolContext, ToolError
+from counterfoil.tools import event_loop
+from counterfoil.tools.interface import OutcomeUnknown, Tool, ToolContext, ToolError
 from counterfoil.tools.mcp.config import Server, entry_digest, load_server
 from counterfoil.tools.spec import ToolSpec
 
@@ -41,7 +41,7 @@ class McpServers:
             raise missing_extra("mcp", str(entry)) from None
         return [
             Tool(spec=_spec(entry, tool, settings), invoke=partial(self._invoke, entry, tool, settings))
-            for tool in bridge.run(self._list(entry, settings))
+            for tool in event_loop.run(self._list(entry, settings))
         ]
 
     def left_out(self, server: str) -> dict[str, str]:
@@ -51,12 +51,12 @@ class McpServers:
             connection = self._current.get(server)
             return {f"mcp:{server}.{name}": why for name, why in connection.left_out.items()} if connection else {}
 
-        return bridge.run(look())
+        return event_loop.run(look())
 
     def close(self) -> None:
         """Returns once every server, and whatever it started, has ended."""
         if self._alive:
-            bridge.run(self._close())
+            event_loop.run(self._close())
 
     def _invoke(self, server: Server, tool: "types.Tool", settings: McpSettings, ctx: ToolContext) -> Any:
         try:
@@ -65,7 +65,7 @@ class McpServers:
         except Error as error:
             raise ToolError(str(error)) from None
         try:
-            return bridge.run(self._call(server, tool, settings, ctx), ctx.stop)
+            return event_loop.run(self._call(server, tool, settings, ctx), ctx.stop)
         except CancelledError:
             raise OutcomeUnknown(f"{server} had not answered when the call to {tool.name} was stopped.") from None
 

@@ -21,7 +21,7 @@ from mcp_types import PARSE_ERROR, ErrorData, JSONRPCError, jsonrpc_message_adap
 
 from counterfoil.kernel import jsontext
 from counterfoil.tools.mcp.config import Program
-from counterfoil.tools.mcp.link import MAX_MESSAGE_BYTES, TOO_LARGE, Link
+from counterfoil.tools.mcp.transport_state import MAX_MESSAGE_BYTES, TOO_LARGE, Link
 
 GRACE_SECONDS = 2.0
 """How long a server has to exit once its input is closed, and again after SIGTERM."""

@@ -1,0 +1,186 @@
+"""Looks over a project, and says how to fix what it finds. It calls no model and no tool, and changes nothing."""
+
+import os
+import stat
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from sqlalchemy import ColumnElement, Table, func, select
+
+from counterfoil.app.dispatch import admit
+from counterfoil.app.services import Wiring
+from counterfoil.context.pinning import Choices, pin_agent
+from counterfoil.erasure.tables import erasures
+from counterfoil.journal.keys import SIGNING_KEY_VARIABLE
+from counterfoil.journal.tables import outbox
+from counterfoil.kernel.caller import Credential
+from counterfoil.kernel.errors import Error
+from counterfoil.knowledge.revisions import index_of
+from counterfoil.models.client import check_ready
+from counterfoil.runs.contract.runs import VERIFY
+from counterfoil.runs.engine.process_lock import live_workers
+from counterfoil.runs.state.states import State
+from counterfoil.runs.storage.tables import runs
+from counterfoil.search.vector_backfill import pending
+from counterfoil.store import sqlite
+from counterfoil.store.transactions import Tx
+from counterfoil.workers.contract import Check, Diagnosis
+from counterfoil.workers.heartbeat import require_trusted_key
+from counterfoil.workers.tables import schedules
+
+Finding = tuple[str, ...]
+"""A state and a message, and for anything but `ok`, the fix."""
+
+
+def diagnose(wiring: Wiring, credential: Credential) -> Diagnosis:
+    checks = _examine("configuration", partial(_configuration, wiring))
+    if _passed(checks):
+        settings = wiring.folder.settings()
+        checks += _examine("tools", partial(_tools, wiring))
+        for agent in settings.agents or ["default"] * ("default" in settings.models):
+            checks += _examine(f"agent {agent}", partial(_agent, wiring, agent))
+        checks += (store := _examine("store", partial(_store, wiring)))
+        if _passed(store):
+            with wiring.store.read() as tx:
+                tx.caller = admit(tx, credential, VERIFY)  # What follows counts every user's runs, as `verify` does.
+                for name, check in _OF_THE_STORE.items():
+                    checks += _examine(name, partial(check, wiring, tx))
+    return Diagnosis(ok=_passed(checks), checks=checks)
+
+
+def _examine(name: str, check: Callable[[], Iterator[Finding]]) -> list[Check]:
+    found: list[Finding] = []
+    try:
+        found.extend(check())
+    except Error as error:
+        found.append(("problem", error.message, *filter(None, [error.hint])))
+    return [Check.model_validate(dict(zip(Check.model_fields, (name, *each), strict=False))) for each in found]
+
+
+def _passed(checks: list[Check]) -> bool:
+    return all(check.state != "problem" for check in checks)
+
+
+def _configuration(wiring: Wiring) -> Iterator[Finding]:
+    settings = wiring.folder.settings()
+    if settings.models or settings.agents:
+        yield "ok", f"Models: {len(settings.models)}. Agents: {len(settings.agents)}."
+    else:
+        yield (
+            "warning",
+            "No model is configured.",
+            "Add [models.default] to counterfoil.toml, or give --model to `run`.",
+        )
+    if settings.telemetry:
+        wiring.witness().end()
+
+
+def _tools(wiring: Wiring) -> Iterator[Finding]:
+    specs = wiring.toolbox.select(wiring.folder.settings(), None)
+    yield "ok", f"Python and HTTP tools that load: {len(specs)}."
+    if blind := [spec.name for spec in specs if spec.effect == "write" and not spec.reconciles]:
+        message = f"After a crash in the middle of {', '.join(blind)}, a person must find out what happened."
+        yield "warning", message, 'Give each a `reconcile` or a `status_url`, or effect = "read" or "idempotent".'
+
+
+def _agent(wiring: Wiring, name: str) -> Iterator[Finding]:
+    pinned = pin_agent(wiring.folder, wiring.toolbox, Choices(agent=name))
+    for model in pinned.manifest.models:
+        check_ready(model, wiring.folder)
+    yield "ok", f"Ready to run. Tools: {len(pinned.manifest.tools)}. Skills: {len(pinned.manifest.skills)}."
+    for warning in pinned.warnings:
+        yield "warning", warning, "Correct the file."
+
+
+def _store(wiring: Wiring) -> Iterator[Finding]:
+    for store in wiring.stores.values():
+        if version := store.version():
+            with store.read():
+                yield "ok", f"{store.backend.name} is at version {version}."
+        else:
+            yield "ok", f"{store.backend.name} is empty, and is set up by the first write."
+    if wiring.store.backend.path and sqlite.has_wal_reset_bug():
+        message = f"SQLite {sqlite.VERSION} has the WAL-reset bug, which Counterfoil's lock file guards against."
+        yield "warning", message, "Let no other program write to the file, or use SQLite 3.51.3 or later."
+    elif wiring.store.backend.path:
+        yield "ok", f"SQLite {sqlite.VERSION}."
+
+
+def _keys(wiring: Wiring, tx: Tx) -> Iterator[Finding]:
+    require_trusted_key(tx, wiring.keys)
+    path, trusted = wiring.keys.signing_path, len(wiring.keys.trusted())
+    if os.environ.get(SIGNING_KEY_VARIABLE):
+        yield "ok", f"The signing key comes from {SIGNING_KEY_VARIABLE}. Keys trusted: {trusted}."
+    elif not path.exists():
+        yield "ok", "The signing key is made by the first write."
+    elif path.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO):
+        yield "warning", "Other users of this machine may be able to read the signing key.", f"chmod 600 {path}"
+    else:
+        yield "ok", f"The signing key is {path}. Keys trusted: {trusted}."
+
+
+def _workers(wiring: Wiring, tx: Tx) -> Iterator[Finding]:
+    live, due = live_workers(tx, wiring.folder), _count(tx, runs, runs.c.due_at <= tx.now)
+    scheduled = _count(tx, schedules)
+    if live:
+        yield "ok", f"Live: {', '.join(f'{each.pid} on {each.host}' for each in live)}. Runs due: {due}."
+    elif due or scheduled:
+        message = f"No worker is running. Runs that are queued or due: {due}. Schedules: {scheduled}."
+        yield "problem", message, "Start one: counterfoil worker"
+    else:
+        yield "ok", "No worker is running, and nothing is waiting for one."
+
+
+def _runs(wiring: Wiring, tx: Tx) -> Iterator[Finding]:
+    if held := _count(tx, runs, runs.c.state == State.HELD.value):
+        yield "warning", f"Held for a person: {held}.", "See them: counterfoil runs list --state held"
+    handed_back = runs.c.state == State.QUEUED.value, runs.c.last_move["reason"].as_string().is_not(None)
+    if stuck := _count(tx, runs, *handed_back):
+        message = f"Handed back by a process that lacked something, such as a key: {stuck}."
+        yield "problem", message, "See what: counterfoil runs list --state queued"
+    if failing := _count(tx, schedules, schedules.c.problem.is_not(None)):
+        yield (
+            "problem",
+            f"Schedules whose last firing started no run: {failing}.",
+            "See why: counterfoil schedules list",
+        )
+
+
+def _outbox(wiring: Wiring, tx: Tx) -> Iterator[Finding]:
+    if dead := _count(tx, outbox, outbox.c.due_at.is_(None)):
+        hint = "See them with `counterfoil outbox list --dead`, mend the cause, then use `counterfoil outbox retry ID`."
+        yield "problem", f"Dead letters: {dead}.", hint
+    else:
+        yield "ok", f"No dead letters. Pending: {_count(tx, outbox)}."
+
+
+def _embeddings(wiring: Wiring, tx: Tx) -> Iterator[Finding]:
+    if embedder := wiring.embedders.current():
+        index = index_of(tx.caller.tenant)
+        reader = wiring.indexes.open(tx, index)
+        # Not even an admin is told how much there is that they may not read.
+        if lacking := (pending(tx, index, reader, embedder.id) & wiring.audiences.visible(tx, reader).rows).sum():
+            message = f"Passages that you may read and that are found only by their words so far: {lacking}."
+            yield "warning", message, "Leave a worker running, or use: counterfoil knowledge embed"
+        else:
+            yield "ok", "Every passage that you may read has its vector."
+
+
+def _erasures(wiring: Wiring, tx: Tx) -> Iterator[Finding]:
+    if unverified := _count(tx, erasures, erasures.c.verified_at.is_(None)):
+        yield "warning", f"Not yet verified: {unverified}.", "See what they wait for: counterfoil erasures list"
+
+
+def _count(tx: Tx, table: Table, *conditions: ColumnElement[bool]) -> int:
+    query = select(func.count()).select_from(table).where(table.c.tenant == tx.caller.tenant, *conditions)
+    return int(tx.execute(query).scalar_one())
+
+
+_OF_THE_STORE = {
+    "keys": _keys,
+    "workers": _workers,
+    "runs": _runs,
+    "outbox": _outbox,
+    "erasures": _erasures,
+    "embeddings": _embeddings,
+}

@@ -1,0 +1,84 @@
+"""Kills the user's own agent at each boundary in turn, and counts what its tools did."""
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from signal import SIGKILL
+from subprocess import PIPE, Popen
+from tempfile import TemporaryDirectory
+
+from counterfoil.admin.drill.contract import Drill, DrilledTool, DrillReport
+from counterfoil.admin.drill.trial_log import Findings, Orders, read_findings
+from counterfoil.kernel.caller import Caller
+from counterfoil.kernel.errors import Error
+from counterfoil.kernel.progress import Observer, Progress
+from counterfoil.project.folder import Folder
+
+
+def drill(folder: Folder, caller: Caller, observe: Observer, request: Drill) -> DrillReport:
+    with TemporaryDirectory(prefix="counterfoil-drill-") as scratch:
+        orders = Orders(
+            root=folder.root,
+            working=folder.working,
+            scratch=Path(scratch),
+            user=caller.name,
+            groups=sorted(caller.groups),
+            start=request.model_dump(exclude_none=True),
+        )
+        with _children(orders) as child:
+            # Trial 0 is never killed. It shows that the agent works, and how many boundaries it has.
+            (whole,) = child(finish=0).endings
+            if whole.state != "succeeded":
+                message = f"Even with no kill, the run ended as {whole.state}. {whole.detail or ''}".strip()
+                raise Error("drill_not_possible", message, "Make `counterfoil run` succeed with this prompt first.")
+            for boundary in range(1, whole.boundaries + 1):
+                observe(Progress("Killing at each boundary", boundary, whole.boundaries))
+                child(kill=boundary)
+                child(finish=boundary)
+            return _report(child(verify=True))
+
+
+@contextmanager
+def _children(orders: Orders) -> Iterator[Callable[..., Findings]]:
+    """A function that has a new process do one task, and returns all that has been found so far."""
+    command, printed = [sys.executable, "-P", "-m", "counterfoil.app.drill_process"], orders.scratch / "printed"
+    with printed.open("wb") as log, Popen(command, stdin=PIPE, stdout=PIPE, stderr=log, text=True) as parent:
+
+        def child(**task: object) -> Findings:
+            assert parent.stdout is not None
+            print(orders.model_copy(update=task).model_dump_json(), file=parent.stdin, flush=True)
+            status, findings = int(parent.stdout.readline() or 1), read_findings(orders.scratch)
+            if findings.error:
+                raise findings.error
+            if status not in (0, -SIGKILL):
+                last_words = printed.read_text(errors="replace").strip().rpartition("\n")[2]
+                raise Error("drill_not_possible", f"The agent's process ended with status {status}. {last_words}")
+            return findings
+
+        yield child
+
+
+def _report(findings: Findings) -> DrillReport:
+    killed = [ending for ending in findings.endings if ending.trial]
+    calls = [call for ending in killed for call in ending.calls]
+    returns = Counter(findings.returns)
+    tools = [
+        DrilledTool(
+            name=name,
+            effect=effect,
+            calls=len(its := [call for call in calls if call.tool == name]),
+            ran_twice=sum(returns[call.id] > 1 for call in its),
+            reconciled=sum(call.reconciled for call in its),
+            held=sum(call.unknown for call in its),
+        )
+        for name, effect in sorted({(call.tool, call.effect) for call in calls})
+    ]
+    return DrillReport(
+        ok=findings.verified and not any(tool.ran_twice for tool in tools if tool.effect == "write"),
+        kills=findings.kills,
+        states=dict(Counter(ending.state for ending in killed)),
+        tools=tools,
+        verified=findings.verified,
+    )

@@ -1,0 +1,30 @@
+"""Chooses the engine."""
+
+from counterfoil.answers.contract import Answer, Ask
+from counterfoil.answers.lookup import look_up
+from counterfoil.events.catalogue.snapshot_cache import Shelf
+from counterfoil.events.evidence import with_catalogue
+from counterfoil.kernel.errors import Conflict, Error
+from counterfoil.kernel.operation import Call
+from counterfoil.project.folder import Folder
+from counterfoil.runs.contract.runs import RunView
+from counterfoil.runs.state.states import State
+
+
+def ask(call: Call, folder: Folder, shelf: Shelf, request: Ask) -> Answer:
+    if request.engine in ("auto", "lookup"):
+        return with_catalogue(look_up(call, folder.settings().embeddings, request), shelf, request)
+    return _answer_of(call(f"answers.{request.engine}", **request.model_dump(exclude={"engine"})))
+
+
+def _answer_of(run: RunView) -> Answer:
+    if run.state is State.SUCCEEDED and isinstance(run.output, dict):
+        return Answer.model_validate(run.output)
+    if run.state is State.SUCCEEDED:
+        raise Conflict("content_erased", f"The answer of {run.id} has been erased.", "Ask again, with a new key.")
+    if run.state.final:
+        raise Error(
+            run.reason or "run_cancelled", f"{run.id} gave no answer. {run.detail or 'It was cancelled.'}", run.hint
+        )
+    hint = f"Carry it on: counterfoil runs resume {run.id}"
+    raise Conflict("answer_pending", f"{run.id} is {run.state}. {run.detail or ''}".strip(), hint)

@@ -1,0 +1,175 @@
+"""Sends calls to a server. They return and raise what they would in this process."""
+
+import os
+import pkgutil
+import ssl
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import httpx2
+from pydantic import ValidationError
+from pydantic_core import to_jsonable_python
+
+from counterfoil.app import registry
+from counterfoil.app.dispatch import local_only, validate
+from counterfoil.app.http_statuses import kind_of
+from counterfoil.kernel import jsontext
+from counterfoil.kernel.caller import Anonymous, Bearer, Credential, Local
+from counterfoil.kernel.errors import Error, Invalid, Throttled, Unauthenticated, Unavailable
+from counterfoil.kernel.loopback import LOOPBACK
+from counterfoil.kernel.operation import Exposure, Operation
+from counterfoil.kernel.progress import Notice, Observer, guarded, unobserved
+from counterfoil.project.atomic_write import write_atomically
+from counterfoil.project.folder import Folder
+from counterfoil.runs.contract.runs import WATCH, Export, RunEvent
+from counterfoil.runs.state.states import State
+
+CONNECT_SECONDS = 10.0
+
+UPLOADED = {
+    "knowledge.add": "counterfoil.app.client.uploads:add",
+    "knowledge.import": "counterfoil.app.client.uploads:import_lines",
+}
+
+
+class Remote:
+    """Nothing is ever sent twice from here. To repeat a write safely, give it a key."""
+
+    def __init__(self, url: str, directory: str | None = None) -> None:
+        """`directory` is the project on this machine from which the ids of uploaded files are made."""
+        self._directory = directory
+        try:
+            address = httpx2.URL(url.strip().rstrip("/"))
+        except (httpx2.InvalidURL, UnicodeError):
+            address = httpx2.URL()
+        if address.scheme not in ("http", "https") or not address.host or address.userinfo or address.query:
+            raise Invalid(
+                "invalid_url", "That is not a server's address.", "Write it as http://HOST:PORT or https://HOST."
+            )
+        self.url = str(address)
+        self._http = httpx2.Client(
+            base_url=address,
+            timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),  # A run takes as long as it takes.
+            limits=httpx2.Limits(max_connections=None),
+            # Loading the trusted certificates is slow, and plain HTTP, with no redirects followed, never uses them.
+            verify=address.scheme == "https" or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+            trust_env=address.host not in LOOPBACK,
+        )
+
+    def close(self) -> None:
+        self._http.close()
+
+    def send(
+        self,
+        credential: Credential,
+        operation: Operation[..., Any],
+        fields: Mapping[str, Any],
+        observe: Observer = unobserved,
+        key: str | None = None,
+    ) -> Any:
+        observe = guarded(observe)
+        if operation.name in UPLOADED:
+
+            def call(name: str, /, **fields: Any) -> Any:
+                return self.send(credential, registry.find(name), fields)
+
+            upload = pkgutil.resolve_name(UPLOADED[operation.name])
+            return upload(call, Folder.find(self._directory), observe, validate(operation, fields))
+        if operation.exposure is Exposure.LOCAL:
+            raise local_only(operation)
+        given, headers = validate(operation, fields).model_dump(exclude_unset=True), _headers(credential, key)
+        if operation is WATCH and observe is not unobserved:
+            self._watch(given["id"], headers, observe)
+        out = given.pop("out", None)  # A path on this machine, not the server's.
+        try:
+            body = jsontext.encode(to_jsonable_python(given, inf_nan_mode="constants"))
+        except ValueError as error:
+            raise Invalid("invalid_request", f"The request is not JSON: {error}.", "Use only JSON values.") from None
+        with self._exchange("POST", "/v1/" + operation.name.replace(".", "/"), headers, body) as response:
+            try:
+                result = operation.result.model_validate(_json(response))
+            except ValidationError:
+                raise self._stranger(response) from None
+        return result if out is None else _saved(result, out)
+
+    def _watch(self, id: str, headers: dict[str, str], observe: Observer) -> None:
+        with self._exchange("GET", f"/v1/runs/{quote(id, safe='')}/events", headers) as response:
+            for event in httpx2.EventSource(response):
+                if event.event == "entry":
+                    entry = RunEvent.model_validate_json(event.data)
+                    observe(Notice(f"{entry.at.astimezone():%H:%M:%S}  {entry.summary}"))
+                elif event.event == "state" and State(jsontext.decode(event.data)["state"]).stopped:
+                    return
+
+    @contextmanager
+    def _exchange(
+        self, method: str, path: str, headers: dict[str, str], body: bytes | None = None
+    ) -> Iterator[httpx2.Response]:
+        try:
+            with self._http.stream(method, path, headers=headers, content=body) as response:
+                if response.status_code != 200:
+                    raise self._error(response)
+                yield response
+        except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
+            hint = "Check the address, and that `counterfoil serve` is running. Nothing was sent."
+            raise Unavailable("server_unreachable", f"{self.url} cannot be reached: {error}.", hint) from None
+        except httpx2.HTTPError as error:
+            hint = "It may have taken effect. Look before you send it again, unless it had a key."
+            raise Unavailable("reply_lost", f"{self.url} did not finish its reply: {error}", hint) from None
+
+    def _error(self, response: httpx2.Response) -> Error:
+        match _json(response):
+            case {"error": {"code": str(code), "message": str(message), "hint": str() | None as hint}}:
+                error = kind_of(response.status_code)(code, message, hint)
+                if isinstance(error, Throttled):
+                    with suppress(ValueError):
+                        error.retry_after = int(response.headers.get("retry-after", ""))
+                return error
+        return self._stranger(response)
+
+    def _stranger(self, response: httpx2.Response) -> Error:
+        message = f"{self.url} answered with the status {response.status_code}, and not as Counterfoil does."
+        return Unavailable("unexpected_reply", message, "Check the address, and any proxy in front of the server.")
+
+
+def credential_from_environment(named: Local) -> Credential:
+    """For a command with --url. `named` is what its --as and --tenant said."""
+    if named != Local():
+        hint = "Leave out --as and --tenant, and put that user's token in COUNTERFOIL_TOKEN."
+        raise Invalid("invalid_arguments", "With --url, only the token says who is calling.", hint)
+    token = os.environ.get("COUNTERFOIL_TOKEN")
+    return Bearer(token) if token else Anonymous()
+
+
+def _saved(export: Any, out: str) -> Any:
+    """Write an export as its handler would have: a run's is one text, and any other is an item to a line."""
+    field = "content" if isinstance(export, Export) else "items"
+    lines = (
+        [export.content.encode()] if field == "content" else [jsontext.encode(item) + b"\n" for item in export.items]
+    )
+    write_atomically(Path(out).expanduser(), lines)
+    return export.model_copy(update={"file": out, field: None})
+
+
+def _headers(credential: Credential, key: str | None) -> dict[str, str]:
+    headers = {"content-type": "application/json"}
+    if isinstance(credential, Bearer):
+        token = credential.token.strip()
+        if not (token and token.isascii() and token.isprintable()):
+            raise Unauthenticated("invalid_token", "That is not a token.", "Check how it was copied.")
+        headers["authorization"] = f"Bearer {token}"
+    if key is not None:
+        if not (key.isascii() and key.isprintable() and key == key.strip()):
+            raise Invalid("invalid_key", "A key that is sent to a server must be printable ASCII.", "A UUID will do.")
+        headers["idempotency-key"] = key
+    return headers
+
+
+def _json(response: httpx2.Response) -> Any:
+    try:
+        return jsontext.decode(response.read(), max_depth=2 * jsontext.MAX_DEPTH)
+    except jsontext.BadJson:
+        return None

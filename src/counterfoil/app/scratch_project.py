@@ -1,0 +1,25 @@
+"""A project's settings over a store that is thrown away."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from counterfoil.app.client.project import Client
+from counterfoil.app.dispatch import dispatch
+from counterfoil.app.services import Wiring
+from counterfoil.kernel.caller import Local
+from counterfoil.kernel.operation import Call
+from counterfoil.kernel.progress import Observer
+from counterfoil.project.folder import Folder
+
+
+@contextmanager
+def scratch_store(folder: Folder, observe: Observer) -> Iterator[Call]:
+    with (
+        tempfile.TemporaryDirectory(prefix="counterfoil-") as data,
+        closing(Wiring(replace(folder, data=Path(data)), database_url=f"sqlite:///{data}/scratch.db")) as wiring,
+    ):
+        yield Client(partial(dispatch, wiring), Local(), observe).call

@@ -1,0 +1,181 @@
+"""What a person can ask to have erased: a memory, a document or a run's content, or all that is one user's."""
+
+from collections import Counter
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+
+from counterfoil.erasure import (
+    legal_holds,
+    lineage,
+    migration_copies,
+    receipts,
+    sweep,
+    targets,
+    user_data,
+    verification,
+)
+from counterfoil.erasure.contract import EraseRun, EraseUser, Forget, HoldView, OneHold, Receipt, Removed, RemoveOrPurge
+from counterfoil.erasure.progress import Progress, lock_tenant
+from counterfoil.erasure.retention import expire
+from counterfoil.erasure.sweep import Target
+from counterfoil.erasure.tables import erasures
+from counterfoil.events.intake.deletion import count_of, erase_owner
+from counterfoil.identity.users import find_user
+from counterfoil.journal import outbox
+from counterfoil.kernel.caller import Caller
+from counterfoil.kernel.contract import Page
+from counterfoil.kernel.errors import Conflict, Corrupt, Unavailable
+from counterfoil.knowledge import documents, purge
+from counterfoil.memory import records, tombstones
+from counterfoil.runs.contract.runs import OneRun
+from counterfoil.runs.engine.runtime import Runtime
+from counterfoil.runs.handlers import control
+from counterfoil.runs.state.states import State
+from counterfoil.runs.storage.access import find_run
+from counterfoil.runs.storage.writer import EPISODE
+from counterfoil.store.transactions import Store, Tx
+
+
+def forget(runtime: Runtime, caller: Caller, request: Forget) -> Receipt:
+    def prepare(tx: Tx) -> Target:
+        return targets.of_memory(tx, records.find(tx, request.id, even_expired=True))
+
+    def confirm(tx: Tx, target: Target) -> Target:
+        memory = records.find(tx, target.subject or request.id, even_expired=True)
+        delete = partial(sweep.delete_memories, tx, doomed=[memory])
+        sources = target.sources | {tombstones.namer(runtime.keys)(memory.owner, memory.identity)}
+        return replace(target, sources=sources, with_runs=request.with_runs, delete=delete)
+
+    return _erase(runtime, caller, prepare, confirm, dry_run=request.dry_run)
+
+
+def remove_document(runtime: Runtime, caller: Caller, request: RemoveOrPurge) -> Removed:
+    if not request.purge:
+        with runtime.store.write(caller) as tx:
+            return Removed(**dict(documents.remove(tx, request)))
+    removed = []
+
+    def prepare(tx: Tx) -> Target:
+        return targets.of_document(tx, documents.find_changeable(tx, request))
+
+    def confirm(tx: Tx, target: Target) -> Target:
+        document = documents.find_to_change(tx, request)
+
+        def delete(progress: Progress) -> None:
+            tombstone = purge.purge_document(tx, document, request.reason)
+            removed.append(documents.view(tx, document if request.dry_run else tombstone))
+            progress.erased["documents"] += 1
+
+        current = target if target.sources == targets.revisions_of(tx, document).keys() else prepare(tx)
+        return replace(current, with_runs=request.with_runs, delete=delete)
+
+    receipt = _erase(runtime, caller, prepare, confirm, dry_run=request.dry_run)
+    return Removed(**dict(removed[0]), receipt=receipt)
+
+
+def erase_run(runtime: Runtime, caller: Caller, request: EraseRun) -> Receipt:
+    def confirm(tx: Tx, target: Target) -> Target:
+        run = find_run(tx, request.id)
+        if legal_holds.is_held(tx, run.id):
+            raise Conflict(
+                "legal_hold", f"{run.id} is under legal hold.", "An admin can lift it: counterfoil holds release ID"
+            )
+        if refused := sweep.refusals(tx, [run]):
+            raise sweep.only_an_admin(refused, "Ask one to do it.")
+        return target
+
+    return _erase(
+        runtime, caller, lambda tx: targets.of_run(tx, find_run(tx, request.id)), confirm, dry_run=request.dry_run
+    )
+
+
+def erase_user(runtime: Runtime, intake: Store, caller: Caller, request: EraseUser) -> Receipt:
+    """Proposals are in another store. They go first, while a retry can still find the user by name."""
+    with runtime.store.read(caller) as tx:
+        user = find_user(tx, request.name).id
+    proposed = count_of(intake, user)
+    if not request.dry_run and not erase_owner(intake, caller.tenant, user):
+        message = "Their proposals are deleted, but the intake store could not be compacted. Nothing else was erased."
+        raise Unavailable("intake_not_compacted", message, "Close whatever is reading that store, and try again.")
+
+    def cancel_their_runs(target: Target) -> None:
+        erase_owner(intake, caller.tenant, user)  # Any that they sent before their tokens were revoked.
+        with runtime.store.read(caller) as tx:
+            unfinished = [run.id for run in lineage.runs_called(tx, target.whole) if not State(run.state).final]
+        for id in unfinished:
+            with suppress(Conflict, Corrupt):  # It has ended meanwhile, or is too damaged to be driven.
+                control.cancel(runtime, caller, OneRun(id=id))
+
+    def prepare(tx: Tx) -> Target:
+        return user_data.everything_of(tx, request.name)
+
+    def confirm(tx: Tx, target: Target) -> Target:
+        theirs = prepare(tx)  # They may have stored more since.
+
+        def delete(progress: Progress) -> None:
+            theirs.delete(progress)
+            progress.erased += Counter(proposals=proposed)
+
+        return replace(theirs, search=target.search, delete=delete)
+
+    return _erase(runtime, caller, prepare, confirm, dry_run=request.dry_run, then=cancel_their_runs)
+
+
+def release_hold(runtime: Runtime, caller: Caller, request: OneHold) -> HoldView:
+    with runtime.store.write(caller) as tx:
+        released = legal_holds.release(tx, runtime.keys, request.run)
+    verification.finish(runtime.store, runtime.keys, runtime.folder, erasures.c.tenant == caller.tenant)
+    return released
+
+
+def finish_now(runtime: Runtime, caller: Caller) -> Page[Receipt]:
+    """What a worker would get round to, for a project that has none."""
+    store, ours = runtime.store, erasures.c.tenant == caller.tenant
+    expire(store, runtime.keys, runtime.folder, caller.tenant)
+    ids = verification.finish(store, runtime.keys, runtime.folder, ours, at_any_size=True)
+    with store.read(caller) as tx:
+        return Page[Receipt](items=[receipts.view(tx, store, receipts.find(tx, id)) for id in ids])
+
+
+@dataclass
+class _RolledBack(Exception):
+    receipt: Receipt
+
+
+def _erase(
+    runtime: Runtime,
+    caller: Caller,
+    prepare: Callable[[Tx], Target],
+    confirm: Callable[[Tx, Target], Target],
+    *,
+    dry_run: bool = False,
+    then: Callable[[Target], None] | None = None,
+) -> Receipt:
+    """`prepare` does the reading. `confirm` checks its target again, in the transaction that erases."""
+    store, keys, folder = runtime.store, runtime.keys, runtime.folder
+    # An episode that is still on its way could not be looked at, and would be dropped whatever it said.
+    outbox.drain(store, {EPISODE: runtime.consumers[EPISODE]})
+    with store.backend.erasing() if store.backend.exists() else nullcontext():
+        with store.read(caller) as tx:
+            target = prepare(tx)
+            # The search remembers its verdicts, so the transaction that writers wait for has little left to read.
+            lineage.trace(tx, target.sources | target.whole, target.search, whole=target.whole, follow=True)
+        files = migration_copies.written_since(folder, store, target.since)
+        try:
+            with store.write(caller) as tx:
+                lock_tenant(tx)
+                target = replace(confirm(tx, target), files=files)
+                row = receipts.find(tx, sweep.begin(tx, keys, target))
+                if dry_run:
+                    raise _RolledBack(receipts.view(tx, store, row))
+        except _RolledBack as rolled_back:
+            return rolled_back.receipt.model_copy(update={"state": "dry_run", "detail": "Nothing was erased."})
+    if then:
+        then(target)
+    with store.backend.erasing():
+        verification.settle(store, keys, folder, row, target.search)
+    verification.compact(store, folder, [row.id], target.probes)
+    with store.read(caller) as tx:
+        return receipts.view(tx, store, receipts.find(tx, row.id))

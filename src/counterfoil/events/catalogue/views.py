@@ -1,0 +1,150 @@
+"""Records as results: with their event, their source, and their state at the time of asking."""
+
+from __future__ import annotations
+
+from datetime import date, datetime
+from decimal import Decimal
+from typing import TYPE_CHECKING, Literal, Self
+
+from counterfoil.events.catalogue.records import (
+    PARTS,
+    Call,
+    CallKind,
+    Event,
+    EventState,
+    Item,
+    Organiser,
+    Recording,
+    Registration,
+    Speaker,
+    Ticket,
+    Venue,
+    WindowState,
+)
+from counterfoil.events.catalogue.snapshots import Source
+from counterfoil.kernel.contract import View
+
+if TYPE_CHECKING:
+    from counterfoil.events.catalogue.index import Listing
+
+
+class EventView(View):
+    id: str
+    title: str
+    aliases: list[str]
+    summary: str
+    state: EventState
+    start: str
+    """A day, or only a month."""
+    end: str
+    precision: Literal["day", "month"]
+    timezone: str
+    organiser: Organiser | None
+    venue: Venue | None
+    online: bool
+    topics: list[str]
+    url: str | None
+    registration: Registration | None
+    counts: dict[str, int]
+    source: Source
+
+    @classmethod
+    def of(cls, listing: Listing, event: Event, now: datetime) -> Self:
+        worked_out = {
+            "state": event.state(now),
+            "end": event.end or event.start,
+            "precision": "day" if event.dated_to_the_day else "month",
+            "counts": {part: len(getattr(event, part)) for part in PARTS},
+            "source": listing.source(event, event),
+        }
+        return cls.model_validate(vars(event) | worked_out)
+
+
+class PartView(View):
+    id: str
+    event: str
+    source: Source
+
+    @classmethod
+    def _of(
+        cls, listing: Listing, event: Event, record: Item | Speaker | Ticket | Recording | Call, **more: object
+    ) -> Self:
+        return cls.model_validate(vars(record) | {"event": event.id, "source": listing.source(event, record)} | more)
+
+
+class ItemView(PartView):
+    title: str
+    start: datetime | None
+    end: datetime | None
+    day: date | None
+    """The day of the programme. An item after midnight may belong to the day before."""
+    room: str | None
+    speakers: list[str]
+    track: str | None
+    kind: str | None
+    language: str | None
+    topics: list[str]
+    summary: str
+    url: str | None
+    cancelled: bool
+
+    @classmethod
+    def of(cls, listing: Listing, event: Event, item: Item, **more: object) -> Self:
+        speakers = [listing.speaker_names[event.id, id] for id in item.speakers]
+        cancelled = item.cancelled or event.cancelled
+        return cls._of(listing, event, item, day=item.listed_on, speakers=speakers, cancelled=cancelled, **more)
+
+
+class SpeakerView(PartView):
+    name: str
+    tagline: str
+    bio: str
+    url: str | None
+    items: list[str]
+    """The titles of their agenda items."""
+
+    @classmethod
+    def of(cls, listing: Listing, event: Event, speaker: Speaker) -> Self:
+        theirs = listing.agenda.having(event=event.id, speaker_id=speaker.id)
+        return cls._of(listing, event, speaker, items=[item.title for _, item in theirs])
+
+
+class TicketView(PartView):
+    name: str
+    price: Decimal
+    currency: str
+    starts_at: datetime | None
+    ends_at: datetime | None
+    state: WindowState
+    """Whether this is the price now. It does not say that any are left."""
+    note: str
+    registration: Registration | None
+
+    @classmethod
+    def of(cls, listing: Listing, event: Event, ticket: Ticket, now: datetime) -> Self:
+        return cls._of(listing, event, ticket, state=event.state_of(ticket, now), registration=event.registration)
+
+
+class RecordingView(PartView):
+    title: str
+    url: str
+    item: str | None
+
+    @classmethod
+    def of(cls, listing: Listing, event: Event, recording: Recording) -> Self:
+        return cls._of(listing, event, recording)
+
+
+class CallView(PartView):
+    title: str
+    kinds: list[CallKind]
+    opens_at: datetime | None
+    closes_at: datetime | None
+    state: WindowState
+    summary: str
+    url: str | None
+    """Where proposals go, if not to this project's intake."""
+
+    @classmethod
+    def of(cls, listing: Listing, event: Event, call: Call, now: datetime) -> Self:
+        return cls._of(listing, event, call, state=event.state_of(call, now))

@@ -1,0 +1,1 @@
+"""How the command line shows this extension's results."""

@@ -1,0 +1,80 @@
+"""The HTML pages."""
+
+from itertools import groupby
+
+from starlette.responses import RedirectResponse, Response
+
+from counterfoil.events.site import json_ld
+from counterfoil.events.site.page_request import Visit, tool_path
+
+PAGE = 50
+AGENDA_PAGE = 250
+
+
+async def events(visit: Visit) -> Response:
+    listed = await visit.look("catalogue.events", limit=PAGE, cursor=visit.asked("cursor"))
+    if listed.invented and (await visit.sections()).get("tools"):
+        return RedirectResponse("/tools")
+    title = (await visit.look("catalogue.discover")).title or "Events"
+    data = json_ld.listing(f"{visit.base}/events/{event.id}" for event in listed.items)
+    return await visit.page("events", title=title, path="/events", dated=listed, data=data, size=PAGE)
+
+
+async def event(visit: Visit) -> Response:
+    shown = await visit.look("catalogue.event", id=visit.id)
+    agenda = await visit.look("catalogue.agenda", event=shown.id, limit=AGENDA_PAGE, cursor=visit.asked("cursor"))
+    path = f"/events/{shown.id}"
+    # Sorting is stable, so each day stays in order of time. Items with no day come last.
+    by_day = sorted(agenda.items, key=lambda item: str(item.day))
+    return await visit.page(
+        "event",
+        title=shown.title,
+        description=shown.summary,
+        path=path,
+        dated=shown,
+        data=json_ld.event(shown, agenda.items, visit.base + path),
+        agenda=agenda,
+        size=AGENDA_PAGE,
+        days=[(day, list(items)) for day, items in groupby(by_day, lambda item: item.day)],
+        recordings=await visit.look("catalogue.recordings", event=shown.id, limit=1000),
+        intake=(await visit.look("catalogue.participate", event=shown.id, limit=1)).intake,
+    )
+
+
+async def speakers(visit: Visit) -> Response:
+    shown = await visit.look("catalogue.event", id=visit.id)
+    listed = await visit.look("catalogue.speakers", event=shown.id, limit=AGENDA_PAGE, cursor=visit.asked("cursor"))
+    title, path = f"Speakers of {shown.title}", f"/events/{shown.id}/speakers"
+    return await visit.page("speakers", title=title, path=path, dated=listed, event=shown, size=AGENDA_PAGE)
+
+
+async def search(visit: Visit) -> Response:
+    if (query := visit.asked("q")) is None:
+        return RedirectResponse("/events")
+    found = await visit.look("catalogue.search", query=query, limit=PAGE, cursor=visit.asked("cursor"))
+    return await visit.page("search", title="Search", dated=found, size=PAGE)
+
+
+async def tools(visit: Visit) -> Response:
+    filters = {"discipline": visit.asked("discipline"), "query": visit.asked("q")}
+    listed = await visit.look("directory.tools", **filters, limit=PAGE, cursor=visit.asked("cursor"))
+    return await visit.page(
+        "tools",
+        title="Tools",
+        path=None if filters["query"] else "/tools",
+        dated=listed,
+        data=json_ld.listing(visit.base + tool_path(tool.id) for tool in listed.items),
+        disciplines=(await visit.look("directory.disciplines", limit=200)).items,
+        size=PAGE,
+    )
+
+
+async def tool(visit: Visit) -> Response:
+    shown = await visit.look("directory.tool", id=visit.id)
+    path = tool_path(shown.id)
+    data = json_ld.tool(shown, visit.base + path)
+    return await visit.page("tool", title=shown.name, description=shown.summary, path=path, dated=shown, data=data)
+
+
+async def stylesheet(visit: Visit) -> Response:
+    return Response(await visit.text("site.css"), media_type="text/css")

@@ -1,0 +1,63 @@
+"""The tenant's own chain. It lists administrative acts and every other chain, so that a removal is noticed."""
+
+from typing import Any
+
+from sqlalchemy import JSON, column, select, table
+
+from counterfoil.journal import chains, restore_log
+from counterfoil.journal.chains import Chain
+from counterfoil.journal.entries import Digest, Entry
+from counterfoil.journal.keys import Keyring
+from counterfoil.journal.tables import erased_sources
+from counterfoil.kernel.caller import Caller
+from counterfoil.store.transactions import Tx
+
+_NOTED = {"user.grants_set", "token.revoked", "schedule.removed", "hold.placed", "hold.released"}
+"""The acts that go into the ledger as they are."""
+_ERASURES = table("erasures", column("id"), column("requester"), column("progress", JSON))
+
+
+class ChainOpened(Entry, kind="chain.opened"):
+    chain: str
+
+
+class ChainClosed(Entry, kind="chain.closed"):
+    chain: str
+    length: int
+    hash: Digest
+
+
+def register_of(tenant: str) -> str:
+    return f"tenant:{tenant}"
+
+
+def record(tx: Tx, keys: Keyring, tenant: str, entry: Entry, *, by: Caller | None = None) -> None:
+    """Add to a tenant's chain. Every writer in the tenant waits for this lock, so take it last."""
+    chains.create(tx, tenant, register_of(tenant))
+    with chains.extend(tx, keys, register_of(tenant)) as register:
+        register.append(entry, by)
+    if entry.kind in _NOTED:
+        restore_log.note(tx, tenant, entry.kind, entry.model_dump(mode="json"))
+    elif entry.kind == "erasure.begun":
+        restore_log.note(tx, tenant, entry.kind, _with_receipt(tx, entry.model_dump(mode="json")))
+    elif isinstance(entry, ChainClosed) and entry.chain.startswith("ers_"):
+        (statement,) = chains.read(tx, entry.chain, entry.length, entry.hash)
+        restore_log.note(tx, tenant, statement.entry.kind, statement.entry.model_dump(mode="json"))
+
+
+def record_act(tx: Tx, keys: Keyring, entry: Entry) -> None:
+    """Record an administrative act of the caller's."""
+    record(tx, keys, tx.caller.tenant, entry, by=tx.caller)
+
+
+def record_closing(chain: Chain, keys: Keyring) -> None:
+    """State that a chain is complete as it now stands."""
+    assert chain.hash is not None
+    record(chain.tx, keys, chain.tenant, ChainClosed(chain=chain.id, length=chain.length, hash=chain.hash))
+
+
+def _with_receipt(tx: Tx, begun: dict[str, Any]) -> dict[str, Any]:
+    """An erasure can be finished from its row and its sources, which hold only ids and numbers."""
+    row = tx.execute(select(_ERASURES).where(_ERASURES.c.id == begun["erasure"])).one()
+    sources = tx.execute(select(erased_sources.c.source).where(erased_sources.c.erasure == row.id)).scalars().all()
+    return begun | {"requester": row.requester, "progress": row.progress, "sources": sources}

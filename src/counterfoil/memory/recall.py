@@ -1,0 +1,92 @@
+"""A query: what the caller can see first, then scores, and last the records themselves, which no cache holds."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from sqlalchemy import bindparam, select
+
+from counterfoil.kernel.caller import Caller
+from counterfoil.kernel.errors import Unavailable
+from counterfoil.memory import records
+from counterfoil.memory.contract import Hit, Hits, Recall
+from counterfoil.memory.quotations import Documents, withdrawn_among
+from counterfoil.memory.ranking_columns import ColumnCache
+from counterfoil.memory.ranking_cues import read_question
+from counterfoil.memory.recall_candidates import Scene
+from counterfoil.memory.scope import PlaceOfRun, place_of
+from counterfoil.memory.scoring import Scores
+from counterfoil.memory.tables import memories
+from counterfoil.search.embedders import Embedders, keywords_only
+from counterfoil.search.index_reader import Indexes, Reader
+from counterfoil.search.ranking import Postings, best
+from counterfoil.search.vectors import Vectors
+from counterfoil.store.transactions import Store
+
+_BY_ROW = select(memories).where(
+    memories.c.owner == bindparam("owner"), memories.c.row.in_(bindparam("rows", expanding=True))
+)
+_QUOTING = select(memories).where(memories.c.owner == bindparam("owner"), memories.c.revisions.is_not(None))
+
+
+def recall(
+    store: Store,
+    caller: Caller,
+    indexes: Indexes,
+    columns: ColumnCache,
+    vectors: Vectors,
+    embedders: Embedders,
+    place_of_run: PlaceOfRun,
+    documents: Documents,
+    request: Recall,
+) -> Hits:
+    question, index = read_question(request.query), records.index_of(caller.tenant, caller.id)
+    if not question.words:
+        return Hits(items=[])
+    embedder, vector, warning = embedders.for_query(request.query)  # Before the transaction: it may be slow.
+    with store.read(caller) as tx:
+        reader = indexes.open(tx, index)
+        known = columns.current(tx, caller.id, reader)
+        visible = known.visible(place_of(tx, place_of_run, request).scopes(), request.kind, tx.now, request.as_of)
+        similarities, floor, pending = None, 0.0, 0
+        if embedder and vector is not None:
+            try:
+                similarities = vectors.similarities(tx, index, reader, embedder.id, vector, visible)
+                floor, pending = (
+                    embedder.settings.min_similarity,
+                    int(np.count_nonzero(visible & np.isnan(similarities))),
+                )
+            except Unavailable as error:
+                warning = keywords_only(error)
+        postings = _postings(reader, question.terms)
+
+        def ranked() -> tuple[Scores, Sequence[int], Sequence[records.Stored]]:
+            scene = Scene.of(known, reader.lengths, visible)
+            scores = Scores(scene, question, postings, request.as_of or tx.now, similarities, floor)
+            rows = best(scores.totals, request.limit)
+            return scores, rows, tx.execute(_BY_ROW, {"owner": caller.id, "rows": rows}).all()
+
+        scores, rows, stored = ranked()
+        if (withdrawn := withdrawn_among(tx, documents, stored)).rows:  # Seldom, so only now are the rest checked.
+            withdrawn = withdrawn_among(tx, documents, tx.execute(_QUOTING, {"owner": caller.id}).all())
+            visible = visible & ~np.isin(np.arange(len(visible)), withdrawn.rows)
+            scores, rows, stored = ranked()
+        found = {each["row"]: each for each in records.shown(tx, stored)}
+    for fields in found.values():  # It has been found not to quote those that are withdrawn.
+        fields["revisions"] = sorted(set(fields["revisions"] or ()) - withdrawn.revisions) or None
+    explained = ((found[row], scores.explain(row)) for row in rows)
+    hits = [Hit(**fields, score=round(sum(parts.values()), 4), explain=parts) for fields, parts in explained]
+    return Hits(items=sorted(hits, key=lambda hit: -hit.score), vectors_pending=pending, warning=warning)
+
+
+def _postings(reader: Reader, terms: Sequence[tuple[int, ...]]) -> list[Postings]:
+    """The forms of one word count as one term."""
+    distinct = list({term for forms in terms for term in forms})
+    found = dict(zip(distinct, reader.postings(distinct), strict=True))
+    merged = []
+    for forms in terms:
+        rows, counts = found[forms[0]]
+        if len(forms) > 1:
+            rows, places = np.unique(np.concatenate([found[form].rows for form in forms]), return_inverse=True)
+            counts = np.bincount(places, np.concatenate([found[form].counts for form in forms]))
+        merged.append(Postings(rows, counts))
+    return merged

@@ -1,0 +1,81 @@
+"""Asks a model, once. Whatever the network or the provider does comes back as a `Reply` or a `Failure`."""
+
+import threading
+from collections.abc import Callable, Set
+from datetime import timedelta
+
+from counterfoil.kernel.errors import Invalid
+from counterfoil.models.contract import Failure, Reply
+from counterfoil.models.credentials import Credentials
+from counterfoil.models.deadline import Patience
+from counterfoil.project.folder import Folder
+from counterfoil.project.model_settings import ModelSettings
+
+
+def ask(
+    settings: ModelSettings,
+    body: bytes,
+    *,
+    step: int,
+    taken_ids: Set[str],
+    on_text: Callable[[str], None] | None = None,
+    on_response_id: Callable[[str], None] | None = None,
+    stop: threading.Event | None = None,
+    timeout: timedelta | None = None,
+    folder: Folder | None = None,
+) -> Reply | Failure:
+    """Send exactly `body`, and wait for the reply.
+
+    `step` is how many replies the run has had, and `taken_ids` are the call ids in its conversation. `on_text` gets
+    the text as it arrives, and `on_response_id` the id of a background response as soon as there is one. Both run on
+    the calling thread, and what they raise is passed on. `stop` abandons the attempt, and `timeout` caps all of it.
+    `folder` is the project, whose settings have the values of a pinned model's headers.
+    """
+    patience = Patience(settings.timeout if timeout is None else timeout, stop)
+    if patience.ran_out():
+        return patience.failure(sent=False)
+    if settings.api == "scripted":
+        from counterfoil.models.scripted import answer
+
+        return answer(settings, body, step, taken_ids, patience, on_text)
+    if isinstance(credentials := _credentials(settings, folder), Failure):
+        return credentials
+    from counterfoil.models.http.attempt import Attempt
+
+    return Attempt(settings, credentials, taken_ids, patience, on_text, on_response_id).send(body)
+
+
+def retrieve(
+    settings: ModelSettings,
+    response_id: str,
+    *,
+    taken_ids: Set[str],
+    stop: threading.Event | None = None,
+    timeout: timedelta | None = None,
+    folder: Folder | None = None,
+) -> Reply | Failure:
+    """Wait for a background response that an earlier attempt began, without asking the model again.
+
+    A response that cannot be fetched is `lost`. The failure is `transient` only if the provider says that it failed.
+    """
+    if isinstance(credentials := _credentials(settings, folder), Failure):
+        return credentials
+    from counterfoil.models.http.attempt import Attempt
+
+    patience = Patience(settings.timeout if timeout is None else timeout, stop)
+    return Attempt(settings, credentials, taken_ids, patience).poll(response_id)
+
+
+def check_ready(settings: ModelSettings, folder: Folder | None = None) -> None:
+    """Raise `Invalid` unless this process has the model's key or cloud library and, given the project, its headers."""
+    if settings.api != "scripted":
+        Credentials(
+            settings if folder else settings.model_copy(update={"headers": dict.fromkeys(settings.headers, "")}), folder
+        )
+
+
+def _credentials(settings: ModelSettings, folder: Folder | None) -> Credentials | Failure:
+    try:
+        return Credentials(settings, folder)
+    except Invalid as error:
+        return Failure("refused", error.code, error.message, error.hint)

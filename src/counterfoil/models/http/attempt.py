@@ -1,0 +1,195 @@
+"""One attempt at a provider over HTTP, from the request's bytes to a reply or a failure."""
+
+from collections.abc import Callable, Iterable, Iterator, Set
+from dataclasses import replace
+from urllib.parse import quote
+
+from counterfoil.kernel.jsontext import well_formed
+from counterfoil.models.call_sanitizer import Screen
+from counterfoil.models.contract import Failure, Reply, Said
+from counterfoil.models.credentials import Credentials
+from counterfoil.models.deadline import Patience
+from counterfoil.models.errors import MALFORMED_CALL, Diagnosis
+from counterfoil.models.formats.base import EndedEarly, Json, Malformed, Reported, field, label
+from counterfoil.models.formats.openai_responses import UNDER_WAY
+from counterfoil.models.formats.registry import wire_for
+from counterfoil.models.http import response_body
+from counterfoil.models.http.connection import Broken, address_of
+from counterfoil.models.http.pool import exchange
+from counterfoil.models.provider import Outgoing
+from counterfoil.models.providers import provider_of
+from counterfoil.models.selection import base_url
+from counterfoil.models.think_tags import ThinkingFilter
+from counterfoil.project.model_settings import ModelSettings
+
+_HEADERS = {"content-type": "application/json", "accept-encoding": "identity", "user-agent": "counterfoil"}
+_FIRST_POLL_SECONDS = 0.05
+_SLOWEST_POLL_SECONDS = 2.0
+_FAILED_POLLS = 5
+_DRAIN_SECONDS = 0.5
+
+
+class Attempt:
+    def __init__(
+        self,
+        settings: ModelSettings,
+        credentials: Credentials,
+        taken_ids: Set[str],
+        patience: Patience,
+        on_text: Callable[[str], None] | None = None,
+        on_response_id: Callable[[str], None] | None = None,
+    ) -> None:
+        self._settings, self._provider, self._dialect = settings, provider_of(settings), wire_for(settings)
+        self._credentials = credentials
+        base, _, self._query = base_url(settings).partition("#")[0].partition("?")
+        base = base.rstrip("/")
+        self._address = self._provider.endpoint(settings, base) or self._dialect.path(base)
+        self._diagnosis = Diagnosis(settings, self._address, credentials.hide, credentials.advice)
+        self._background = settings.background
+        self._screen = Screen(taken_ids, token_limit=settings.max_output_tokens, fit_id=self._provider.call_id)
+        self._patience = patience
+        self._text = _Narration(on_text)
+        self._on_response_id = on_response_id
+        self._response_id: str | None = None
+        self._request_id: str | None = None
+
+    def send(self, body: bytes) -> Reply | Failure:
+        found = self._fetch(self._address, body)
+        # The provider carries on with a background response whether or not this connection lasts.
+        if self._response_id and (found.kind == "lost" if isinstance(found, Failure) else _under_way(found)):
+            return self.poll(self._response_id)
+        outcome = self._concluded(found)
+        cut_prompt = self._provider.cut_prompt
+        read = outcome.usage.input if isinstance(outcome, Reply) and outcome.usage else 0
+        if cut_prompt and read and cut_prompt(self._settings, body, read, self._get):
+            return self._diagnosis.cut_prompt(read)
+        return outcome
+
+    def _get(self, address: str) -> Json | None:
+        found = self._fetch(address, None)
+        return None if isinstance(found, Failure) else found
+
+    def poll(self, response_id: str) -> Reply | Failure:
+        """Wait for a background response. It exists, so no failure to fetch it is `transient`."""
+        self._response_id = response_id
+        pause, failures = _FIRST_POLL_SECONDS, 0
+        while True:
+            found = self._fetch(f"{self._address}/{quote(response_id, safe='')}", None)
+            if not isinstance(found, Failure):
+                if not _under_way(found):
+                    return self._concluded(found)
+                failures = 0
+            elif found.status == 404:
+                return self._concluded(replace(self._diagnosis.lost("the provider no longer has it"), status=404))
+            elif found.kind == "refused":
+                return self._concluded(found)
+            elif (failures := failures + 1) == _FAILED_POLLS:
+                return self._concluded(replace(found, kind="lost"))
+            asked = found.retry_after.total_seconds() if isinstance(found, Failure) and found.retry_after else 0
+            if not self._patience.wait(max(pause, asked)):
+                return self._concluded(self._patience.failure(sent=True))
+            pause = min(pause * 2, _SLOWEST_POLL_SECONDS)
+
+    def _fetch(self, address: str, body: bytes | None) -> Json | Failure:
+        if (url := address_of(f"{address}?{self._query}" if self._query else address)) is None:
+            return Failure("refused", "invalid_base_url", f"{address} is not an address.", "Correct the base_url.")
+        whole_url = f"{url.origin.scheme}://{url.origin.authority}{url.target}"
+        headers = self._credentials.headers_for(Outgoing(whole_url, _HEADERS | self._dialect.headers(), body))
+        if isinstance(headers, Failure):
+            return headers
+        try:
+            with exchange(url, headers, body, self._patience) as response:
+                given_id = response.headers.get("x-request-id") or response.headers.get("request-id")
+                self._request_id = self._request_id or label(given_id)
+                if response.status in (401, 403):
+                    self._credentials.rejected()
+                if not 200 <= response.status < 300:
+                    error = response_body.error_body(response)
+                    return self._diagnosis.of_status(response.status, response.headers, error)
+                return self._read(response_body.Body(response))
+        except Broken as error:
+            if self._patience.ran_out():
+                return self._patience.failure(sent=error.sent)
+            return self._diagnosis.of_network(error.cause, sent=error.sent)
+        except EndedEarly:
+            return (
+                self._patience.failure(sent=True)
+                if self._patience.ran_out()
+                else self._diagnosis.lost("it ended early")
+            )
+        except (Malformed, Reported) as error:
+            return self._unusable(error)
+        except response_body.Oversized:
+            return self._diagnosis.oversized(response_body.MAX_REPLY_BYTES)
+
+    def _read(self, body: response_body.Body) -> Json | Failure:
+        if not body.is_stream:
+            document = body.document()
+            self._note_id(document)
+            return document
+        try:
+            document = self._dialect.gather(self._noting_id(body.events()), self._text.add)
+        except Malformed as error:
+            return self._diagnosis.lost(f"one of its events is damaged, since {error}")
+        self._patience.shorten(_DRAIN_SECONDS)  # A server may hold the stream open after its last event.
+        body.drain()
+        return document
+
+    def _noting_id(self, events: Iterable[Json]) -> Iterator[Json]:
+        for event in events:
+            if self._background:
+                self._note_id(field(event, "response", dict))
+            yield event
+
+    def _note_id(self, document: Json) -> None:
+        if self._background and self._response_id is None and (found := label(document.get("id"))):
+            self._response_id = found
+            if self._on_response_id:
+                self._on_response_id(found)
+
+    def _concluded(self, found: Json | Failure) -> Reply | Failure:
+        try:
+            outcome = found if isinstance(found, Failure) else self._dialect.reply(found, self._screen)
+        except (Malformed, Reported) as error:
+            outcome = self._unusable(error)
+        if isinstance(outcome, Failure) and outcome.code == MALFORMED_CALL:
+            outcome = Reply(Said(""), self._dialect.write(Said("")), "malformed_call", None)
+        if isinstance(outcome, Reply):
+            self._text.finish(outcome.said.text)
+        return replace(outcome, request_id=self._request_id)
+
+    def _unusable(self, error: Malformed | Reported) -> Failure:
+        if isinstance(error, Reported):
+            return self._diagnosis.of_report(error.error, midway=error.midway)
+        return self._diagnosis.malformed(str(error))
+
+
+class _Narration:
+    """Passes on a reply's text once, however much of it came as a stream."""
+
+    def __init__(self, listener: Callable[[str], None] | None) -> None:
+        self._listener = listener
+        self._told = 0
+        self._held = ""
+        self._thinking = ThinkingFilter()
+
+    def add(self, piece: str) -> None:
+        self._tell(self._thinking.feed(piece))
+
+    def _tell(self, piece: str) -> None:
+        if self._listener is None:
+            return
+        piece, self._held = self._held + piece, ""
+        if "\ud800" <= piece[-1:] <= "\udbff":  # The other half of this character is in the next piece.
+            piece, self._held = piece[:-1], piece[-1]
+        if piece := well_formed(piece):
+            self._told += len(piece)
+            self._listener(piece)
+
+    def finish(self, text: str) -> None:
+        self._held = ""
+        self._tell(text[self._told :])
+
+
+def _under_way(document: Json) -> bool:
+    return document.get("status") in UNDER_WAY

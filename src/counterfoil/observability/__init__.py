@@ -1,0 +1,1 @@
+"""Logs and traces. They hold no prompt, argument or result unless the project asks for that."""

@@ -1,0 +1,114 @@
+"""A procedure as a kind of run."""
+
+from dataclasses import replace
+from typing import Any
+
+from counterfoil.kernel.contract import Record
+from counterfoil.kernel.errors import Error, Invalid
+from counterfoil.kernel.ids import new_id
+from counterfoil.procedures import validation
+from counterfoil.procedures.definition import FROM, INPUT, Definition, references, resolved
+from counterfoil.procedures.validation import Operations
+from counterfoil.runs.engine.kinds import Kind
+from counterfoil.runs.engine.lease import Lease
+from counterfoil.runs.engine.steps import Stop
+from counterfoil.runs.engine.tool_preflight import Subject, not_permitted
+from counterfoil.runs.state.entries import CallProposed, Value
+from counterfoil.runs.state.states import State
+from counterfoil.runs.storage.access import OWNER_GONE, owner_of
+from counterfoil.runs.storage.contents import as_text
+from counterfoil.runs.storage.writer import Known, Pen
+from counterfoil.tools.hooks import WITHHELD
+from counterfoil.tools.interface import Tool, ToolError
+from counterfoil.tools.policy import permits
+from counterfoil.tools.schemas import Schema
+from counterfoil.tools.toolbox import Changed
+
+
+class Brief(Record):
+    procedure: str
+    definition: Definition
+    input: dict[str, Any]
+    expect: dict[str, Any] | None = None
+
+
+class Performing(Kind):
+    def __init__(self, lease: Lease, operations: Operations) -> None:
+        super().__init__(lease)
+        self._operations = operations
+
+    def proceed(self, pen: Pen) -> Stop | None:
+        """The run's Nth call is the Nth step, so where it has got to is in its record and nowhere else."""
+        assert pen.run.accepted.brief is not None
+        brief = Brief.model_validate(pen.contents.json(pen.run.accepted.brief))
+        definition, specs = brief.definition, {spec.name: spec for spec in pen.manifest.tools}
+        values: dict[str, Any] = {INPUT: brief.input}
+        parts: dict[str, str] = {}
+        for step, call in zip(definition.steps, pen.run.calls.values(), strict=False):
+            result = call.result
+            assert result is not None
+            text = pen.contents.json(result.text)
+            if call.stage != "succeeded":
+                return _failed(pen, Error(f"step_{call.stage}", f"The step {step.id} did not succeed: {text}"))
+            if text == WITHHELD:
+                return _failed(pen, Error("result_withheld", f"A hook withheld the result of the step {step.id}."))
+            values[step.id], parts[step.id] = pen.contents.value(result), result.text.part
+        if fault := validation.fault_after(definition, specs, values, next(reversed(values))):
+            return _failed(pen, fault)
+
+        def written(template: Any, value: Any) -> tuple[str, bool, list[str]]:
+            return *as_text(value), [parts[path[0]] for path in references(template) if path[0] in parts]
+
+        if len(parts) == len(definition.steps):
+            template = {FROM: definition.steps[-1].id} if definition.output is None else definition.output
+            text, structured, sources = written(template, output := resolved(template, values))
+            value = Value(text=pen.put_text(text, sources), structured=structured)
+            if problem := Schema(brief.expect or {}, "expect").problem(output):
+                unexpected = Error("unexpected_output", f"The output is not what was expected: {problem}.")
+                return replace(_failed(pen, unexpected), output=value)
+            return Stop(State.SUCCEEDED, output=value)
+        if lacking := self._lacking(pen, definition):
+            return _failed(pen, lacking)
+        step = definition.steps[len(parts)]
+        arguments = {name: resolved(value, values) for name, value in step.arguments.items()}
+        text, _, sources = written(list(step.arguments.values()), arguments)
+        pen.add(CallProposed(call=new_id("call"), tool=step.action, arguments=pen.put(text, sources)))
+        return None
+
+    def tool(self, known: Known, subject: Subject) -> Tool | Changed:
+        """Until a step has been sent, each action must be there and allowed: the run may have queued for long."""
+        runtime = self.lease.runtime
+        try:
+            settings = runtime.folder.settings()
+        except Invalid as error:
+            return Changed(f"its policy cannot be read. {error.message}".rstrip("."))
+        live = {}
+        for spec in [subject.spec] if known.run.ledger.tool_calls else known.manifest.tools:
+            found = Changed("counterfoil.toml no longer lists it")
+            tool = runtime.toolbox.live(settings, spec) if validation.is_offered(settings, spec) else found
+            if isinstance(tool, Changed):
+                return tool if spec == subject.spec else Changed(f"a later step needs {spec.name}, and {tool.how}")
+            if spec != subject.spec and not permits(subject.owner, tool.spec):
+                raise ToolError(not_permitted(spec))
+            live[spec.name] = tool
+        return live[subject.spec.name]
+
+    def _lacking(self, pen: Pen, definition: Definition) -> Error | None:
+        if (owner := owner_of(pen)) is None:
+            return Error(OWNER_GONE.code, OWNER_GONE.message)
+        scopes = pen.run.accepted.scopes
+        caller = replace(owner, scopes=None if scopes is None else frozenset(scopes))
+        return validation.missing_capability(caller, definition, pen.manifest.tools, self._operations)
+
+
+def _failed(pen: Pen, problem: Error) -> Stop:
+    def writes(stage: str) -> str:
+        calls = pen.run.calls.values()
+        return ", ".join(str(call.proposal.tool) for call in calls if call.stage == stage and call.has_effect)
+
+    stands = [f"These took effect, and nothing undoes them: {done}."] if (done := writes("succeeded")) else []
+    if doubtful := writes("errored"):
+        stands.append(
+            f"{doubtful} may have taken effect. Look in the system that it acts on before you run this again."
+        )
+    return Stop(State.FAILED, Error(problem.code, problem.message, " ".join(stands) or "No step has had an effect."))

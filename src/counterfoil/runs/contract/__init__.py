@@ -1,0 +1,1 @@
+"""The requests, results and operations of runs, approvals and calls."""

@@ -1,0 +1,121 @@
+"""The contract of what runs have done: one run step by step, and all of them in sum."""
+
+from datetime import date, datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from counterfoil.kernel.contract import Contract, Page, View
+from counterfoil.kernel.operation import Effect, Operation
+from counterfoil.runs.contract.approvals_and_calls import ApprovalView
+from counterfoil.runs.contract.runs import ListEvents, OneRun, RunEvent, RunView, Verification, verification_verdict
+from counterfoil.runs.state.states import State
+
+
+class ModelSpan(View):
+    number: int
+    """For `runs request`."""
+    said: str | None
+    input_tokens: int
+    output_tokens: int
+    cost: float | None
+    """As charged: an attempt that is unanswered or lost counts for all that was reserved. `None` if not known."""
+    model: str = ""
+    """The one that was asked, which may be a fallback or the summary model."""
+
+
+class CallSpan(View):
+    id: str
+    arguments: dict[str, Any] | None
+    result: Any
+    references: dict[str, Any]
+    """What the downstream system gave, such as `receipt_id`."""
+    approvals: list[ApprovalView]
+    children: list[str]
+    """The runs that it started."""
+
+
+class Span(View):
+    """One thing that happened in a run, with all the entries that belong to it."""
+
+    seq: int
+    """Of its first entry."""
+    at: datetime
+    kind: Literal["model", "call", "recovery", "event"]
+    title: str
+    outcome: str | None = None
+    seconds: float | None = None
+    """How long the model or the tool took, or how long the run lay dead before a recovery."""
+    erased: bool = False
+    model: ModelSpan | None = None
+    call: CallSpan | None = None
+    events: list[RunEvent]
+
+
+class Timeline(Page[Span]):
+    run: RunView
+    total: int
+    forked_from: str | None
+
+
+class Day(View):
+    day: date
+    runs: dict[State, int]
+    """Those that began on this UTC day, by their state now."""
+    tokens: int
+    cost: float | None
+    """`None` if a model was used whose price is not known."""
+
+
+class WorkerView(View):
+    id: str
+    host: str
+    pid: int
+    lease_until: datetime
+
+
+class Summary(View):
+    days: list[Day]
+    """Oldest first, and ending with today."""
+    unfinished: dict[State, int]
+    """However long ago they began."""
+    workers: list[WorkerView] | None
+    """The live ones. Only admins and auditors are told."""
+
+
+class Summarise(Contract):
+    days: Annotated[int, Field(ge=1, le=366)] = 14
+    """How many days to cover, counting today."""
+
+
+TIMELINE = Operation(
+    name="runs.timeline",
+    summary="List a run's model requests, tool calls and recoveries, with their durations, tokens and cost.",
+    request=ListEvents,
+    result=Timeline,
+    effect=Effect.READ,
+    scope="runs:read",
+    handler="counterfoil.runs.handlers.timeline:timeline",
+    example=lambda: ListEvents(id="run_7f3a"),
+)
+CHECK = Operation(
+    name="runs.check",
+    summary="Check one run's record against the project's keys.",
+    request=OneRun,
+    result=Verification,
+    effect=Effect.READ,
+    scope="runs:read",
+    handler="counterfoil.runs.handlers.verify:verify_run",
+    example=lambda: OneRun(id="run_7f3a"),
+    verdict=verification_verdict,
+)
+SUMMARY = Operation(
+    name="runs.summary",
+    summary="Count the runs that you may see, and what they spent, by day.",
+    request=Summarise,
+    result=Summary,
+    effect=Effect.READ,
+    scope="runs:read",
+    handler="counterfoil.runs.handlers.summary:summary",
+    example=lambda: Summarise(days=7),
+)

@@ -1,0 +1,269 @@
+"""The contract of approvals and calls: what a person reviews, decides and resolves."""
+
+import json
+from datetime import datetime
+from typing import Annotated, Any, Literal, Self, TypeAlias
+
+from pydantic import Field, model_validator
+
+from counterfoil.kernel.contract import Contract, JsonText, Name, Page, Paged, Positional, View
+from counterfoil.kernel.operation import Effect, Operation
+from counterfoil.runs.state.states import State, verdict_of
+
+ApprovalState: TypeAlias = Literal["pending", "approved", "denied", "expired", "cancelled"]
+CallState: TypeAlias = Literal[
+    "proposed", "accepted", "waiting", "running", "unknown", "succeeded", "failed", "errored", "refused"
+]
+Reason: TypeAlias = Annotated[str, Field(max_length=4000, pattern=r"\S")]
+
+
+def signature(tool: str | None, arguments: dict[str, Any] | None) -> str:
+    """A call as `refund(order="A1", amount=40)`. No name or value can pass for another argument."""
+    if arguments is None:
+        return tool or "an unknown tool"
+    written = (
+        f"{name if name.isidentifier() else json.dumps(name)}={json.dumps(value, ensure_ascii=False)}"
+        for name, value in arguments.items()
+    )
+    return f"{tool}({', '.join(written)})"
+
+
+class LikeCall(View):
+    """Another call of the same tool, in the same thread, its forks or its children, that took effect or may have."""
+
+    id: str
+    arguments: dict[str, Any] | None
+    """`None` if they are erased or damaged."""
+    identical: bool
+    """Whether its arguments are those of the call to be approved."""
+    state: CallState
+    created_at: datetime
+
+    @property
+    def outcome(self) -> str:
+        return {"succeeded": "succeeded", "running": "is under way"}.get(self.state, "may have taken effect")
+
+
+class ApprovalView(View):
+    id: str
+    run: str
+    call: str
+    tool: str
+    arguments: dict[str, Any] | None
+    """Exactly what will run. `None` once erased, or if damaged."""
+    digest: str
+    group: str | None
+    """Whose members may decide it. `None` asks the requester to confirm."""
+    requester: str
+    prompt: str
+    """The request that led to the call."""
+    state: ApprovalState
+    may_decide: bool = False
+    """Whether the caller could approve it now."""
+    created_at: datetime
+    expires_at: datetime
+    decided_by: str | None
+    decided_via: str | None
+    """How the decider was authenticated: `local`, `token` or `oidc`."""
+    token_issued_by: list[str] = Field(default_factory=list)
+    """Who made the token that it was decided with, then who made that person's, and so on."""
+    decided_at: datetime | None
+    reason: str | None
+    run_state: State
+    run_reason: str | None
+    hint: str | None
+    """Why nobody could approve it, or why the caller cannot though their group is asked, and what to do."""
+    damage: str | None = None
+    """What is wrong with its run's record, if that is known to be damaged. It cannot then be approved."""
+    like_calls: list[LikeCall] = Field(default_factory=list)
+    """While it is pending, up to 20: identical ones first, then those in doubt, then the newest."""
+    more_like_calls: int = 0
+    """How many others there are."""
+    quoted: Annotated[list[str], Field(exclude=True, repr=False)] = Field(default_factory=list)
+
+    def quotes(self) -> list[str]:
+        return self.quoted
+
+
+class CallView(View):
+    id: str
+    run: str
+    tool: str | None
+    effect: str | None
+    arguments: dict[str, Any] | None
+    state: CallState
+    requester: str
+    created_at: datetime
+    damage: str | None = None
+    """What is wrong with the record of its arguments, if that is damaged."""
+
+
+class Resolution(View):
+    happened: bool
+    by: str
+    via: str
+    token_issued_by: list[str] = Field(default_factory=list)
+    at: datetime
+    reason: str
+
+
+class CallRecord(CallView):
+    """All that the journal binds to a call. The model is given only `result`."""
+
+    tenant: str
+    subject: str
+    """The requester's opaque id, as the journal has it."""
+    provider: str | None
+    api: str | None
+    model: str | None
+    response_id: str | None
+    provider_call_id: str | None
+    idempotency_key: str | None
+    revision: str | None
+    contract: str | None
+    request_digest: str | None
+    result_digest: str | None
+    result: Any
+    request_id: str | None
+    receipt_id: str | None
+    status_ref: str | None
+    attempts: int
+    approvals: list[ApprovalView]
+    hooks: list[str]
+    quotes_from: list[str]
+    """Opaque ids of the documents and memories that the result holds text from."""
+    reconciled: bool
+    evidence: str | None
+    """What is known of the last attempt whose outcome was not."""
+    resolution: Resolution | None
+    may_resolve: bool = False
+    """Whether the caller could resolve it now."""
+    run_state: State
+    quoted: Annotated[list[str], Field(exclude=True, repr=False)] = Field(default_factory=list)
+
+    def quotes(self) -> list[str]:
+        return [*self.quoted, *(source for approval in self.approvals for source in approval.quotes())]
+
+
+class ListApprovals(Paged):
+    state: ApprovalState | Literal["all"] = "pending"
+    """Which to list."""
+
+
+class OneApproval(Contract):
+    id: Annotated[Name, Positional()]
+    """The approval, as `approvals list` shows it."""
+
+
+class ApproveCall(OneApproval):
+    detach: bool = False
+    """Return once the decision is recorded, without waiting for the run."""
+
+
+class DenyCall(OneApproval):
+    reason: Reason
+    """Why. The model is told."""
+
+
+class ListCalls(Paged):
+    run: Name | None = None
+    """Only this run's."""
+    state: CallState | None = None
+    """Only calls in this state."""
+
+
+class OneCall(Contract):
+    id: Annotated[Name, Positional()]
+    """The call, as `calls list` shows it."""
+
+
+class ResolveCall(OneCall):
+    happened: bool = False
+    """It took effect, and will not be made again."""
+    did_not_happen: bool = False
+    """It did not take effect and now cannot. It will be made again, with the same key."""
+    result: Annotated[Any, JsonText()] = None
+    """With --happened, what to give the model."""
+    reason: Reason
+    """How you know."""
+
+    @model_validator(mode="after")
+    def _says_which(self) -> Self:
+        if self.happened == self.did_not_happen:
+            raise ValueError("say either that it happened or that it did not")
+        if self.did_not_happen and self.result is not None:
+            raise ValueError("a call that did not happen has no result")
+        return self
+
+
+LIST_APPROVALS = Operation(
+    name="approvals.list",
+    summary="List the approvals that you asked for or may decide, newest first.",
+    request=ListApprovals,
+    result=Page[ApprovalView],
+    effect=Effect.READ,
+    scope="approvals:read",
+    handler="counterfoil.runs.handlers.lists:list_approvals",
+    example=ListApprovals,
+)
+SHOW_APPROVAL = Operation(
+    name="approvals.show",
+    summary="Show exactly what would run, who asked, and why.",
+    request=OneApproval,
+    result=ApprovalView,
+    effect=Effect.READ,
+    scope="approvals:read",
+    handler="counterfoil.runs.handlers.lists:show_approval",
+    example=lambda: OneApproval(id="apr_91c2"),
+)
+APPROVE = Operation(
+    name="approvals.approve",
+    summary="Let one reviewed tool call proceed, then wait for its run.",
+    request=ApproveCall,
+    result=ApprovalView,
+    effect=Effect.EXTERNAL,
+    scope="approvals:decide",
+    handler="counterfoil.runs.handlers.decisions:approve",
+    example=lambda: ApproveCall(id="apr_91c2"),
+    verdict=lambda approval: verdict_of(approval.run_state),
+)
+DENY = Operation(
+    name="approvals.deny",
+    summary="Refuse a tool call, and tell the model why.",
+    request=DenyCall,
+    result=ApprovalView,
+    effect=Effect.WRITE,
+    scope="approvals:decide",
+    handler="counterfoil.runs.handlers.decisions:deny",
+    example=lambda: DenyCall(id="apr_91c2", reason="Outside the refund period"),
+)
+LIST_CALLS = Operation(
+    name="calls.list",
+    summary="List tool calls, newest first.",
+    request=ListCalls,
+    result=Page[CallView],
+    effect=Effect.READ,
+    scope="calls:read",
+    handler="counterfoil.runs.handlers.calls:list_calls",
+    example=lambda: ListCalls(state="unknown"),
+)
+SHOW_CALL = Operation(
+    name="calls.show",
+    summary="Show the record of one tool call.",
+    request=OneCall,
+    result=CallRecord,
+    effect=Effect.READ,
+    scope="calls:read",
+    handler="counterfoil.runs.handlers.calls:show",
+    example=lambda: OneCall(id="call_5d0e"),
+)
+RESOLVE = Operation(
+    name="calls.resolve",
+    summary="Say whether a call whose outcome is unknown took effect.",
+    request=ResolveCall,
+    result=CallRecord,
+    effect=Effect.WRITE,
+    scope="calls:resolve",
+    handler="counterfoil.runs.handlers.decisions:resolve",
+    example=lambda: ResolveCall(id="call_5d0e", happened=True, result={"refund": "re_1"}, reason="It is in the ledger"),
+)

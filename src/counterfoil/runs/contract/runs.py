@@ -1,0 +1,427 @@
+from datetime import datetime
+from typing import Annotated, Any, Literal, Self, TypeAlias
+
+from pydantic import AwareDatetime, Field, model_validator
+
+from counterfoil.context.contract import Change
+from counterfoil.kernel.clock import Duration
+from counterfoil.kernel.contract import Contract, Flag, JsonText, Name, Page, Paged, Positional, View
+from counterfoil.kernel.operation import OVERSEERS, Effect, Operation, Verdict
+from counterfoil.runs.contract.approvals_and_calls import ApprovalView
+from counterfoil.runs.state.states import State, verdict_of
+
+MAX_PROMPT_CHARACTERS = 1_000_000
+MAX_PRIORITY = 100
+
+RunId: TypeAlias = Annotated[Name, Positional()]
+
+
+class UsageView(View):
+    """A run's ledger. An attempt whose reply was lost counts for all that was reserved for it."""
+
+    steps: int
+    model_calls: int
+    tool_calls: int
+    input_tokens: int
+    output_tokens: int
+    total_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+    cost: float | None = None
+    """`None` if it has used a model whose price is not known."""
+    seconds: float
+    files_read: int
+    bytes_read: int
+
+
+class RunView(View):
+    id: str
+    kind: str
+    state: State
+    reason: str | None
+    """A stable code for why it is held, failed or backing off."""
+    detail: str | None
+    hint: str | None
+    owner: str
+    agent: str | None
+    thread: str | None
+    parent: str | None = None
+    """The run that started this one."""
+    manifest: str
+    prompt: str
+    """For a single tool call, its arguments as JSON."""
+    output: Any
+    usage: UsageView
+    approvals: list[ApprovalView]
+    """The pending ones, with those of its children."""
+    unknown_calls: list[str]
+    wake_at: datetime | None
+    created_at: datetime
+    updated_at: datetime
+    quoted: Annotated[list[str], Field(exclude=True, repr=False)] = Field(default_factory=list)
+
+    def quotes(self) -> list[str]:
+        return [*self.quoted, *(source for approval in self.approvals for source in approval.quotes())]
+
+
+class CalledTool(RunView):
+    repeated: bool
+    """Whether this is an earlier call, found by its key or by `once_in`."""
+
+
+class RecentRuns(Page[RunView]):
+    total: int
+
+
+class RunEvent(View):
+    seq: int
+    at: datetime
+    kind: str
+    by: str | None
+    summary: str
+    state: State | None = None
+    """Set if the run moved to this state."""
+
+
+class RunDetail(RunView):
+    events: list[RunEvent]
+
+
+class RunEvents(Page[RunEvent]):
+    run: str
+    state: State
+    """As it is after the last event of the last page."""
+
+
+class RequestView(View):
+    run: str
+    number: int
+    body: str
+    """Its UTF-8 encoding is exactly what was sent."""
+
+
+class ContextView(View):
+    run: str
+    reference: dict[str, Any]
+    """Where the manifest is stored: volume, path, version, digest and size."""
+    manifest: dict[str, Any]
+    changes: list[Change]
+
+
+class Replayed(View):
+    number: int
+    erased: bool
+    size: int | None
+    sha256: str | None
+    """Of the request's bytes alone, to compare with a provider's or a proxy's log."""
+
+
+class Replay(View):
+    run: str
+    requests: list[Replayed]
+
+
+class Export(View):
+    run: str
+    entries: int
+    file: str | None
+    content: str | None
+    """The export itself, when no file was named."""
+
+
+class Finding(View):
+    chain: str | None
+    message: str
+
+
+class Verification(View):
+    ok: bool
+    subject: str
+    trust: Literal["given_key", "own_keys", "consistency_only"]
+    """Which keys the seals were held to. With none, anyone could have made the record."""
+    checkpoint: bool
+    """Whether a rollback was looked for."""
+    keys: list[str]
+    runs: int
+    entries: int
+    erased_parts: int
+    problems: list[Finding]
+
+
+class StartRun(Contract):
+    prompt: Annotated[str, Field(min_length=1, max_length=MAX_PROMPT_CHARACTERS, pattern=r"\S"), Positional()]
+    """What to ask of the agent."""
+    agent: Name | None = None
+    """An agent in counterfoil.toml, if not the default one."""
+    model: Name | None = None
+    """A model in counterfoil.toml, or openai:NAME, anthropic:NAME or ollama:NAME."""
+    skill: list[Name] = Field(default_factory=list)
+    """A skill to put in the prompt."""
+    manifest: Name | None = None
+    """The digest of an earlier manifest, to use instead of today's files."""
+    thread: Name | None = None
+    """A conversation of yours to continue, or to begin under this name."""
+    continue_last: Annotated[bool, Flag("--continue", "-c")] = False
+    """Continue your most recent conversation."""
+    key: Name | None = None
+    """Makes the request safe to repeat: the same key and input give the same run."""
+    priority: Annotated[int, Field(ge=-MAX_PRIORITY, le=MAX_PRIORITY)] = 0
+    """Among your own queued runs, workers take the highest first."""
+
+    @model_validator(mode="after")
+    def _one_source_each(self) -> Self:
+        if self.manifest and (self.agent or self.model or self.skill):
+            raise ValueError("a manifest already fixes the agent, the model and the skills")
+        if self.thread and self.continue_last:
+            raise ValueError("name a thread or continue the last one, not both")
+        return self
+
+
+class Detachable(Contract):
+    detach: bool = False
+    """Return once the run is queued, without waiting for it."""
+
+
+class RunAgent(Detachable, StartRun):
+    pass
+
+
+class CallTool(Detachable):
+    name: Annotated[Name, Positional()]
+    """The tool, as `tools list` shows it."""
+    arguments: Annotated[dict[str, Any], JsonText()] = Field(default_factory=dict)
+    """A JSON object."""
+    key: Name | None = None
+    """Makes the request safe to repeat: the same key and arguments give the same call."""
+    once_in: Duration | None = None
+    """With no key: give your identical call instead, if it is unfinished or ended within this time."""
+
+
+class OneRun(Contract):
+    id: RunId
+    """The run's id, or the start of it."""
+
+
+class ListRuns(Paged):
+    state: State | None = None
+    """Only runs in this state."""
+    thread: Name | None = None
+    """Only the runs of this conversation."""
+    started_by: Name | None = None
+    """Only this user's runs."""
+
+
+class ListRecent(Paged):
+    state: list[State] = Field(default_factory=list)
+    """Only runs in this state."""
+    thread: Name | None = None
+    """Only the runs of this conversation."""
+    since: AwareDatetime | None = None
+    """Only runs that changed at this time or later."""
+
+
+class ListEvents(Paged, OneRun):
+    cursor: Annotated[str, Field(pattern=r"^[0-9]{1,15}$")] | None = None
+    """The `seq` of the last event that you have, which is the `next` of the page before."""
+
+
+class ShowRequest(OneRun):
+    number: Annotated[int, Field(ge=1), Positional()]
+    """Which request, from 1. Every attempt counts."""
+
+
+class ForkRun(Detachable, OneRun):
+    at: Annotated[int, Field(ge=0)] | None = None
+    """How many steps to keep; 0 keeps only the prompt. By default, all but a final answer."""
+    repin: bool = False
+    """Use today's files instead of the pinned ones."""
+
+
+class ExportRun(OneRun):
+    out: Annotated[str, Field(min_length=1, pattern=r"^[^\x00]+$")] | None = None
+    """The file to write. Without it, the export is printed."""
+
+
+class VerifyStore(Contract):
+    public_key: str | None = None
+    """PEM text of the keys to trust, instead of the project's own."""
+    checkpoint: str | None = None
+    """What `keys checkpoint` printed at an earlier time."""
+
+
+def run_verdict(run: RunView) -> Verdict:
+    return verdict_of(run.state)
+
+
+def verification_verdict(verification: Verification) -> Verdict:
+    return Verdict.DONE if verification.ok else Verdict.FAILED
+
+
+START = Operation(
+    name="runs.start",
+    summary="Pin a run's context and queue it.",
+    request=StartRun,
+    result=RunView,
+    effect=Effect.WRITE,
+    scope="runs:write",
+    handler="counterfoil.runs.handlers.start:start",
+    example=lambda: StartRun(prompt="Refund order A1", key="ticket-118"),
+)
+LIST = Operation(
+    name="runs.list",
+    summary="List runs, newest first.",
+    request=ListRuns,
+    result=Page[RunView],
+    effect=Effect.READ,
+    scope="runs:read",
+    handler="counterfoil.runs.handlers.lists:list_runs",
+    example=lambda: ListRuns(state=State.HELD),
+    as_tool=True,
+)
+RECENT = Operation(
+    name="runs.recent",
+    summary="List your own runs, the last to change first.",
+    request=ListRecent,
+    result=RecentRuns,
+    effect=Effect.READ,
+    scope="runs:read",
+    handler="counterfoil.runs.handlers.lists:list_recent",
+    example=lambda: ListRecent(state=[State.WAITING, State.HELD]),
+)
+SHOW = Operation(
+    name="runs.show",
+    summary="Show a run, and everything that has happened to it.",
+    request=OneRun,
+    result=RunDetail,
+    effect=Effect.READ,
+    scope="runs:read",
+    handler="counterfoil.runs.handlers.show:show",
+    example=lambda: OneRun(id="run_7f3a"),
+)
+EVENTS = Operation(
+    name="runs.events",
+    summary="List what has happened to a run, oldest first.",
+    request=ListEvents,
+    result=RunEvents,
+    effect=Effect.READ,
+    scope="runs:read",
+    handler="counterfoil.runs.handlers.show:events",
+    example=lambda: ListEvents(id="run_7f3a", cursor="4"),
+)
+WATCH = Operation(
+    name="runs.watch",
+    summary="Follow a run until it stops, without driving it.",
+    request=OneRun,
+    result=RunView,
+    effect=Effect.READ,
+    scope="runs:read",
+    handler="counterfoil.runs.handlers.show:watch",
+    example=lambda: OneRun(id="run_7f3a"),
+    verdict=run_verdict,
+)
+WAIT = Operation(
+    name="runs.wait",
+    summary="Wait until a run stops, driving it here if nobody else is.",
+    request=OneRun,
+    result=RunView,
+    effect=Effect.EXTERNAL,
+    scope="runs:write",
+    handler="counterfoil.runs.handlers.control:wait",
+    example=lambda: OneRun(id="run_7f3a"),
+    verdict=run_verdict,
+)
+RESUME = Operation(
+    name="runs.resume",
+    summary="Lift a hold whose cause is gone, then wait.",
+    request=OneRun,
+    result=RunView,
+    effect=Effect.EXTERNAL,
+    scope="runs:write",
+    handler="counterfoil.runs.handlers.control:resume",
+    example=lambda: OneRun(id="run_7f3a"),
+    verdict=run_verdict,
+)
+CANCEL = Operation(
+    name="runs.cancel",
+    summary="End a run. A write that is under way is waited for, and recorded.",
+    request=OneRun,
+    result=RunView,
+    effect=Effect.DESTRUCTIVE,
+    scope="runs:write",
+    handler="counterfoil.runs.handlers.control:cancel",
+    example=lambda: OneRun(id="run_7f3a"),
+)
+FORK = Operation(
+    name="runs.fork",
+    summary="Start a new run from a step of an earlier one, then wait.",
+    request=ForkRun,
+    result=RunView,
+    effect=Effect.EXTERNAL,
+    scope="runs:write",
+    handler="counterfoil.runs.handlers.control:fork",
+    example=lambda: ForkRun(id="run_7f3a", at=2, repin=True),
+    verdict=run_verdict,
+)
+REQUEST = Operation(
+    name="runs.request",
+    summary="Print the exact bytes of one of a run's model requests.",
+    request=ShowRequest,
+    result=RequestView,
+    effect=Effect.READ,
+    scope="runs:read",
+    handler="counterfoil.runs.handlers.show:request",
+    example=lambda: ShowRequest(id="run_7f3a", number=1),
+)
+CONTEXT = Operation(
+    name="runs.context",
+    summary="Show what a run pinned, and what has changed on disk since.",
+    request=OneRun,
+    result=ContextView,
+    effect=Effect.READ,
+    scope="runs:read",
+    handler="counterfoil.runs.handlers.show:context",
+    example=lambda: OneRun(id="run_7f3a"),
+)
+REPLAY = Operation(
+    name="runs.replay",
+    summary="Rebuild every model request from the record, and send nothing.",
+    request=OneRun,
+    result=Replay,
+    effect=Effect.READ,
+    scope="runs:read",
+    handler="counterfoil.runs.handlers.show:replay",
+    example=lambda: OneRun(id="run_7f3a"),
+)
+EXPORT = Operation(
+    name="runs.export",
+    summary="Write a run's signed record to a file that verifies offline.",
+    request=ExportRun,
+    result=Export,
+    effect=Effect.READ,
+    scope="runs:read",
+    handler="counterfoil.runs.handlers.verify:export",
+    example=lambda: ExportRun(id="run_7f3a", out="refund.jsonl"),
+)
+VERIFY = Operation(
+    name="runs.verify",
+    summary="Check every record of the tenant.",
+    request=VerifyStore,
+    result=Verification,
+    effect=Effect.READ,
+    scope="runs:read",
+    roles=OVERSEERS,
+    handler="counterfoil.runs.handlers.verify:verify_store",
+    example=VerifyStore,
+    verdict=verification_verdict,
+)
+CALL_TOOL = Operation(
+    name="tools.call",
+    summary="Make one governed call, with no model.",
+    request=CallTool,
+    result=CalledTool,
+    effect=Effect.EXTERNAL,
+    scope="tools:call",
+    handler="counterfoil.runs.handlers.control:call_tool",
+    example=lambda: CallTool(name="refund", arguments={"order": "A1", "amount": 40}, key="ticket-118"),
+    verdict=run_verdict,
+)

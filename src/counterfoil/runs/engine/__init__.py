@@ -1,0 +1,1 @@
+"""Executes a run: decide the next steps, commit that, and only then act."""

@@ -1,0 +1,147 @@
+"""How a run stops, and what it leaves behind when it does."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from counterfoil.context.manifest import Manifest
+from counterfoil.kernel import jsontext
+from counterfoil.kernel.errors import Error
+from counterfoil.runs.conversation.history import add_user_message, said_in
+from counterfoil.runs.engine.model_turn import lose
+from counterfoil.runs.engine.steps import Stop
+from counterfoil.runs.state.entries import Value
+from counterfoil.runs.state.fold import Run
+from counterfoil.runs.state.states import State
+from counterfoil.runs.storage.contents import as_text
+from counterfoil.runs.storage.writer import Pen
+from counterfoil.tools.schemas import Schema
+
+MAX_CORRECTIONS = 2
+
+INTERRUPTED = Error("interrupted", "It was interrupted.", "Nothing will carry it on until you resume it.")
+
+_ENDED = {State.CANCELLED: "was cancelled", State.FAILED: "failed"}
+_FENCED = re.compile(r"\s*```(?:json)?\s*\n(.*)\n\s*```\s*", re.DOTALL)
+# The forms in which open models' chat templates spell a call.
+_WRITTEN_CALL = re.compile(
+    r"""
+      (?:<tool_call>\s*)? <function=(?P<tagged>[\w-]+) .*
+    | (?:\[TOOL_CALLS\]|\[)? (?P<named>[\w-]+) (?:\(.*\)\]? | (?:\[ARGS\])?\{.*\})
+    | (?P<opening><tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>)? \s* (?P<json>[\[{].*[\]}]) \s* (?:</tool_call>)?
+    """,
+    re.DOTALL | re.VERBOSE,
+)
+_MALFORMED_CALL = Error(
+    "malformed_call",
+    "The model kept writing a tool call that could not be read as one.",
+    "Use a model that is trained to call tools, and check that its server has tool calling switched on.",
+)
+_EMPTY_ANSWER = Error("empty_answer", "The model's answer was empty.", "Ask again, or use another model.")
+_ALL_THINKING = Error(
+    "empty_answer",
+    "The model reached its output limit before it began to answer.",
+    "Raise max_output_tokens or the token limit, or lower thinking.",
+)
+
+
+def stop(pen: Pen, how: Stop) -> None:
+    if how.state.final:
+        for attempt in pen.run.unanswered.copy().values():
+            lose(pen, attempt)
+        for call in pen.run.open_calls:
+            if call.stage in ("proposed", "accepted"):
+                pen.finish(call, "refused", f"This call did not run, because the run {_ENDED[how.state]}.")
+            elif call.stage == "unknown" and not call.has_effect:
+                pen.finish(call, "failed", f"This call has no result, because the run {_ENDED[how.state]}.")
+    pen.move(how.state, how.problem, wake_at=how.wake_at, output=how.output, child=how.child)
+
+
+def keeps_dying(deaths: int) -> Error:
+    message = f"Its process died or froze {deaths} times in a row, with no step completed in between."
+    return Error("kills_its_worker", message, "Look for a tool that crashes, or that uses up the machine's memory.")
+
+
+def content_erased(run: Run) -> Error:
+    made = sorted({str(call.proposal.tool) for call in run.calls.values() if call.has_effect and call.dispatches})
+    already = f" It had already called {', '.join(made)}: do not ask for that again." if made else ""
+    return Error("content_erased", f"Content that this run needs has been erased.{already}", "Cancel it.")
+
+
+def of_call(pen: Pen) -> Stop:
+    """A run of one call ends as that call did."""
+    call = pen.run.open_calls[0]
+    if call.stage == "succeeded":
+        return Stop(State.SUCCEEDED, output=call.result)
+    return Stop(State.FAILED, Error(f"call_{call.stage}", pen.contents.value(call.result)))
+
+
+def of_answer(
+    pen: Pen, *, accept: Callable[[Any], Value | Error] | None = None, corrections: int = MAX_CORRECTIONS
+) -> Stop | None:
+    """The end that the model's last message makes, or `None` if it has been asked to correct that message.
+
+    `accept` turns a value that fits the output schema into the run's output, or says what is wrong with it.
+    """
+    run, reply = pen.run, pen.run.last_reply
+    assert reply is not None
+    text = said_in(pen.known, pen.contents, reply).text
+
+    def output(value: object) -> Value:
+        written, structured = as_text(value)
+        return Value(text=pen.put_text(written, [reply.message.part]), structured=structured)
+
+    if reply.stop == "refusal":
+        return Stop(State.FAILED, Error("model_declined", "The model declined to answer."), output=output(text))
+
+    def correct(fault: Error, correction: str) -> Stop | None:
+        if run.corrections >= corrections:
+            return Stop(State.FAILED, fault)
+        add_user_message(pen, pen.put_text(correction, [reply.message.part]))
+        return None
+
+    if reply.stop == "malformed_call" or (pen.manifest.output_schema is None and _is_a_call(text, pen.manifest)):
+        return correct(_MALFORMED_CALL, "That was not a tool call, and nothing ran. Call the tool properly, or answer.")
+    if not text.strip():
+        if reply.stop == "length":
+            return Stop(State.FAILED, _ALL_THINKING)
+        return correct(_EMPTY_ANSWER, "That reply was empty. Give your answer.")
+    if pen.manifest.output_schema is None:
+        cut = Error("output_cut", "The answer was cut off at the model's output limit.", "Raise max_output_tokens.")
+        return Stop(State.SUCCEEDED, cut if reply.stop == "length" else None, output=output(text))
+
+    try:
+        fenced = _FENCED.fullmatch(text)
+        value = jsontext.decode(fenced[1] if fenced else text)
+        problem = Schema(pen.manifest.output_schema, "output_schema").problem(value)
+    except jsontext.BadJson as error:
+        problem = f"it is not JSON: {error}"
+    if problem is not None:
+        hint = "Simplify the schema, or use a model that supports structured output."
+        hint = "It was cut off. Raise max_output_tokens." if reply.stop == "length" else hint
+        fault = Error("invalid_output", f"The answer does not fit output_schema: {problem}.", hint)
+        correction = f"That answer does not fit the required JSON Schema: {problem}."
+    elif isinstance(verdict := (accept or output)(value), Value):
+        return Stop(State.SUCCEEDED, output=verdict)
+    else:
+        fault, correction = verdict, verdict.message
+    return correct(fault, f"{correction} Answer again, with only the JSON.")
+
+
+def _is_a_call(text: str, manifest: Manifest) -> bool:
+    """Whether an answer is nothing but a call of one of the run's tools, which the server did not read as one."""
+    fenced = _FENCED.fullmatch(text)
+    written = _WRITTEN_CALL.fullmatch((fenced[1] if fenced else text).strip())
+    if written is None:
+        return False
+    if name := written["tagged"] or written["named"]:
+        return manifest.tool(name) is not None
+    try:
+        value = jsontext.decode(written["json"])
+    except jsontext.BadJson:
+        return written["opening"] is not None
+    call = value[0] if isinstance(value, list) and value else value
+    call = call["function"] if isinstance(call, dict) and isinstance(call.get("function"), dict) else call
+    if not isinstance(call, dict) or call.keys().isdisjoint(("arguments", "parameters", "input")):
+        return False
+    return manifest.tool(str(call.get("name") or call.get("tool"))) is not None

@@ -1,0 +1,158 @@
+"""Work that happens between commits: a model call, a tool call, a check. Each has a thread to itself."""
+
+import queue
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import Context, ContextVar, copy_context
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from functools import partial
+from typing import TypeAlias
+
+from counterfoil.kernel.errors import Error
+from counterfoil.runs.engine.process_lock import Holder
+from counterfoil.runs.state.entries import Value
+from counterfoil.runs.state.states import State
+from counterfoil.runs.storage.writer import Pen
+
+Outcome: TypeAlias = Callable[[Pen], None]
+"""Records what a step found. It must do nothing if that is already on the record, since a commit may be retried."""
+
+
+@dataclass(frozen=True)
+class Step:
+    key: str
+    """The call that it is for, or `MODEL`."""
+    work: Callable[[threading.Event], Sequence[Outcome]]
+    """Given an event that is set when its result is no longer wanted."""
+    timeout: timedelta | None = None
+    on_timeout: Outcome | None = None
+    unwanted: threading.Event | None = None
+    """For a step with an effect. A cancel sets this and waits, so that the record says what became of the step."""
+
+
+MODEL = "model"
+
+_shared = ContextVar("shares_context", default=False)
+
+
+@contextmanager
+def sharing_context(shared: bool) -> Iterator[None]:
+    """Whether the steps of a run that is driven in this block see its context variables. By default they see none.
+
+    Only the call that asked for a run may share them. An approver's or a worker's may name another customer.
+    """
+    before = _shared.set(shared)
+    try:
+        yield
+    finally:
+        _shared.reset(before)
+
+
+@dataclass(frozen=True)
+class Stop:
+    """There is nothing to do for now, or ever."""
+
+    state: State
+    problem: Error | None = None
+    wake_at: datetime | None = None
+    output: Value | None = None
+    child: str | None = None
+
+
+@dataclass
+class _Flying:
+    step: Step
+    deadline: float
+    stop: threading.Event = field(default_factory=threading.Event)
+
+
+class Flight:
+    """The steps under way. Python cannot kill a thread, so one that times out is told to stop, and left behind."""
+
+    def __init__(self, holder: Holder) -> None:
+        self._holder = holder
+        self._flying: dict[str, _Flying] = {}
+        self._landed: queue.SimpleQueue[tuple[_Flying, Sequence[Outcome] | BaseException]] = queue.SimpleQueue()
+        self._to_fly: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._threads = 0
+        self._idle = 0
+        """Of the threads, how many have been heard to finish their step. To start one costs a tenth of a turn."""
+        self.outcomes: list[Outcome] = []
+        """Of steps that have ended, until the driver has committed them."""
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._flying
+
+    def __bool__(self) -> bool:
+        return bool(self._flying)
+
+    def start(self, steps: Iterable[Step], *, since: float) -> None:
+        """Time-outs count from `since`, before the intent's commit, so a process frozen meanwhile sends nothing."""
+        for step in steps:
+            flying = _Flying(step, since + step.timeout.total_seconds() if step.timeout else float("inf"))
+            self._flying[step.key] = flying
+            self._holder.retain()
+            context = copy_context() if _shared.get() else Context()
+            self._to_fly.put(partial(context.run, self._fly, flying))
+            if self._idle:
+                self._idle -= 1
+            else:
+                self._threads += 1
+                threading.Thread(target=self._serve, name="counterfoil-step", daemon=True).start()
+
+    def wait(self, seconds: float) -> bool:
+        """Collect the outcomes of steps that end or time out within `seconds`. Returns whether any did."""
+        before = len(self._flying)
+        soonest = min((each.deadline for each in self._flying.values()), default=0)
+        with suppress(queue.Empty):
+            landed = self._landed.get(timeout=max(0, min(seconds, soonest - time.monotonic())))
+            while True:
+                self._idle += 1
+                self._land(*landed)
+                landed = self._landed.get_nowait()
+        for flying in [each for each in self._flying.values() if each.deadline <= time.monotonic()]:
+            flying.stop.set()
+            self._land(flying, [flying.step.on_timeout] if flying.step.on_timeout else [])
+        return len(self._flying) < before
+
+    def stop(self) -> None:
+        """Give up on the steps that change nothing, and ask the others to finish."""
+        for key, flying in list(self._flying.items()):
+            if flying.step.unwanted:
+                flying.step.unwanted.set()
+            else:
+                self._flying.pop(key).stop.set()
+
+    def abandon(self) -> None:
+        for flying in self._flying.values():
+            flying.stop.set()
+        self._flying.clear()
+
+    def close(self) -> None:
+        """Each thread ends as soon as it has no step."""
+        self.abandon()
+        for _ in range(self._threads):
+            self._to_fly.put(None)
+
+    def _serve(self) -> None:
+        for fly in iter(self._to_fly.get, None):
+            fly()
+
+    def _fly(self, flying: _Flying) -> None:
+        try:
+            if time.monotonic() < flying.deadline:
+                self._landed.put((flying, flying.step.work(flying.stop)))
+        except BaseException as error:
+            self._landed.put((flying, error))
+        finally:
+            self._holder.release()
+
+    def _land(self, flying: _Flying, result: Sequence[Outcome] | BaseException) -> None:
+        if self._flying.get(flying.step.key) is flying:
+            del self._flying[flying.step.key]
+            if isinstance(result, BaseException):
+                raise result
+            self.outcomes += result

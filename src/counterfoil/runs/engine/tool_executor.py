@@ -1,0 +1,219 @@
+"""The steps that reach a tool: the call itself, a status query, and the hooks that follow a result."""
+
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import partial
+from typing import Any, Literal, TypedDict
+
+from counterfoil.journal.entries import PartRef
+from counterfoil.kernel import crash_points, jsontext
+from counterfoil.kernel.clock import format_duration
+from counterfoil.runs.engine.child_runs import Suspended
+from counterfoil.runs.engine.lease import Lease, Replaced
+from counterfoil.runs.engine.runtime import Runtime
+from counterfoil.runs.engine.sampling import sample
+from counterfoil.runs.engine.steps import Outcome, Step
+from counterfoil.runs.engine.tool_preflight import Subject, hooks_follow, live_tool
+from counterfoil.runs.state import entries as e
+from counterfoil.runs.storage.contents import as_text
+from counterfoil.runs.storage.writer import Pen
+from counterfoil.tools.hooks import HookOutcome, load_hooks
+from counterfoil.tools.interface import Described, DidNotHappen, Errored, Happened, OutcomeUnknown, Tool, ToolError
+from counterfoil.tools.schemas import Schema
+from counterfoil.tools.secret_masking import diagnostic_of, masked
+from counterfoil.tools.toolbox import Changed
+
+MAX_RESULT_BYTES = 16 * 1024 * 1024
+MAX_MESSAGE_CHARACTERS = 4000
+EFFECT_UNKNOWN = (
+    "The call ran and reported an error. It is not known whether it took effect, so check before repeating it."
+)
+
+Cause = Literal["crash", "timeout", "exception", "bad_result"]
+
+
+class _Trouble(TypedDict):
+    detail: str
+    """For the model and for members."""
+    diagnostic: str
+    """For operators."""
+
+
+@dataclass(frozen=True)
+class CallHost:
+    """What a running tool can ask of its run."""
+
+    lease: Lease
+    call_id: str
+
+    def record(self, references: Mapping[str, str]) -> None:
+        # A replaced driver records nothing, and failing the tool halfway through its effect would help nobody.
+        with suppress(Replaced), self.lease.commit() as pen:
+            known = pen.contents.shown(pen.run.calls[self.call_id].references, erased={}) or {}
+            added = {name: value[:MAX_MESSAGE_CHARACTERS] for name, value in references.items()}
+            pen.add(e.CallReferenced(call=self.call_id, references=pen.put(known | added)))
+
+    def sample(self, system: str, messages: Sequence[tuple[Literal["user", "assistant"], str]], max_tokens: int) -> str:
+        try:
+            return sample(self.lease, self.call_id, system, messages, max_tokens)
+        except ToolError as refusal:  # That the model was not asked says nothing of what the tool has done so far.
+            raise Errored(str(refusal)) from None
+
+
+def invoke(runtime: Runtime, subject: Subject, tool: Tool, attempt: int, timeout: timedelta) -> Step:
+    """One attempt, whose intent is in the commit that this step follows."""
+    mishap = partial(mark_unknown, call_id=subject.call_id, attempt=attempt)
+    unwanted = threading.Event()
+
+    def finished(ending: e.Ending, text: str, **more: Any) -> Outcome:
+        def record(pen: Pen) -> None:
+            call = pen.run.calls[subject.call_id]
+            if ending != "succeeded" and call.doubted:
+                mishap(
+                    pen, cause="exception", detail=f"An earlier attempt may have taken effect. The last said: {text}"
+                )
+            elif call.stage == "running" and call.dispatches == attempt:
+                pen.finish(call, ending, text, **more)
+
+        return record
+
+    def attempt_once(stop: threading.Event) -> Outcome:
+        ctx = subject.context(stop, unwanted)
+        try:
+            result = tool.invoke(ctx)
+        except ToolError as refusal:
+            return finished("failed", str(refusal) or "The tool refused.")
+        except Errored as error:
+            if subject.spec.effect == "read":
+                return finished("failed", str(error))
+            return finished("errored", f"{EFFECT_UNKNOWN} {error}")
+        except Suspended as suspension:
+            return suspension.outcome
+        except BaseException as error:
+            return partial(mishap, cause="exception", **_described("It", error))
+        try:
+            text, structured = _usable(result, subject)
+        except Exception as error:  # Serialising runs the tool's code too, if it returned a generator.
+            return partial(mishap, cause="bad_result", **_described("Its result cannot be used: reading it", error))
+        more = {"quotes": tuple(dict.fromkeys(ctx.quoted)), "hooks_due": hooks_follow(runtime, subject.spec)}
+        return finished("succeeded", text, structured=structured, **more)
+
+    def work(stop: threading.Event) -> list[Outcome]:
+        outcome = attempt_once(stop)
+        crash_points.point("after_tool")
+        return [outcome]
+
+    late = partial(mishap, cause="timeout", detail=f"It did not answer within {format_duration(timeout)}.")
+    return Step(subject.call_id, work, timeout, late, None if subject.spec.effect == "read" else unwanted)
+
+
+def mark_unknown(pen: Pen, *, call_id: str, attempt: int, cause: Cause, detail: str, diagnostic: str = "") -> None:
+    call = pen.run.calls[call_id]
+    if call.stage == "running" and call.dispatches == attempt:
+        pen.add(
+            e.CallUnknown(
+                call=call_id,
+                cause=cause,
+                detail=_note(pen, detail),
+                diagnostic=_note(pen, diagnostic) if diagnostic else None,
+            )
+        )
+
+
+def query_status(runtime: Runtime, subject: Subject, query: str) -> Step:
+    """Ask the tool's `reconcile` what became of an attempt. Anything but a clear answer leaves it unknown."""
+
+    def record(pen: Pen, *, answer: object, detail: str = "", diagnostic: str = "", hooks_due: bool = False) -> None:
+        call = pen.run.calls[subject.call_id]
+        if call.stage != "unknown" or call.answer is not None or call.query is None or call.query.query != query:
+            return
+        answered = partial(e.StatusAnswered, call=call.id, query=query)
+        if isinstance(answer, Happened):
+            text, structured = result_of_record(answer.result)
+            pen.add(answered(verdict="happened"))
+            pen.finish(call, "succeeded", text, structured=structured, hooks_due=hooks_due)
+        elif isinstance(answer, DidNotHappen):
+            pen.add(answered(verdict="did_not_happen"))
+        else:
+            pen.add(
+                answered(
+                    verdict="unknown",
+                    detail=_note(pen, detail),
+                    diagnostic=_note(pen, diagnostic) if diagnostic else None,
+                )
+            )
+
+    def work(stop: threading.Event) -> list[Outcome]:
+        try:
+            tool = live_tool(runtime, subject)
+            if isinstance(tool, Changed) or tool.reconcile is None:
+                how = tool.how if isinstance(tool, Changed) else "it no longer has one"
+                return [partial(record, answer=None, detail=f"The tool's status query could not be made: {how}.")]
+            answer = tool.reconcile(subject.context(stop))
+        except BaseException as error:
+            return [partial(record, answer=None, **_described("The status query", error))]
+        detail = f"The status query returned {type(answer).__name__}, and not Happened(...) or DidNotHappen()."
+        return [partial(record, answer=answer, detail=detail, hooks_due=hooks_follow(runtime, subject.spec))]
+
+    late = partial(record, answer=None, detail="The status query timed out.")
+    return Step(subject.call_id, work, subject.spec.timeout, late)
+
+
+def run_hooks_after(runtime: Runtime, subject: Subject, result: Any) -> Step:
+    """The result is already on the record, so a crash here repeats the hooks and never the call."""
+    hooks = load_hooks(runtime.folder)
+
+    def record(pen: Pen, *, said: HookOutcome) -> None:
+        call = pen.run.calls[subject.call_id]
+        if not call.finished or call.settled:
+            return
+        sources, output = [call.finished.result.text.part], None
+        if said.output is not None:
+            text, structured = as_text(said.output)
+            output = e.Value(text=pen.put_text(text, sources), structured=structured)
+        feedback = pen.put_text(said.feedback, sources) if said.feedback else None
+        pen.add(e.HooksRan(call=call.id, event="PostToolUse", hooks=said.ran, feedback=feedback, output=output))
+
+    def work(stop: threading.Event) -> list[Outcome]:
+        return [partial(record, said=hooks.after(subject.spec, subject.context(stop), result))]
+
+    return Step(subject.call_id, work)
+
+
+def result_of_record(result: Any) -> tuple[str, bool]:
+    """What the model is told of an effect that is known to have happened, whatever shape its result is in."""
+    if result is not None:
+        with suppress(Exception):
+            return _checked(result, None)
+    return "The call took effect. Its result was not recorded.", False
+
+
+def _usable(result: Any, subject: Subject) -> tuple[str, bool]:
+    if not isinstance(result, Described):
+        return _checked(result, subject.spec.output_schema)
+    alone = _checked(result.value, subject.spec.output_schema)
+    # A procedure, or a program that made the call itself, relies on the shape that the tool declared.
+    return _checked(result.whole(), None) if subject.manifest.model else alone
+
+
+def _checked(result: Any, schema: dict[str, Any] | None) -> tuple[str, bool]:
+    text, structured = as_text(result)
+    if len(text) > MAX_RESULT_BYTES // 4 and len(text.encode("utf-8", "replace")) > MAX_RESULT_BYTES:
+        raise OutcomeUnknown(f"Its result cannot be used: it is larger than {MAX_RESULT_BYTES:,} bytes.")
+    value = jsontext.decode(text) if structured else jsontext.well_formed(text)
+    if schema is not None and (problem := Schema(schema, "The output schema").problem(value)):
+        raise OutcomeUnknown("Its result cannot be used: it breaks the tool's output schema.", problem)
+    return text, structured
+
+
+def _described(what: str, error: BaseException) -> _Trouble:
+    if isinstance(error, OutcomeUnknown):
+        return {"detail": str(error), "diagnostic": masked(error.diagnostic)}
+    return {"detail": f"{what} raised {type(error).__name__}.", "diagnostic": diagnostic_of(error)}
+
+
+def _note(pen: Pen, text: str) -> PartRef:
+    return pen.put_text(text[:MAX_MESSAGE_CHARACTERS])

@@ -1,0 +1,193 @@
+"""Vets a call against the live tool, policy, hooks and business state. It runs user code, so never in a transaction."""
+
+import copy
+import threading
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
+from typing import Any
+
+from counterfoil.context.manifest import Manifest
+from counterfoil.context.system_prompt import skill_tool
+from counterfoil.kernel import jsontext
+from counterfoil.kernel.caller import Caller, OnBehalf
+from counterfoil.kernel.errors import Error, Invalid, Unavailable
+from counterfoil.project.settings import ApprovalSettings
+from counterfoil.runs.engine.runtime import Runtime
+from counterfoil.tools.hooks import load_hooks, results_hooked
+from counterfoil.tools.interface import Host, Tool, ToolContext, ToolError
+from counterfoil.tools.listing import offered
+from counterfoil.tools.policy import approvals_needed, permits
+from counterfoil.tools.schemas import Schema
+from counterfoil.tools.spec import ToolSpec
+from counterfoil.tools.toolbox import Changed, names_tool
+
+MAX_ARGUMENT_BYTES = 1024 * 1024
+
+
+@dataclass(frozen=True)
+class Subject:
+    """All that a step needs to know of a call, copied out of the fold so that it can leave the driver's thread."""
+
+    run_id: str
+    call_id: str
+    manifest: Manifest
+    spec: ToolSpec
+    owner: Caller
+    scopes: tuple[str, ...] | None
+    host: Host
+    own_tool: Callable[["Subject"], Tool | Changed | None]
+    """Asks the run's kind."""
+    key: str = field(default_factory=lambda: str(uuid.uuid4()))
+    arguments: dict[str, Any] = field(default_factory=dict)
+    references: dict[str, str] = field(default_factory=dict)
+
+    def context(self, stop: threading.Event, unwanted: threading.Event | None = None) -> ToolContext:
+        return ToolContext(
+            idempotency_key=self.key,
+            user=self.owner.name,
+            tenant=self.owner.tenant,
+            run_id=self.run_id,
+            call_id=self.call_id,
+            arguments=copy.deepcopy(self.arguments),
+            timeout=self.spec.timeout,
+            references=dict(self.references),
+            credential=OnBehalf(self.owner.id, self.scopes, self.run_id),
+            host=self.host,
+            stop=stop,
+            unwanted=unwanted or stop,
+        )
+
+
+@dataclass(frozen=True)
+class Cleared:
+    """The call may run with `subject.arguments`, once `needs` are met."""
+
+    subject: Subject
+    tool: Tool
+    needs: dict[str | None, timedelta]
+    hooks: tuple[str, ...] = ()
+    feedback: str | None = None
+    """From the hooks, for the model to read beside the result."""
+
+
+@dataclass(frozen=True)
+class Refused:
+    why: str
+    """For the model."""
+    hooks: tuple[str, ...] = ()
+
+
+Verdict = Cleared | Refused | Changed
+
+
+def live_tool(runtime: Runtime, subject: Subject) -> Tool | Changed:
+    """A manifest conveys no authority: the project must still offer the tool, to this agent, as it was pinned."""
+    manifest, spec = subject.manifest, subject.spec
+    if spec.kind == "skill":
+        return skill_tool(manifest, spec)
+    if own := subject.own_tool(subject):
+        return own
+    try:
+        settings = runtime.folder.settings()
+    except Invalid as error:
+        return Changed(f"its policy cannot be read. {error.message}".rstrip("."))
+    if manifest.agent is None:
+        listed = names_tool(offered(settings), spec.name)
+    else:
+        listed = (agent := settings.agent(manifest.agent)) is not None and names_tool(agent.tools, spec.name)
+    return runtime.toolbox.live(settings, spec) if listed else Changed("counterfoil.toml no longer lists it")
+
+
+def is_quick(runtime: Runtime, spec: ToolSpec) -> bool:
+    """Whether screening would wait for nothing outside this process."""
+    if any(rule.when for rule in spec.approvals):
+        return False
+    try:
+        return not spec.checks and spec.kind != "mcp" and not load_hooks(runtime.folder).apply_to("PreToolUse", spec)
+    except Error:
+        return False
+
+
+def hooks_follow(runtime: Runtime, spec: ToolSpec) -> bool:
+    return results_hooked(runtime.folder, spec)
+
+
+def screen(
+    runtime: Runtime,
+    subject: Subject,
+    stop: threading.Event,
+    *,
+    proposed: str | None = None,
+    hooks: bool = True,
+    check: bool = True,
+) -> Verdict:
+    """Vet a call: a new one from the JSON text `proposed`, or an accepted one, whose arguments can no longer change."""
+    ran: tuple[str, ...] = ()
+    feedback = None
+    try:
+        tool = live_tool(runtime, subject)
+        if isinstance(tool, Changed):
+            return tool
+        if not permits(subject.owner, subject.spec, tool.spec):
+            return Refused(not_permitted(subject.spec))
+        if proposed is not None:
+            subject = replace(subject, arguments=_final(subject, tool, _parsed(proposed)))
+
+        needs: dict[str | None, timedelta] = {}
+        if hooks and (configured := load_hooks(runtime.folder)).apply_to("PreToolUse", subject.spec):
+            said = configured.before(subject.spec, subject.context(stop))
+            ran, feedback = said.ran, said.feedback
+            if said.denied is not None:
+                return Refused(f"A hook refused this call: {said.denied}", ran)
+            if said.arguments is not None and (final := _final(subject, tool, said.arguments)) != subject.arguments:
+                if proposed is None:
+                    return Refused("A hook wanted to change arguments that had already been accepted.", ran)
+                subject = replace(subject, arguments=final)
+            if said.ask:
+                needs[None] = ApprovalSettings().ttl
+
+        if check and tool.check and (said_no := tool.check(subject.context(stop))) not in (None, True):
+            return Refused(said_no if isinstance(said_no, str) else "The tool's check refused this call.", ran)
+        return Cleared(subject, tool, needs | approvals_needed(subject.spec, tool, subject.arguments), ran, feedback)
+    except ToolError as refusal:
+        return Refused(str(refusal), ran)
+    except Invalid as error:
+        return Changed(f"its policy cannot be read. {error.message}".rstrip("."))
+    except Unavailable as error:
+        return Refused(f"The tool cannot be reached, so the call did not run. {error.message}", ran)
+    except (Exception, SystemExit) as error:  # A check that fails has not said yes.
+        return Refused(f"The call did not run, because checking it raised {type(error).__name__}.", ran)
+
+
+def not_permitted(spec: ToolSpec) -> str:
+    return f"The user may not call {spec.name}."
+
+
+def _parsed(text: str) -> dict[str, Any]:
+    if len(text.encode("utf-8", "replace")) > MAX_ARGUMENT_BYTES:
+        raise ToolError(f"The arguments are larger than {MAX_ARGUMENT_BYTES:,} bytes.")
+    try:
+        arguments = jsontext.decode(text.strip() or "{}")
+    except jsontext.BadJson as error:
+        raise ToolError(f"The arguments are not valid JSON: {error}.") from None
+    if not isinstance(arguments, dict):
+        raise ToolError("The arguments must be a JSON object.")
+    return arguments
+
+
+def _final(subject: Subject, tool: Tool, arguments: dict[str, Any]) -> dict[str, Any]:
+    """The arguments with coercion and defaults applied: the one value that is shown, hashed and executed."""
+    schema = Schema(subject.spec.input_schema, "The tool's input schema")
+    checked = arguments = schema.coerced(arguments, text=subject.manifest.agent is not None)
+    if tool.prepare:
+        arguments = tool.prepare(arguments)
+        # A default is the tool author's own, and need not fit the type that they gave its parameter.
+        properties = subject.spec.input_schema.get("properties", {})
+        checked = {
+            name: value for name, value in arguments.items() if properties.get(name, {}).get("default", ...) != value
+        }
+    if problem := schema.problem(checked):
+        raise ToolError(f"The arguments are not valid: {problem}.")
+    return arguments if tool.prepare else schema.with_defaults(checked)

@@ -1,0 +1,141 @@
+"""Looking into one run. Nothing here writes, so neither its record nor its ledger can change."""
+
+import hashlib
+from collections.abc import Sequence
+
+from counterfoil.context import drift
+from counterfoil.identity.authentication import names_of
+from counterfoil.journal.chains import chain_row
+from counterfoil.journal.entries import Recorded
+from counterfoil.kernel import waiter
+from counterfoil.kernel.caller import Caller
+from counterfoil.kernel.errors import NotFound
+from counterfoil.kernel.progress import Notice, Observer
+from counterfoil.runs.contract.runs import (
+    ContextView,
+    ListEvents,
+    OneRun,
+    Replay,
+    Replayed,
+    RequestView,
+    RunDetail,
+    RunEvent,
+    RunEvents,
+    RunView,
+    ShowRequest,
+)
+from counterfoil.runs.conversation.history import rebuild
+from counterfoil.runs.engine.progress import summarise
+from counterfoil.runs.engine.runtime import Runtime
+from counterfoil.runs.handlers.instruction_access import hides_result, require_reader
+from counterfoil.runs.handlers.lists import run_views, view_of
+from counterfoil.runs.state.entries import CallFinished, RunMoved, RunTaken
+from counterfoil.runs.state.fold import Run
+from counterfoil.runs.state.states import State
+from counterfoil.runs.storage.access import find_run
+from counterfoil.runs.storage.contents import ContentErased, Contents
+from counterfoil.runs.storage.writer import fold, read_entries, read_run
+from counterfoil.store.transactions import Tx
+
+POLL_SECONDS = 0.2
+
+
+def show(tx: Tx, request: OneRun) -> RunDetail:
+    row = find_run(tx, request.id)
+    entries, _ = read_entries(tx, row.id)
+    return RunDetail(**dict(run_views(tx, [row])[0]), events=events_of(tx, fold(row.id, row.tenant, entries), entries))
+
+
+def events(tx: Tx, request: ListEvents) -> RunEvents:
+    row, seen = find_run(tx, request.id), int(request.cursor or 0)
+    if chain_row(tx, row.id).length <= seen:  # What a follower mostly finds, and it needs no fold.
+        return RunEvents(items=[], run=row.id, state=row.state)
+    entries, _ = read_entries(tx, row.id)
+    end = seen + request.limit
+    items = events_of(tx, fold(row.id, row.tenant, entries), entries[seen:end])
+    return RunEvents(items=items, next=str(end) if end < len(entries) else None, run=row.id, state=row.state)
+
+
+def watch(runtime: Runtime, caller: Caller, observe: Observer, request: OneRun) -> RunView:
+    with runtime.store.read(caller) as tx:
+        id = find_run(tx, request.id).id
+        entries, hash = read_entries(tx, id)
+    run, seen = fold(id, caller.tenant, entries), len(entries)
+    while True:
+        with runtime.store.read(caller) as tx:
+            later, hash = read_entries(tx, id, after=seen, after_hash=hash)
+            for recorded in later:
+                run.apply(recorded)
+            events, seen, entries = events_of(tx, run, entries + later), seen + len(later), []
+            view = run_views(tx, [find_run(tx, id)])[0] if run.state.stopped else None
+        for event in events:
+            observe(Notice(f"{event.at.astimezone():%H:%M:%S}  {event.summary}"))
+        if view:
+            return view
+        if not waiter.pause(id, POLL_SECONDS):
+            return view_of(runtime, caller, id)
+
+
+def request(tx: Tx, request: ShowRequest) -> RequestView:
+    row = find_run(tx, request.id)
+    require_reader(tx.caller, "A model request")
+    known = read_run(tx, row.id, row.tenant)
+    if request.number > len(known.run.attempts):
+        message = f"{row.id} has made {len(known.run.attempts)} model requests, so it has no request {request.number}."
+        raise NotFound("request_not_found", message, "They are numbered from 1.")
+    body = rebuild(tx, known, Contents(tx, row.tenant), known.run.attempts[request.number - 1].request)
+    return RequestView(run=row.id, number=request.number, body=body.decode())
+
+
+def replay(tx: Tx, request: OneRun) -> Replay:
+    row = find_run(tx, request.id)
+    known, contents = read_run(tx, row.id, row.tenant), Contents(tx, row.tenant)
+    requests = []
+    for number, attempt in enumerate(known.run.attempts, 1):
+        try:
+            body = rebuild(tx, known, contents, attempt.request)
+            requests.append(
+                Replayed(number=number, erased=False, size=len(body), sha256=hashlib.sha256(body).hexdigest())
+            )
+        except ContentErased:
+            requests.append(Replayed(number=number, erased=True, size=None, sha256=None))
+    return Replay(run=row.id, requests=requests)
+
+
+def context(runtime: Runtime, caller: Caller, request: OneRun) -> ContextView:
+    with runtime.store.read(caller) as tx:
+        row = find_run(tx, request.id)
+        require_reader(caller, "A run's context")
+        known = read_run(tx, row.id, row.tenant)
+    accepted = known.run.accepted
+    return ContextView(
+        run=row.id,
+        reference=accepted.manifest.model_dump(),
+        manifest=known.manifest.model_dump(mode="json"),
+        changes=drift.changes(runtime.folder, runtime.toolbox, known.manifest, accepted.choices),
+    )
+
+
+def events_of(tx: Tx, run: Run, entries: Sequence[Recorded], contents: Contents | None = None) -> list[RunEvent]:
+    contents, names = contents or Contents(tx, run.tenant), names_of(tx, (each.by.user for each in entries if each.by))
+    return [
+        RunEvent(
+            seq=each.seq,
+            at=each.at,
+            kind=each.entry.kind,
+            by=names[each.by.user] if each.by else None,
+            summary=_summary(tx, run, contents, each),
+            state=State.RUNNING if isinstance(each.entry, RunTaken) else _moved_to(each),
+        )
+        for each in entries
+    ]
+
+
+def _summary(tx: Tx, run: Run, contents: Contents, recorded: Recorded) -> str:
+    if isinstance(recorded.entry, CallFinished) and hides_result(tx.caller, call := run.calls[recorded.entry.call]):
+        return f"{call.proposal.tool} succeeded."
+    return summarise(run, contents, recorded)
+
+
+def _moved_to(recorded: Recorded) -> State | None:
+    return recorded.entry.state if isinstance(recorded.entry, RunMoved) else None

@@ -1,0 +1,288 @@
+"""Accepting a run: pin its context, write its first entries, and queue it, all in one commit."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+from sqlalchemy import exists, func, or_, select
+
+from counterfoil.context import manifest as manifests
+from counterfoil.context.manifest import Manifest
+from counterfoil.context.pinning import Choices, Pinned, pin_agent, pin_call
+from counterfoil.identity.tables import users
+from counterfoil.journal import chains, idempotency_keys, tenant_chain
+from counterfoil.journal.entries import PartRef
+from counterfoil.journal.keys import Keyring
+from counterfoil.journal.tables import parts
+from counterfoil.journal.tenant_chain import ChainOpened
+from counterfoil.kernel import jsontext, waiter
+from counterfoil.kernel.caller import Caller
+from counterfoil.kernel.errors import Conflict, Forbidden, Invalid, NotFound
+from counterfoil.kernel.ids import new_id
+from counterfoil.kernel.progress import Notice, Observer
+from counterfoil.models.client import check_ready
+from counterfoil.runs.contract.runs import CallTool, ForkRun, RunView, StartRun
+from counterfoil.runs.conversation import history
+from counterfoil.runs.conversation.inherit import Inheritance, after, fork_step, give_way, up_to
+from counterfoil.runs.engine.runtime import Runtime
+from counterfoil.runs.handlers.lists import view_of
+from counterfoil.runs.state.entries import Fork, Proposal, RunAccepted, RunKind
+from counterfoil.runs.state.fold import Run
+from counterfoil.runs.state.states import UNFINISHED, State
+from counterfoil.runs.storage import projections
+from counterfoil.runs.storage.access import find_run, visible_runs
+from counterfoil.runs.storage.contents import Contents
+from counterfoil.runs.storage.tables import runs
+from counterfoil.runs.storage.writer import Known, Pen, edit_run, read_run, read_trusted
+from counterfoil.store.transactions import Tx
+from counterfoil.tools.policy import permits
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A run that is about to be accepted."""
+
+    pinned: Pinned
+    prompt: str | PartRef
+    options: dict[str, Any]
+    choices: Choices = field(default_factory=Choices)
+    thread: str | None = None
+    turn: int = 1
+    links: dict[str, Any] = field(default_factory=dict)
+    """Its `follows`, `fork`, `call` or `parent`."""
+    inherit: Callable[[Pen], None] | None = None
+    """Adds what its kind begins with."""
+    history: Inheritance | None = None
+    remind: Callable[[Pen], None] | None = None
+    """Adds what was recalled for its prompt."""
+    kind: RunKind | None = None
+    """By default an agent's run, or a single call if the manifest has no agent."""
+    sources: Sequence[str] = ()
+    """What its prompt was made from. Erasing one erases the prompt."""
+    brief: Any = None
+    brief_sources: Sequence[str] = ()
+
+
+def start(runtime: Runtime, caller: Caller, observe: Observer, request: StartRun) -> RunView:
+    return view_of(runtime, caller, admit_agent(runtime, caller, observe, request, drives=False))
+
+
+def admit_agent(runtime: Runtime, caller: Caller, observe: Observer, request: StartRun, *, drives: bool) -> str:
+    """With `drives`, first checks that this process could, so that a missing key leaves no run behind."""
+    options = request.model_dump(mode="json", exclude={"prompt", "key", "detach"}, exclude_defaults=True)
+    with runtime.store.read(caller) as tx:
+        if repeated := repeat_of(tx, request.key, request.prompt, options):
+            return repeated
+        earlier = _earlier_manifest(tx, runtime.keys, request.manifest) if request.manifest else None
+    folder = runtime.folder
+    directory = folder.working.relative_to(folder.root).as_posix()
+    if earlier is None:
+        agent, skills = request.agent or "default", tuple(request.skill)
+        choices = Choices(agent=agent, model=request.model, skills=skills, directory=directory)
+        pinned = pin_agent(folder, runtime.toolbox, choices)
+    elif earlier.agent is None:
+        raise Invalid("manifest_has_no_agent", "That manifest is not of an agent's run.", "Use an agent run's.")
+    else:
+        choices, pinned = (
+            Choices(agent=earlier.agent, skills=earlier.active_skills, directory=directory),
+            Pinned(earlier),
+        )
+    _before_accepting(runtime, pinned, observe, drives)
+
+    remind = _reminder(runtime, caller, observe, pinned, request)
+
+    def draft(tx: Tx) -> Draft:
+        thread = _last_thread(tx) if request.continue_last else request.thread or new_id("thr")
+        mine = select(runs).where(runs.c.owner == caller.id, runs.c.thread == thread)
+        last = tx.execute(mine.order_by(runs.c.turn.desc()).limit(1)).first()
+        if last is None:
+            return Draft(pinned, request.prompt, options, choices, thread, remind=remind)
+        if not State(last.state).final:
+            raise _thread_busy(f"{last.id} is {last.state}")
+        inherited = after(tx, runtime.keys, read_trusted(tx, runtime.keys, last.id, caller.tenant))
+        links, turn = {"follows": last.id}, last.turn + 1
+        return Draft(pinned, request.prompt, options, choices, thread, turn, links, history=inherited, remind=remind)
+
+    return accept_once(runtime, caller, request.key, request.prompt, options, draft)
+
+
+def admit_call(runtime: Runtime, caller: Caller, request: CallTool, id: str | None = None) -> str:
+    """`id` is for the run, if a new one is made."""
+    try:
+        jsontext.check_depth(request.arguments)
+        arguments = jsontext.encode(request.arguments, sort_keys=True).decode()
+    except (ValueError, TypeError) as error:
+        raise Invalid("invalid_request", f"The arguments are not JSON: {error}.", "Use only JSON values.") from None
+    options = {"tool": request.name}
+    with runtime.store.read(caller) as tx:
+        if repeated := repeat_of(tx, request.key, arguments, options):
+            return repeated
+    pinned = pin_call(runtime.folder, runtime.toolbox, request.name)
+    if not permits(caller, *pinned.manifest.tools):
+        hint = "See `allow` in the tool's table in counterfoil.toml."
+        raise Forbidden("tool_not_allowed", f"{caller.name} may not call {request.name}.", hint)
+    draft = Draft(pinned, arguments, options, links={"call": Proposal(call=new_id("call"), tool=request.name)})
+    if request.key is None and request.once_in is not None:
+        with runtime.store.write(caller) as tx:
+            return _twin(tx, arguments, options, request.once_in) or accept(tx, runtime, id or new_id("run"), draft)
+    return accept_once(runtime, caller, request.key, arguments, options, lambda tx: draft, id)
+
+
+def admit_fork(runtime: Runtime, caller: Caller, observe: Observer, request: ForkRun) -> str:
+    with runtime.store.read(caller) as tx:
+        row = find_run(tx, request.id)
+        before = read_trusted(tx, runtime.keys, row.id, caller.tenant)
+    if row.owner != caller.id:
+        raise Forbidden("not_the_owner", "Only a run's owner can fork it.", "A fork acts as whoever makes it.")
+    if row.kind != "agent":
+        raise Invalid("cannot_fork", "Only an agent's run has steps to fork.", "Make the request again.")
+    choices = before.run.accepted.choices
+    pinned = pin_agent(runtime.folder, runtime.toolbox, choices) if request.repin else Pinned(before.manifest)
+    _before_accepting(runtime, pinned, observe, not request.detach)
+
+    with runtime.store.write(caller) as tx:
+        with edit_run(tx, runtime.keys, row.id) as forked:
+            source, step = forked.known, fork_step(forked.run, request.at)
+            give_way(forked)
+
+        links, prompt = {"fork": Fork(run=row.id, step=step)}, source.run.accepted.prompt
+        inherited = up_to(tx, runtime.keys, source, step)
+        draft = Draft(pinned, prompt, {}, choices, new_id("thr"), 1, links, history=inherited)
+        return accept(tx, runtime, new_id("run"), draft)
+
+
+def _before_accepting(runtime: Runtime, pinned: Pinned, observe: Observer, drives: bool) -> None:
+    if waiter.driven_here(waited_for=drives):
+        for model in pinned.manifest.models:
+            check_ready(model, runtime.folder)
+    for warning in pinned.warnings:
+        observe(Notice(f"Warning: {warning}"))
+
+
+def _reminder(
+    runtime: Runtime, caller: Caller, observe: Observer, pinned: Pinned, request: StartRun
+) -> Callable[[Pen], None] | None:
+    if pinned.manifest.memory is None:
+        return None
+    from counterfoil.runs.handlers.episodes import (
+        add_recalled,
+        recall_for,  # It brings in numpy.
+    )
+
+    with runtime.store.read(caller) as tx:
+        thread = _last_thread(tx) if request.continue_last else request.thread
+    return partial(add_recalled, hits=recall_for(runtime, caller, observe, pinned.manifest, request.prompt, thread))
+
+
+def accept_once(
+    runtime: Runtime,
+    caller: Caller,
+    key: str | None,
+    prompt: str,
+    options: dict[str, Any],
+    draft: Callable[[Tx], Draft],
+    id: str | None = None,
+) -> str:
+    id = id or new_id("run")
+    with runtime.store.write(caller) as tx:
+        if key is not None and not idempotency_keys.claim(tx, key, id):
+            return repeat_of(tx, key, prompt, options) or id
+        return accept(tx, runtime, id, draft(tx))
+
+
+def accept(tx: Tx, runtime: Runtime, id: str, draft: Draft) -> str:
+    caller, manifest = tx.caller, draft.pinned.manifest
+    chains.create(tx, caller.tenant, id)
+    with chains.extend(tx, runtime.keys, id) as chain:
+
+        def put(value: Any, sources: Sequence[str] = ()) -> PartRef:
+            return chain.put(jsontext.encode(value), owner=caller.id, sources=sources).ref
+
+        prompt = draft.prompt
+        if isinstance(prompt, str):
+            prompt = put(prompt, draft.sources)
+        envelopes = [history.publish_envelope(tx, manifest, model) for model in manifest.candidates]
+        accepted = RunAccepted(
+            run_kind=draft.kind or ("agent" if manifest.agent else "call"),
+            owner=caller.id,
+            scopes=None if caller.scopes is None else tuple(sorted(caller.scopes)),
+            manifest=manifests.publish(tx, manifest),
+            envelope=next(iter(envelopes), None),
+            fallback=tuple(envelopes[1:]),
+            choices=draft.choices,
+            prompt=prompt,
+            options=put(draft.options),
+            files_read=draft.pinned.files,
+            bytes_read=draft.pinned.bytes,
+            brief=None if draft.brief is None else put(draft.brief, draft.brief_sources),
+            **draft.links,
+            **(draft.history.publish(tx, manifest.model) if draft.history else {}),
+        )
+        pen = Pen(chain, Known(Run(id, caller.tenant, chain.append(accepted, caller)), manifest, 1, None))
+        if draft.history:
+            draft.history.take_up(pen)
+        if draft.inherit:
+            draft.inherit(pen)
+        if draft.remind:
+            draft.remind(pen)
+        if manifest.model and not accepted.fork:
+            history.add_user_message(pen, prompt)
+    priority = draft.options.get("priority", 0)
+    if not projections.insert(
+        tx, pen.run, agent=manifest.agent, thread=draft.thread, turn=draft.turn, priority=priority
+    ):
+        raise _thread_busy("another run has just joined it")
+    tenant_chain.record(tx, runtime.keys, caller.tenant, ChainOpened(chain=id))
+    return id
+
+
+def repeat_of(tx: Tx, key: str | None, prompt: str, options: dict[str, Any]) -> str | None:
+    """The run that this very request has already made, if it has."""
+    id = None if key is None else idempotency_keys.earlier_result(tx, key)
+    if id is not None:
+        accepted, contents = read_run(tx, id, tx.caller.tenant).run.accepted, Contents(tx, tx.caller.tenant)
+        # Erased input cannot be compared, and a second run would be the worse mistake.
+        if (contents.shown(accepted.prompt, prompt), contents.shown(accepted.options, options)) != (prompt, options):
+            hint = "Use a new key for a new request."
+            raise Conflict("key_conflict", f"That key already started {id}, with other input.", hint)
+    return id
+
+
+def _twin(tx: Tx, arguments: str, options: dict[str, Any], within: timedelta) -> str | None:
+    """The caller's identical call. Contents are compared, since a digest to look it up by could not be salted."""
+    tx.execute(select(users.c.id).where(users.c.id == tx.caller.id).with_for_update(key_share=True))  # One at a time.
+    unfinished = runs.c.state.in_(UNFINISHED)
+    recent = (runs.c.owner == tx.caller.id, runs.c.kind == "call", or_(unfinished, runs.c.updated_at > tx.now - within))
+    alike = exists().where(parts.c.chain == runs.c.id, parts.c.content == jsontext.encode(arguments))
+    for id in tx.execute(select(runs.c.id).where(*recent, alike).order_by(runs.c.created_at.desc())).scalars().all():
+        accepted, contents = read_run(tx, id, tx.caller.tenant).run.accepted, Contents(tx, tx.caller.tenant)
+        if (contents.shown(accepted.prompt), contents.shown(accepted.options)) == (arguments, options):
+            return str(id)
+    return None
+
+
+def _earlier_manifest(tx: Tx, keys: Keyring, digest: str) -> Manifest:
+    """Only that of a run which the caller can read, since it names a model and limits that may have been retired."""
+    start = "sha256:" + digest.removeprefix("sha256:")
+    alike = visible_runs(tx.caller).where(runs.c.manifest.startswith(start, autoescape=True))
+    found = tx.execute(alike.with_only_columns(func.max(runs.c.id)).group_by(runs.c.manifest).limit(2)).scalars().all()
+    if not found:
+        hint = "A run's manifest is shown by: counterfoil runs show ID"
+        raise NotFound("manifest_not_found", f"There is no manifest {digest}.", hint)
+    if len(found) > 1:
+        raise Invalid("ambiguous_id", f"More than one manifest begins {digest}.", "Give more of the digest.")
+    return read_trusted(tx, keys, found[0], tx.caller.tenant).manifest
+
+
+def _last_thread(tx: Tx) -> str:
+    mine = select(runs.c.thread).where(runs.c.owner == tx.caller.id, runs.c.thread.is_not(None))
+    thread: str | None = tx.execute(mine.order_by(runs.c.created_at.desc(), runs.c.id.desc()).limit(1)).scalar()
+    if thread is None:
+        raise NotFound("thread_not_found", "You have no conversation to continue.", "Leave out -c to begin one.")
+    return thread
+
+
+def _thread_busy(why: str) -> Conflict:
+    return Conflict("thread_busy", f"That conversation is not free: {why}.", "Finish or cancel that run first.")

@@ -1,0 +1,323 @@
+"""Everything that can happen to a run. Anything a person, a model or a tool wrote is behind a `PartRef`."""
+
+from datetime import datetime
+from typing import Literal, TypeAlias
+
+from pydantic import Field
+
+from counterfoil.context.pinning import Choices
+from counterfoil.journal.entries import Digest, Entry, ObjectRef, PartRef
+from counterfoil.kernel.contract import Record, Sparse
+from counterfoil.kernel.patches import Range
+from counterfoil.models.contract import Stop, Usage
+from counterfoil.project.settings import Limits, ToolEffect
+from counterfoil.runs.contract.runs import UsageView
+from counterfoil.runs.state.states import State
+
+RunKind: TypeAlias = Literal["agent", "call", "answer", "procedure"]
+Role: TypeAlias = Literal["user", "assistant", "results"]
+Gap: TypeAlias = Literal["length", "erased", "unreadable"]
+"""Why something was taken out of a history."""
+Ending: TypeAlias = Literal["succeeded", "failed", "errored", "refused"]
+"""Of a call. `failed` ran and had no effect, `errored` ran and may have had one, and `refused` never ran."""
+
+
+class Value(Record):
+    """A result or an output. Its part is a JSON string, ready for the wire, whose text is JSON if `structured`."""
+
+    text: PartRef
+    structured: Sparse[bool] = False
+
+
+class Proposal(Record):
+    call: str
+    provider_id: str | None = None
+    tool: str | None = None
+    """`None` when the model named a tool that it was not given."""
+
+
+class Note(Record):
+    gaps: dict[Gap, int]
+    """How many messages have been left out, for each reason."""
+    writes: int
+    """How many writes it tells of."""
+
+
+class Message(Record):
+    """On the wire, a message is its glue with the content of its parts in between."""
+
+    role: Role
+    glue: tuple[str, ...]
+    parts: tuple[PartRef, ...]
+    answers: tuple[tuple[str, bool], ...] = ()
+    """For results: each call's id on the wire, and whether it is an error."""
+    shows: Sparse[tuple[str | None, ...]] = ()
+    """For results: the write whose outcome each part tells in full."""
+    note: Note | None = None
+    """Set on the message in which the runtime says what the history lacks."""
+    summary: Sparse[bool] = False
+
+
+class Fork(Record):
+    run: str
+    step: int
+
+
+class Parent(Record):
+    run: str
+    call: str
+    depth: int
+    """1 for the child of a run that has no parent."""
+    limits: Limits
+    """In place of the manifest's: the child's own, or what was left of its parent's, whichever is less."""
+
+
+class RunAccepted(Entry, kind="run.accepted"):
+    run_kind: RunKind
+    owner: str
+    scopes: tuple[str, ...] | None = None
+    """Those of the token that started the run. The run can do no more than that token could."""
+    manifest: ObjectRef
+    envelope: ObjectRef | None = None
+    """What every model request begins and ends with."""
+    fallback: Sparse[tuple[ObjectRef, ...]] = ()
+    """The same for each fallback model."""
+    history: ObjectRef | None = None
+    """The messages that it begins with, from the turn before it or the run that it was forked from."""
+    history_limit: int | None = None
+    """As an earlier turn learnt it from the same model."""
+    choices: Choices
+    prompt: PartRef
+    """For a single call, its arguments."""
+    options: PartRef
+    """The rest of the request, by which a repeated key is told from a reused one."""
+    files_read: int = 0
+    bytes_read: int = 0
+    follows: str | None = None
+    """The run before this one in its thread."""
+    fork: Fork | None = None
+    call: Proposal | None = None
+    parent: Parent | None = None
+    brief: PartRef | None = None
+    """What its kind works from: an answer's evidence, or a procedure's definition."""
+
+    @property
+    def source(self) -> str | None:
+        """The run that this one continues, was forked from, or is a child of."""
+        return self.follows or (self.fork and self.fork.run) or (self.parent and self.parent.run) or None
+
+
+class RunTaken(Entry, kind="run.taken"):
+    epoch: int
+    holder: str
+
+
+class RunMoved(Entry, kind="run.moved"):
+    state: State
+    reason: str | None = None
+    detail: PartRef | None = None
+    """The cause and the fix, as JSON with `message` and `hint`."""
+    wake_at: datetime | None = None
+    output: Value | None = None
+    child: str | None = None
+    """The run that it is waiting for, and whose state this one follows."""
+
+
+class CancelRequested(Entry, kind="run.cancel_requested"):
+    pass
+
+
+class ErasureNoted(Entry, kind="run.erasure_noted"):
+    """Tells an unfinished run's driver that parts which it may have in memory are gone."""
+
+    erasure: str
+
+
+class MessagesAdded(Entry, kind="messages.added"):
+    messages: tuple[Message, ...]
+    cut: Sparse[tuple[str, ...]] = ()
+    """The calls whose results were too long, so that the model got only their beginning."""
+
+
+class HistoryRewritten(Entry, kind="history.rewritten"):
+    """The messages from here on are these."""
+
+    messages: tuple[Range | Message, ...]
+    """Ranges of the messages as they were, and new ones."""
+    left_out: Sparse[dict[Gap, int]] = Field(default_factory=dict)
+    """How many messages went."""
+    replaced: Sparse[dict[Gap, int]] = Field(default_factory=dict)
+    """How many parts were shortened, or gave way to a stand-in."""
+    summarise: Sparse[tuple[Range, ...]] = ()
+    """Those of the old messages that the summary model is now to be given."""
+    limit: int | None = None
+    """The size to keep the history under, now that the provider has found a larger one too long."""
+
+
+class ModelSwitched(Entry, kind="model.switched"):
+    """The requests from here on go to a fallback model."""
+
+    candidate: int
+    """Its place among the fallbacks, from 1."""
+    model: str
+    reason: str
+    """The code of the last failure of the model before it."""
+
+
+class ModelRequested(Entry, kind="model.requested"):
+    number: int
+    spans: tuple[tuple[int, int], ...] = ()
+    """The messages that were sent, as half-open ranges of their places from 0."""
+    body: PartRef | None = None
+    """Instead of spans, the whole of a request that is no part of the conversation."""
+    summary: Range | None = None
+    """If it asks for a summary: of which bytes of the transcript. Any other `body` is what the tool of `call` asked."""
+    call: str | None = None
+    place: int | None = None
+    """Which of that call's delegations it is. If the call is made again, a recorded reply is reused."""
+    digest: Digest
+    """Of the request's bytes followed by the salt of each of its parts."""
+    reserved: Usage
+    reserved_cost: Sparse[float] = 0
+    unpriced: Sparse[bool] = False
+    """The model's price is not known, so neither is what this costs."""
+
+
+class ModelAcknowledged(Entry, kind="model.acknowledged"):
+    number: int
+    response_id: str
+
+
+class ModelReplied(Entry, kind="model.replied"):
+    number: int
+    message: PartRef
+    stop: Stop
+    calls: tuple[Proposal, ...] = ()
+    usage: Usage
+    estimated: Sparse[bool] = False
+    """The provider reported no usage, so it was worked out from sizes."""
+    cost: Sparse[float] = 0
+    response_id: str | None = None
+    request_id: str | None = None
+
+
+class ModelFailed(Entry, kind="model.failed"):
+    number: int
+    outcome: Literal["refused", "transient", "lost"]
+    code: str
+    detail: PartRef
+    status: int | None = None
+    request_id: str | None = None
+    retry_at: datetime
+
+
+class CallProposed(Entry, kind="call.proposed"):
+    """By the run's kind, with no model."""
+
+    call: str
+    tool: str
+    arguments: PartRef
+
+
+class CallAccepted(Entry, kind="call.accepted"):
+    call: str
+    contract: Digest
+    effect: ToolEffect
+    arguments: PartRef
+    idempotency_key: str
+
+
+class HooksRan(Entry, kind="call.hooks_ran"):
+    call: str
+    event: Literal["PreToolUse", "PostToolUse"]
+    hooks: tuple[str, ...]
+    feedback: PartRef | None = None
+    output: Value | None = None
+    """What a hook put in place of the result. The model, and the run's output, get this and not the result."""
+
+
+class ApprovalRequested(Entry, kind="approval.requested"):
+    approval: str
+    call: str
+    group: str | None = None
+    digest: Digest
+    expires_at: datetime
+
+
+class ApprovalDecided(Entry, kind="approval.decided"):
+    approval: str
+    verdict: Literal["approved", "denied", "expired"]
+    digest: Digest
+    reason: PartRef | None = None
+
+
+class CallDispatched(Entry, kind="call.dispatched"):
+    call: str
+    deadline: datetime
+
+
+class CallReferenced(Entry, kind="call.referenced"):
+    call: str
+    references: PartRef
+    """All of the downstream system's references so far."""
+
+
+class CallDelegated(Entry, kind="call.delegated"):
+    """A call has tried to hand work to a model or to a child. That counts, whether or not it was then refused."""
+
+    call: str
+    place: int
+
+
+class ChildStarted(Entry, kind="child.started"):
+    call: str
+    child: str
+    place: int = 0
+
+
+class ChildEnded(Entry, kind="child.ended"):
+    call: str
+    child: str
+    hash: Digest
+    """Of the child's last entry, which binds its record to this one."""
+    spent: UsageView
+
+
+class CallUnknown(Entry, kind="call.unknown"):
+    call: str
+    cause: Literal["crash", "timeout", "exception", "bad_result"]
+    detail: PartRef
+    diagnostic: PartRef | None = None
+    """An exception's own text, with secrets masked. It is for operators, and never for a model or a member."""
+
+
+class StatusQueried(Entry, kind="call.status_queried"):
+    call: str
+    query: str
+    attempt_over: bool
+    """The attempt was known to have ended, and its deadline had passed, before the question was put."""
+
+
+class StatusAnswered(Entry, kind="call.status_answered"):
+    call: str
+    query: str
+    verdict: Literal["happened", "did_not_happen", "unknown"]
+    detail: PartRef | None = None
+    diagnostic: PartRef | None = None
+    """As in `CallUnknown`."""
+
+
+class CallResolved(Entry, kind="call.resolved"):
+    call: str
+    happened: bool
+    reason: PartRef
+
+
+class CallFinished(Entry, kind="call.finished"):
+    call: str
+    ending: Ending
+    result: Value
+    quotes: Sparse[tuple[str, ...]] = ()
+    hooks_due: Sparse[bool] = False
+    repeats: str | None = None
+    """The earlier write, unseen by the model, because of which this one was not sent."""

@@ -1,0 +1,303 @@
+"""A run's state, worked out from its entries and nothing else."""
+
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from counterfoil.journal.entries import PartRef, Recorded, damaged
+from counterfoil.runs.contract.approvals_and_calls import ApprovalState, CallState
+from counterfoil.runs.state import entries as e
+from counterfoil.runs.state.ledger import Ledger
+from counterfoil.runs.state.states import MOVES, State
+
+
+@dataclass
+class Attempt:
+    """One request to the model."""
+
+    request: e.ModelRequested
+    at: datetime
+    candidate: int
+    """Which model it went to: 0 for the run's own, and fallbacks from 1."""
+    step: int
+    edits: int
+    """How many of the run's `edits` had been made."""
+    response_id: str | None = None
+    outcome: e.ModelReplied | e.ModelFailed | None = None
+
+
+@dataclass
+class Approval:
+    request: e.ApprovalRequested
+    at: datetime
+    state: ApprovalState = "pending"
+    decision: Recorded | None = None
+    """A person's. It stays when an approval that was granted expires unused."""
+    reason: PartRef | None = None
+
+
+@dataclass
+class Call:
+    proposal: e.Proposal
+    at: datetime
+    reply: e.ModelReplied | None
+    stage: CallState = "proposed"
+    accepted: e.CallAccepted | None = None
+    accepted_in: int = 0
+    """The epoch."""
+    approvals: list[Approval] = field(default_factory=list)
+    hooks: list[e.HooksRan] = field(default_factory=list)
+    dispatches: int = 0
+    mishaps: int = 0
+    """Attempts whose outcome was left unknown by the tool itself, rather than by a crash."""
+    doubted: bool = False
+    """Some attempt may have taken effect, whatever a later one reports."""
+    holder: str | None = None
+    """Who made the last attempt."""
+    deadline: datetime | None = None
+    references: PartRef | None = None
+    unknown: e.CallUnknown | None = None
+    query: e.StatusQueried | None = None
+    answer: e.StatusAnswered | None = None
+    answered_in: int = 0
+    """The epoch."""
+    resolution: Recorded | None = None
+    finished: e.CallFinished | None = None
+    proposed: PartRef | None = None
+    """Its arguments as JSON text, when no model wrote them."""
+    delegations: set[int] = field(default_factory=set)
+    children: dict[int, str] = field(default_factory=dict)
+    child: str | None = None
+    """The one that it is waiting for."""
+
+    @property
+    def id(self) -> str:
+        return self.proposal.call
+
+    @property
+    def state(self) -> CallState:
+        pending = any(approval.state == "pending" for approval in self.approvals)
+        return "waiting" if pending and self.stage == "accepted" else self.stage
+
+    @property
+    def has_effect(self) -> bool:
+        return self.accepted is not None and self.accepted.effect != "read"
+
+    @property
+    def in_doubt(self) -> bool:
+        """Nobody knows whether its effect took place."""
+        return self.stage == "unknown" and self.has_effect
+
+    @property
+    def result(self) -> e.Value | None:
+        """What the call gave, or what a hook put in its place."""
+        replaced = (ran.output for ran in reversed(self.hooks) if ran.output)
+        return next(replaced, self.finished.result) if self.finished else None
+
+    @property
+    def shows(self) -> str | None:
+        """The write whose outcome the model learns from this call's result."""
+        return (self.finished and self.finished.repeats) or (self.id if self.has_effect else None)
+
+    @property
+    def settled(self) -> bool:
+        """Nothing more is to be done for it."""
+        hooked = bool(self.hooks) and self.hooks[-1].event == "PostToolUse"
+        return self.finished is not None and (hooked or not self.finished.hooks_due)
+
+
+class Run:
+    def __init__(self, id: str, tenant: str, first: Recorded) -> None:
+        if not isinstance(first.entry, e.RunAccepted):
+            raise damaged(f"{id} does not begin with its acceptance.")
+        self.id = id
+        self.tenant = tenant
+        self.accepted = first.entry
+        self.state = State.QUEUED
+        self.last_move = e.RunMoved(state=State.QUEUED)
+        self.epoch = 0
+        self.holders: list[str] = []
+        self.deaths = 0
+        """How many drivers have been replaced since a step was last completed or the run last stopped."""
+        self.cancel_requested = False
+        self.ledger = Ledger(files_read=first.entry.files_read, bytes_read=first.entry.bytes_read)
+        self.edits: list[e.Message | e.HistoryRewritten] = []
+        """What has been added to the history that it began with, and each rewriting of that."""
+        self.history_limit = first.entry.history_limit
+        self.candidate = 0
+        self.step = first.entry.fork.step if first.entry.fork else 0
+        """How many replies follow the prompt, counting those that a fork was given."""
+        self.answered = False
+        """Whether the last message is a reply that calls no tool."""
+        self.corrections = 0
+        """How many such replies the model has been asked to correct."""
+        self.summary_due: e.HistoryRewritten | None = None
+        """The last edit, if what it cut is still to be summarised."""
+        self.summary_attempts: list[Attempt] = []
+        self.quoted: set[str] = set()
+        """The erasable things that its calls' results hold text from."""
+        self.attempts: list[Attempt] = []
+        self.unanswered: dict[int, Attempt] = {}
+        self.failures: list[e.ModelFailed] = []
+        """Since the last reply, or since a person last lifted a hold."""
+        self.last_reply: e.ModelReplied | None = None
+        self.calls: dict[str, Call] = {}
+        self.open_calls: list[Call] = []
+        """Those whose results the model has not been given yet."""
+        self.approvals: dict[str, Approval] = {}
+        self._last_active = first.at
+        if first.entry.call:
+            self._propose([first.entry.call], first.at, None)
+            self.open_calls[0].proposed = first.entry.prompt
+
+    @property
+    def delegating(self) -> Call | None:
+        """The call that is waiting for a child. While there is one, the run does nothing else."""
+        return next((call for call in self.open_calls if call.child), None)
+
+    def apply(self, recorded: Recorded) -> None:
+        entry = recorded.entry
+        if recorded.by is None:
+            # The gap before a takeover is time that the run spent dead, and signals say nothing of a driver's time.
+            if self.state is State.RUNNING and not isinstance(entry, e.RunTaken):
+                self.ledger.time += max(recorded.at - self._last_active, timedelta())
+            self._last_active = recorded.at
+        if isinstance(entry, e.RunMoved | e.ModelReplied | e.CallFinished):
+            self.deaths = 0
+        match entry:
+            case e.RunTaken():
+                self.deaths += self.state is State.RUNNING
+                self._move(e.RunMoved(state=State.RUNNING), recorded)
+                self.epoch = entry.epoch
+                self.holders.append(entry.holder)
+            case e.RunMoved():
+                self._move(entry, recorded)
+            case e.CancelRequested():
+                self.cancel_requested = True
+            case e.ErasureNoted():
+                pass
+            case e.MessagesAdded():
+                for message in entry.messages:
+                    self._add(message)
+            case e.HistoryRewritten():
+                self.edits.append(entry)
+                self.history_limit = entry.limit or self.history_limit
+                self.summary_due, self.summary_attempts = entry if entry.summarise else None, []
+                self.failures = [failure for failure in self.failures if failure.outcome != "refused"]
+            case e.ModelSwitched():
+                self.candidate, self.failures, self.history_limit = entry.candidate, [], None
+            case e.ModelRequested() | e.ModelAcknowledged() | e.ModelReplied() | e.ModelFailed():
+                self._apply_to_attempt(entry, recorded.at)
+            case e.CallProposed():
+                self._propose([e.Proposal(call=entry.call, tool=entry.tool)], recorded.at, None)
+                self.open_calls[0].proposed = entry.arguments
+            case e.ApprovalDecided():
+                approval = self.approvals[entry.approval]
+                approval.state = entry.verdict
+                if entry.verdict != "expired":
+                    approval.decision, approval.reason = recorded, entry.reason
+            case _ if (call := self.call_of(recorded)) is not None:
+                self._apply_to_call(call, recorded)
+            case _:
+                raise damaged(f"Entry {recorded.seq} of {self.id} is a {entry.kind}, which has no place there.")
+
+    def call_of(self, recorded: Recorded) -> Call | None:
+        """The call that an entry is about, if any."""
+        entry = recorded.entry
+        if isinstance(entry, e.ApprovalDecided):
+            return self.calls[self.approvals[entry.approval].request.call]
+        id = getattr(entry, "call", None)
+        return self.calls.get(id) if isinstance(id, str) else None
+
+    def _move(self, move: e.RunMoved, recorded: Recorded) -> None:
+        if move.state not in MOVES[self.state]:
+            raise damaged(f"Entry {recorded.seq} moves {self.id} from {self.state} to {move.state}, which is illegal.")
+        if self.state is State.HELD:
+            self.failures = []
+        if move.state is State.RETRY_WAIT and move.wake_at:
+            self.ledger.time += move.wake_at - recorded.at
+        self.state, self.last_move = move.state, move
+
+    def _add(self, message: e.Message) -> None:
+        if message.role == "results":
+            if any(shows := tuple(call.shows for call in self.open_calls)):
+                message = message.model_copy(update={"shows": shows})
+            self.open_calls = []
+        self.corrections += self.answered
+        self.answered = False
+        self.edits.append(message)
+
+    def _propose(self, proposals: list[e.Proposal], at: datetime, reply: e.ModelReplied | None) -> None:
+        self.open_calls = [Call(proposal, at, reply) for proposal in proposals]
+        self.calls.update((call.id, call) for call in self.open_calls)
+
+    def _apply_to_attempt(
+        self, entry: e.ModelRequested | e.ModelAcknowledged | e.ModelReplied | e.ModelFailed, at: datetime
+    ) -> None:
+        if isinstance(entry, e.ModelRequested):
+            self.attempts.append(Attempt(entry, at, self.candidate, self.step, len(self.edits)))
+            self.unanswered[entry.number] = self.attempts[-1]
+            self.ledger.reserve(entry)
+            if entry.summary:
+                self.summary_attempts.append(self.attempts[-1])
+            else:
+                self.summary_due = None
+            return
+        attempt = self.attempts[entry.number - 1]
+        if isinstance(entry, e.ModelAcknowledged):
+            attempt.response_id = entry.response_id
+            return
+        attempt.outcome = entry
+        del self.unanswered[entry.number]
+        self.ledger.settle(attempt.request, entry)
+        if attempt.request.body is not None:
+            return  # A summary, or a tool's own question, is charged, but is no step of the conversation.
+        if isinstance(entry, e.ModelFailed):
+            self.failures.append(entry)
+        else:
+            self.failures, self.last_reply = [], entry
+            self._add(e.Message(role="assistant", glue=("", ""), parts=(entry.message,)))
+            self.step, self.answered = self.step + 1, not entry.calls
+            self._propose(list(entry.calls), at, entry)
+
+    def _apply_to_call(self, call: Call, recorded: Recorded) -> None:
+        match entry := recorded.entry:
+            case e.CallAccepted():
+                call.stage, call.accepted, call.accepted_in = "accepted", entry, self.epoch
+            case e.HooksRan():
+                call.hooks.append(entry)
+            case e.ApprovalRequested():
+                self.approvals[entry.approval] = Approval(entry, recorded.at)
+                call.approvals.append(self.approvals[entry.approval])
+            case e.CallDispatched():
+                call.stage, call.holder, call.deadline = "running", self.holders[-1], entry.deadline
+                call.unknown = call.query = call.answer = None
+                call.dispatches += 1
+                self.ledger.tool_calls += 1
+            case e.CallReferenced():
+                call.references = entry.references
+            case e.CallDelegated():
+                call.delegations.add(entry.place)
+            case e.ChildStarted():
+                call.child = call.children[entry.place] = entry.child
+            case e.ChildEnded():
+                call.stage, call.child = "accepted", None
+                self.ledger.absorb(entry.spent)
+            case e.CallUnknown():
+                call.stage, call.unknown, call.doubted = "unknown", entry, call.has_effect
+                call.mishaps += entry.cause != "crash"
+            case e.StatusQueried():
+                call.query, call.answer = entry, None
+            case e.StatusAnswered():
+                call.answer, call.answered_in = entry, self.epoch
+                if entry.verdict == "did_not_happen" and call.query and call.query.attempt_over:
+                    call.stage, call.doubted = "accepted", False
+            case e.CallResolved():
+                call.resolution = recorded
+                if not entry.happened:
+                    call.stage, call.doubted, call.mishaps = "accepted", False, 0
+            case e.CallFinished():
+                call.stage, call.finished = entry.ending, entry
+                self.quoted.update(entry.quotes)
+                for approval in call.approvals:
+                    if approval.state == "pending":
+                        approval.state = "cancelled"

@@ -1,0 +1,111 @@
+"""Separation of duties: a call's requester, and its approver for each group, are all different people.
+
+A token counts as its user and as each of its issuers, since any of them may hold it. Two tokens that merely share an
+issuer are two people, or nobody could be given a token by the admin who gave their colleague one.
+"""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from functools import cache, partial
+from typing import Any, TypeAlias
+
+from sqlalchemy import Row, select
+
+from counterfoil.identity.authentication import names_of
+from counterfoil.identity.users import members_of
+from counterfoil.journal.entries import Actor
+from counterfoil.kernel.errors import Forbidden
+from counterfoil.runs.storage.tables import approvals
+from counterfoil.store.transactions import Tx
+
+Listed: TypeAlias = Row[*tuple[Any, ...]]
+"""A row of `described_approvals`."""
+
+
+def same_person(one: Actor, other: Actor) -> bool:
+    return one.user == other.user or one.user in other.issuers or other.user in one.issuers
+
+
+def as_requester(owner: str, issuers: Collection[str] | None) -> Actor:
+    return Actor(user=owner, via="run", issuers=tuple(issuers or ()))
+
+
+class Separation:
+    """Says who could still give each of some pending approvals."""
+
+    def __init__(self, tx: Tx, pending: Sequence[Listed]) -> None:
+        self._tx = tx
+        self._members = cache(partial(members_of, tx))
+        self._of_call: dict[str, list[Listed]] = defaultdict(list)
+        if runs := {row.run for row in pending if row.group_name}:
+            for row in tx.execute(
+                select(approvals).where(approvals.c.run.in_(runs), approvals.c.group_name.is_not(None))
+            ):
+                self._of_call[row.call].append(row)
+
+    def objection(self, row: Listed, approver: Actor) -> Forbidden | None:
+        """Why a member of the approval's group may not give it, if they may not."""
+        if row.group_name is None:
+            return None
+        requester, *earlier = involved = self._involved(row)
+        if same_person(approver, requester):
+            return self._not_independent(approver, requester, "asked for this call")
+        if other := next((each for each in earlier if same_person(approver, each)), None):
+            return self._not_independent(approver, other, "approved this call for another group")
+
+        others = [each for each in self._pending(row) if each.id != row.id]
+        if not self._can_fill(others, [*involved, approver]):
+            for instead in others:
+                rest = [each for each in self._pending(row) if each is not instead]
+                asked = any(member.user == approver.user for member in self._members(instead.group_name))
+                if asked and self._can_fill(rest, [*involved, approver]):
+                    message = f"Each group needs a different person, and this call needs you for {instead.group_name}."
+                    return Forbidden("needed_for_another_group", message, f"Approve {instead.id} instead.")
+        return None
+
+    def shortage(self, row: Listed) -> str | None:
+        """What to do, if there are not enough people to approve the call."""
+        involved = self._involved(row)
+        if row.group_name is None or self._can_fill(self._pending(row), involved):
+            return None
+        add = f"Add someone: counterfoil users add NAME --group {shlex.quote(row.group_name)}"
+        if self._can_fill([row], involved):
+            alone = all(self._can_fill([each], involved) for each in self._pending(row))
+            return f"Each group needs a different person, and there are too few. {add}" if alone else None
+        taken = {user for each in involved for user in (each.user, *each.issuers)}
+        if any(member.user not in taken for member in self._members(row.group_name)):
+            return (
+                f"Nobody can approve this yet: every token in {row.group_name} was issued by someone who has a part "
+                "in the call. Have another admin issue one: counterfoil tokens create NAME"
+            )
+        return f"Nobody can approve this yet. {add}"
+
+    def _pending(self, row: Listed) -> list[Listed]:
+        return [each for each in self._of_call[row.call] if each.state == "pending"]
+
+    def _involved(self, row: Listed) -> list[Actor]:
+        """The requester, then those who have approved the call."""
+        given = (each for each in self._of_call[row.call] if each.state == "approved")
+        approvers = (Actor(user=it.decided_by, via=it.decided_via, issuers=it.decided_issuers or ()) for it in given)
+        return [as_requester(row.owner, row.issuers), *approvers]
+
+    def _can_fill(self, wanted: Sequence[Listed], involved: Sequence[Actor]) -> bool:
+        """Whether each of these approvals could be given by a different person, none of whom is involved already."""
+        smallest_first = sorted(wanted, key=lambda each: len(self._members(each.group_name)))
+        return not wanted or any(
+            self._can_fill(smallest_first[1:], [*involved, member])
+            for member in self._members(smallest_first[0].group_name)
+            if not any(same_person(member, each) for each in involved)
+        )
+
+    def _not_independent(self, approver: Actor, other: Actor, did: str) -> Forbidden:
+        name, hint = names_of(self._tx, [other.user])[other.user], "Someone else must approve it."
+        if approver.user == other.user:
+            message = f"You have already {did}."
+        elif other.user in approver.issuers:
+            message = f"Your token counts as {name}, who issued it and {did}."
+            hint = "Use a token from another admin, or leave it to someone else."
+        else:
+            message = f"You issued the token with which {name} {did}."
+        return Forbidden("same_person", message, hint)

@@ -1,0 +1,220 @@
+"""Reading a run from its chain, and adding to it."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Any
+
+from counterfoil.context import manifest as manifests
+from counterfoil.context.manifest import Manifest
+from counterfoil.journal import chains, outbox, restore_log, tenant_chain
+from counterfoil.journal.chains import Chain
+from counterfoil.journal.entries import RECORD_DAMAGED, Entry, PartRef, Recorded, damaged
+from counterfoil.journal.keys import Keyring
+from counterfoil.journal.part_erasure import any_erased
+from counterfoil.journal.parts import Erased, Part
+from counterfoil.journal.seals import untrusted
+from counterfoil.kernel import jsontext
+from counterfoil.kernel.caller import Caller
+from counterfoil.kernel.errors import Corrupt, Error
+from counterfoil.project.model_settings import ModelSettings
+from counterfoil.runs.state.entries import CallDispatched, CallFinished, Ending, Message, RunMoved, RunTaken, Value
+from counterfoil.runs.state.fold import Call, Run
+from counterfoil.runs.state.states import State, while_child_is
+from counterfoil.runs.storage import projections, run_tree
+from counterfoil.runs.storage.contents import Contents
+from counterfoil.runs.storage.request_body import Body
+from counterfoil.store.transactions import Tx
+
+EPISODE = "memory.episode"
+"""The outbox's topic for a finished run that is to be remembered."""
+
+
+@dataclass
+class Known:
+    """A run as of some head of its chain. A driver keeps one between commits, so that it reads each entry once."""
+
+    run: Run
+    manifest: Manifest
+    length: int
+    hash: str | None
+    parts: dict[str, Part | Erased] = field(default_factory=dict)
+    inherited: list[Message] | None = None
+    messages: list[Message] = field(default_factory=list)
+    edits_applied: int = 0
+    """`messages` is `inherited` after this many of the run's edits. `history.messages_of` keeps them so."""
+    body: Body | None = None
+    """Of the last request that was put together."""
+    revisions: set[str] | None = None
+    """Those that its conversation had been given text from when this was first asked."""
+    condemned: set[str] | None = None
+    """The parts of its conversation that an erasure has reached, and has had to keep."""
+
+    @property
+    def model(self) -> ModelSettings:
+        """The one that the conversation is now with."""
+        return self.manifest.candidates[self.run.candidate]
+
+    def model_of(self, number: int) -> ModelSettings:
+        """The one that a request went to."""
+        attempt, summary_model = self.run.attempts[number - 1], self.manifest.summary_model
+        if summary_model and attempt.request.summary:
+            return summary_model
+        return self.manifest.candidates[attempt.candidate]
+
+    def forget_contents(self) -> None:
+        self.parts.clear()
+        self.body = self.condemned = None
+
+
+class Pen:
+    """Adds to one run inside one transaction. `run` always includes what has been added."""
+
+    def __init__(self, chain: Chain, known: Known) -> None:
+        self.tx = chain.tx
+        self.chain = chain
+        self.known = known
+        self.run = known.run
+        self.manifest = known.manifest
+        self.contents = Contents(chain.tx, chain.tenant, known.parts)
+        self.added: list[Recorded] = []
+        self.sources: dict[str, set[str]] = {}
+        """The lineage of each part that has been put, which the store does not have until the commit."""
+        self.lease: timedelta | None = None
+        """Set by the driver, to hold the run for this long from now."""
+
+    def add(self, entry: Entry, by: Caller | None = None) -> None:
+        recorded = self.chain.append(entry, by)
+        self.run.apply(recorded)
+        self.added.append(recorded)
+
+    def put_bytes(self, content: bytes, sources: Iterable[str] = ()) -> PartRef:
+        sources = set(sources)
+        ref = self.contents.add(self.chain.put(content, owner=self.run.accepted.owner, sources=sources))
+        self.sources[ref.part] = sources
+        return ref
+
+    def put(self, value: Any, sources: Iterable[str] = ()) -> PartRef:
+        return self.put_bytes(jsontext.encode(value), sources)
+
+    def put_text(self, text: str, sources: Iterable[str] = ()) -> PartRef:
+        """Text that may go to a provider."""
+        return self.put(jsontext.well_formed(text), sources)
+
+    def lineage(self, *made_from: PartRef) -> list[str]:
+        """The sources of a part that is made from these.
+
+        What an agent says and does is its record, and outlives what it was shown. An answer or a procedure only passes
+        on what it was given, so erasing that erases the rest.
+        """
+        return [ref.part for ref in made_from] if self.run.accepted.brief else []
+
+    def put_problem(self, problem: Error) -> PartRef:
+        # What is wrong with a reply or a result may quote it.
+        quotable = [call.finished.result.text for call in self.run.calls.values() if call.finished]
+        quotable += [self.run.last_reply.message] if self.run.last_reply else []
+        return self.put({"message": problem.message, "hint": problem.hint}, self.lineage(*quotable))
+
+    def move(self, state: State, problem: Error | None = None, *, by: Caller | None = None, **more: Any) -> None:
+        reason, detail = (problem.code, self.put_problem(problem)) if problem else (None, None)
+        self.add(RunMoved(state=state, reason=reason, detail=detail, **more), by)
+
+    def finish(
+        self, call: Call, ending: Ending, text: str, *, structured: bool = False, by: Caller | None = None, **more: Any
+    ) -> None:
+        quotes = more.get("quotes", ())
+        if any_erased(self.tx, self.run.tenant, quotes):
+            text, structured, quotes = "The result was dropped: it quoted something that has been erased.", False, ()
+        result = Value(text=self.put_text(text, quotes), structured=structured)
+        self.add(CallFinished(call=call.id, ending=ending, result=result, **more), by)
+
+
+def read_entries(tx: Tx, id: str, *, after: int = 0, after_hash: str | None = None) -> tuple[list[Recorded], str]:
+    """A run's entries, checked against its seal, and the hash of the last."""
+    head, _ = chains.sealed_head(chains.chain_row(tx, id))
+    return chains.read(tx, id, head.length, head.hash, after=after, after_hash=after_hash), head.hash
+
+
+def fold(id: str, tenant: str, entries: list[Recorded]) -> Run:
+    if not entries:
+        raise damaged(f"The record of {id} is empty.")
+    run = Run(id, tenant, entries[0])
+    for recorded in entries[1:]:
+        run.apply(recorded)
+    return run
+
+
+def read_run(tx: Tx, id: str, tenant: str) -> Known:
+    """A run as it stands, for looking at. Nothing is locked or changed."""
+    entries, hash = read_entries(tx, id)
+    run = fold(id, tenant, entries)
+    return Known(run, _manifest_of(tx, run), len(entries), hash)
+
+
+def read_trusted(tx: Tx, keys: Keyring, id: str, tenant: str) -> Known:
+    """A run whose seal was made with one of our keys. Only such a run may feed a new signed entry."""
+    _, key = chains.sealed_head(chains.chain_row(tx, id))
+    if not keys.trusts(key):
+        raise untrusted(id, key)
+    return read_run(tx, id, tenant)
+
+
+@contextmanager
+def edit_run(tx: Tx, keys: Keyring, id: str, known: Known | None = None) -> Iterator[Pen]:
+    """Lock a run and catch up with it. If the transaction fails, `known` is left ahead of the store: discard it.
+
+    Lock order: the chain of the family's root, which stands for them all, then its other chains, then other rows, and
+    the tenant's chain last.
+    """
+    if (known is None or known.run.accepted.parent) and (root := run_tree.root_of(tx, id)) != id:
+        chains.lock(tx, root)
+    with chains.extend(tx, keys, id, known_hash=known.hash if known else None) as chain:
+        if known is None:
+            run = fold(id, chain.tenant, chains.read(tx, id, chain.length, chain.hash))
+            known = Known(run, _manifest_of(tx, run), chain.length, chain.hash)
+        elif chain.hash != known.hash:
+            for signal in chains.read(tx, id, chain.length, chain.hash, after=known.length, after_hash=known.hash):
+                known.run.apply(signal)
+            known.forget_contents()  # The signal may be an erasure.
+        pen = Pen(chain, known)
+        yield pen
+        known.length, known.hash = chain.length, chain.hash
+    if pen.added or pen.lease:
+        projections.update(tx, pen.run, pen.added, pen.lease)
+    _note_writes(pen)
+    if pen.run.accepted.parent and any(isinstance(each.entry, RunMoved | RunTaken) for each in pen.added):
+        _wake_parent(tx, keys, pen.run.accepted.parent.run, pen.run)
+    if pen.added and pen.run.state.final:
+        if pen.manifest.memory and pen.manifest.memory.episodes:
+            outbox.post(tx, pen.run.tenant, EPISODE, id)
+        tenant_chain.record_closing(chain, keys)
+
+
+def _note_writes(pen: Pen) -> None:
+    """Tell a later restore of each write that this commit lets go."""
+    run, tx = pen.run, pen.tx
+    sent = (run.calls[each.entry.call] for each in pen.added if isinstance(each.entry, CallDispatched))
+    if writes := [{"call": call.id, "tool": call.proposal.tool} for call in sent if call.has_effect]:
+        root = run_tree.root_of(tx, run.id) if run.accepted.parent else run.id
+        where = {
+            "run": root,
+            "conversation": projections.conversation_of(tx, run.id) if run.accepted.source else run.id,
+        }
+        restore_log.note(tx, run.tenant, restore_log.RUN_WROTE, *(write | where for write in writes))
+
+
+def _manifest_of(tx: Tx, run: Run) -> Manifest:
+    manifest, parent = manifests.load(tx, run.accepted.manifest), run.accepted.parent
+    return manifest.model_copy(update={"limits": parent.limits}) if parent else manifest
+
+
+def _wake_parent(tx: Tx, keys: Keyring, id: str, child: Run) -> None:
+    """Queue a parent whose state no longer follows its child's. A hold of its own is left for a person to lift."""
+    try:
+        with edit_run(tx, keys, id) as parent:
+            if parent.run.last_move.child == child.id and parent.run.state is not while_child_is(child.state):
+                parent.move(State.QUEUED)
+    except Corrupt as error:
+        if error.code != RECORD_DAMAGED:  # A damaged parent must not keep its child from moving.
+            raise

@@ -1,0 +1,115 @@
+"""Messages as requests, and results and runs as messages and tasks."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from a2a.types import a2a_pb2 as pb
+from a2a.utils.errors import ContentTypeNotSupportedError, InvalidParamsError
+from google.protobuf.json_format import MessageToDict, ParseDict
+from pydantic import BaseModel
+
+from counterfoil.kernel import jsontext
+from counterfoil.kernel.digests import digest
+from counterfoil.kernel.ids import new_id
+from counterfoil.kernel.jsontext import portable
+from counterfoil.runs.contract.runs import RunView
+from counterfoil.runs.state.states import State
+from counterfoil.surfaces.a2a.agent_card import MODES
+from counterfoil.surfaces.shared.offered_operations import standing
+
+STATES = {
+    State.QUEUED: pb.TASK_STATE_SUBMITTED,
+    State.RUNNING: pb.TASK_STATE_WORKING,
+    State.RETRY_WAIT: pb.TASK_STATE_WORKING,
+    State.WAITING: pb.TASK_STATE_INPUT_REQUIRED,
+    State.HELD: pb.TASK_STATE_INPUT_REQUIRED,
+    State.SUCCEEDED: pb.TASK_STATE_COMPLETED,
+    State.FAILED: pb.TASK_STATE_FAILED,
+    State.CANCELLED: pb.TASK_STATE_CANCELED,
+}
+
+
+@dataclass(frozen=True)
+class Said:
+    skill: str | None
+    text: str
+    arguments: dict[str, Any]
+    key: str
+
+
+def read(request: pb.SendMessageRequest) -> Said:
+    message = request.message
+    if message.role != pb.ROLE_USER:
+        raise InvalidParamsError("A message to an agent has the role ROLE_USER.")
+    if not any(_accepts(request, mode) for mode in MODES):
+        raise ContentTypeNotSupportedError(f"Answers are {' or '.join(MODES)}.")
+    for part in message.parts:
+        media = part.media_type.partition(";")[0].strip().lower()
+        if part.WhichOneof("content") is None:
+            raise InvalidParamsError("A part is empty.")
+        if part.WhichOneof("content") in ("raw", "url") or media not in ("", "text/markdown", *MODES):
+            raise ContentTypeNotSupportedError("Only text and data parts are read.")
+    skill = MessageToDict(message.metadata).get("skill") or MessageToDict(request.metadata).get("skill")
+    text = "\n\n".join(part.text for part in message.parts if part.HasField("text"))
+    key = "a2a:" + digest(message.message_id.encode())
+    match [MessageToDict(part.data) for part in message.parts if part.HasField("data")]:
+        case [] if isinstance(skill, str | None):
+            return Said(skill, text, {}, key)
+        case [dict() as data] if data.keys() <= {"skill", "arguments"}:
+            skill, arguments = data.get("skill", skill), data.get("arguments", {})
+            if isinstance(skill, str) and isinstance(arguments, dict):
+                return Said(skill, text, arguments, key)
+    raise InvalidParamsError('Send text, or one data part of the form {"skill": ID, "arguments": {...}}.')
+
+
+def reply(result: BaseModel, request: pb.SendMessageRequest) -> pb.Message:
+    value = portable(result.model_dump(mode="json", by_alias=True))
+    text = value["answer"] if isinstance(value.get("answer"), str) else jsontext.encode(value).decode()
+    parts = [part for part in (_part(text), _part(value)) if _accepts(request, part.media_type)]
+    context = request.message.context_id or new_id("thr")
+    return pb.Message(message_id=new_id("msg"), context_id=context, role=pb.ROLE_AGENT, parts=parts)
+
+
+def context_of(run: RunView) -> str:
+    return run.thread or run.id
+
+
+def task(run: RunView, *, artifacts: bool = True) -> pb.Task:
+    where: dict[str, Any] = {"task_id": run.id, "context_id": context_of(run)}
+    history = [pb.Message(message_id=f"{run.id}-prompt", role=pb.ROLE_USER, parts=[_part(run.prompt)], **where)]
+    made = [artifact(run)] if artifacts and run.state is State.SUCCEEDED else []
+    now = status(run, run.state, run.updated_at, explain(run))
+    return pb.Task(id=run.id, context_id=context_of(run), status=now, history=history, artifacts=made)
+
+
+def explain(run: RunView) -> str | None:
+    if run.state in (State.WAITING, State.HELD):
+        return f"{standing(run)} A text reply does not settle this. The task carries on once a person has."
+    return standing(run) if run.detail else None
+
+
+def status(run: RunView, state: State, at: datetime, text: str | None) -> pb.TaskStatus:
+    made = pb.TaskStatus(state=STATES[state])
+    made.timestamp.FromDatetime(at)
+    if text:
+        id = f"{run.id}-{made.timestamp.ToMicroseconds()}"
+        said = pb.Message(message_id=id, task_id=run.id, context_id=context_of(run), role=pb.ROLE_AGENT)
+        made.message.CopyFrom(said)
+        made.message.parts.append(_part(text))
+    return made
+
+
+def artifact(run: RunView) -> pb.Artifact:
+    return pb.Artifact(artifact_id=f"{run.id}-output", name="output", parts=[_part(run.output)])
+
+
+def _accepts(request: pb.SendMessageRequest, mode: str) -> bool:
+    accepted = request.configuration.accepted_output_modes
+    return not accepted or not {mode, mode.partition("/")[0] + "/*", "*/*"}.isdisjoint(accepted)
+
+
+def _part(value: Any) -> pb.Part:
+    if isinstance(value, str):
+        return pb.Part(text=jsontext.well_formed(value), media_type="text/plain")
+    return ParseDict({"data": portable(value), "mediaType": "application/json"}, pb.Part())

@@ -1,0 +1,52 @@
+import json
+
+from counterfoil.kernel.contract import Page
+from counterfoil.runs.contract.approvals_and_calls import CallRecord, CallView, signature
+from counterfoil.surfaces.cli.display.approvals import run_standing
+from counterfoil.surfaces.cli.terminal import Screen
+
+
+def on_list(screen: Screen, page: Page[CallView]) -> None:
+    rows = [(each.id, each.state, each.requester, each.created_at, each.tool) for each in page.items]
+    screen.page(page, ("ID", "STATE", "ASKED BY", "AT", "TOOL"), rows, empty="No calls to show.")
+    for each in page.items:
+        if each.damage:
+            screen.line(f"The record of {each.run} is damaged: {each.damage}")
+
+
+def on_show(screen: Screen, call: CallRecord) -> None:
+    resolved = call.resolution
+    screen.fields(
+        {
+            "Call": f"{call.id} ({call.state})",
+            "Tool": signature(call.tool, call.arguments),
+            "Effect": call.effect,
+            "Asked by": call.requester,
+            "Run": f"{call.run} ({call.run_state})",
+            "Proposed by": call.api and f"{call.model} at {call.provider} ({call.api})".strip(),
+            "Response": call.response_id,
+            "Approvals": [f"{each.id} {each.state} {each.decided_by or ''}".strip() for each in call.approvals],
+            "Attempts": call.attempts,
+            "Key": call.idempotency_key,
+            "Revision": call.revision,
+            "Contract": call.contract,
+            "Hooks": call.hooks,
+            "Request id": call.request_id,
+            "Receipt": call.receipt_id,
+            "Status": call.status_ref,
+            "Evidence": call.evidence,
+            "Reconciled": "yes" if call.reconciled else None,
+            "Resolved": resolved and f"by {resolved.by} ({resolved.via}): {resolved.reason}",
+            "Result": call.result_digest and json.dumps(call.result, ensure_ascii=False),
+        }
+    )
+    if call.state == "errored":
+        screen.line("It may have taken effect. Look in the system that it acts on before you make it again.")
+    if call.state == "unknown":
+        screen.line(f"Next: {screen.command(f'calls resolve {call.id} (--happened | --did-not-happen) --reason WHY')}")
+
+
+def on_resolve(screen: Screen, call: CallRecord) -> None:
+    verdicts = {"succeeded": "happened", "failed": "did not happen"}
+    screen.line(f"Recorded that {call.id} {verdicts.get(call.state, 'did not happen. It will be made again')}.")
+    run_standing(screen, call.run, call.run_state, call.requester)

@@ -1,0 +1,80 @@
+from collections.abc import Callable
+
+from counterfoil.erasure.contract import Receipt
+from counterfoil.kernel.contract import Page
+from counterfoil.kernel.text import visible
+from counterfoil.surfaces.cli.formatting import brief
+from counterfoil.surfaces.cli.terminal import Screen
+
+_LISTED = 10
+_WHY = {
+    "legal_hold": "is under legal hold. It is erased when an admin lifts that",
+    "made_a_write": "repeats it, and made a write. An admin can erase its content",
+    "not_the_owner": "repeats it. Its owner or an admin can erase its content",
+    "separate_copy": "has the same words or code. If it should go too, use `memory forget` or `runs erase`",
+    "still_running": "has a step under way, whose result will be erased in its turn",
+    "migration_copy": "in .counterfoil/ is a copy that `migrate` left. Delete it once you will not go back to it",
+}
+
+
+def on_show(screen: Screen, receipt: Receipt) -> None:
+    if receipt.state == "dry_run":
+        screen.line(f"This would erase {_counts(receipt)}. Nothing was erased.")
+    else:
+        screen.line(f"Erased {_counts(receipt)}. The receipt is {receipt.id}.")
+        screen.line("Verified." if receipt.verified else f"Not verified yet. {receipt.detail}")
+    for kept in receipt.kept[:_LISTED]:
+        screen.line(f"  {kept.id or 'A run of another user'} {_WHY[kept.reason]}.")
+    if len(receipt.kept) > _LISTED:
+        screen.line(f"  And {len(receipt.kept) - _LISTED:,} more. To see them all, add --json.")
+    exposed = len(receipt.runs_exposed) + receipt.other_runs_exposed
+    if exposed > (0 if receipt.cause in ("memory", "document") else receipt.erased["runs"]):
+        screen.line(f"Runs that saw it: {_some(receipt.runs_exposed, receipt.other_runs_exposed)}.")
+        if exposed > receipt.erased["runs"]:
+            screen.line(
+                f"  A model may have restated it there. To erase a run's content: {screen.command('runs erase ID')}"
+            )
+    if receipt.memories_erased:
+        went = "would go" if receipt.state == "dry_run" else "went"
+        screen.line(f"Memories that {went} with it: {_some(receipt.memories_erased)}.")
+    if receipt.memories_exposed:
+        screen.line(f"Stored by an agent in those runs, and left: {_some(receipt.memories_exposed)}.")
+    screen.line(f"Not covered: {'; '.join(receipt.not_covered)}.")
+    if receipt.state == "pending":
+        screen.aside(f"A worker will finish it, or an admin can now: {screen.command('erasures finish')}")
+
+
+def on_list(screen: Screen, page: Page[Receipt], empty: str = "No erasures.") -> None:
+    rows = [(each.id, each.cause, each.subject, each.by, each.at, each.state, _counts(each)) for each in page.items]
+    screen.page(page, ("ID", "OF", "SUBJECT", "BY", "AT", "STATE", "ERASED"), rows, empty=empty)
+
+
+def on_finish(screen: Screen, page: Page[Receipt]) -> None:
+    on_list(screen, page, "Every erasure is verified.")
+
+
+def warning_of(preview: Receipt, text_of: Callable[[str], str]) -> str | None:
+    """What a person should see first, if memories would go besides the one thing that they named."""
+    others = preview.erased["memories"] - (preview.cause == "memory")
+    if others <= 0:
+        return None
+    own = [id for id in preview.memories_erased if id != preview.subject][:_LISTED]
+    lines = [f"  {id}  {visible(brief(text_of(id)))}" for id in own]
+    more = [f"  {'And ' if own else ''}{others - len(own):,} that are not listed here."] if others > len(own) else []
+    return "\n".join([f"This would erase {_counts(preview)}. These memories hold it too:", *lines, *more])
+
+
+def _counts(receipt: Receipt) -> str:
+    names = {"memories": "memory", "documents": "document", "parts": "journal part", "runs": "run's content"}
+    plurals = {"parts": "journal parts", "runs": "runs' content"}
+    counted = [
+        f"{count:,} {names.get(what, what.removesuffix('s')) if count == 1 else plurals.get(what, what)}"
+        for what, count in receipt.erased.items()
+        if count
+    ]
+    return ", ".join(counted) or "nothing"
+
+
+def _some(ids: list[str], hidden: int = 0) -> str:
+    more = len(ids[_LISTED:]) + hidden
+    return ", ".join([*ids[:_LISTED], *([f"{more:,} {'more' if ids else 'of other users'}"] if more else ())])

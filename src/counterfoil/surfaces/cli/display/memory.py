@@ -1,0 +1,112 @@
+import textwrap
+
+from counterfoil.kernel import jsontext
+from counterfoil.kernel.contract import Page
+from counterfoil.memory.contract import Added, Contradiction, Embedded, Exported, Hits, Imported, Memory, Resolution
+from counterfoil.surfaces.cli.display import erasures
+from counterfoil.surfaces.cli.display.knowledge import note_skipped, note_vectors
+from counterfoil.surfaces.cli.formatting import brief
+from counterfoil.surfaces.cli.terminal import Screen
+
+on_forget = erasures.on_show
+
+
+def on_add(screen: Screen, memory: Added) -> None:
+    if memory.id in memory.evicted:
+        screen.line("Not kept: this scope's working memory is full of more important things.")
+    elif memory.repeated:
+        screen.line(f"Already known as {memory.id}, now told {memory.seen} times.")
+    else:
+        screen.line(f"Remembered as {memory.id} ({memory.kind}).")
+    if others := [id for id in memory.evicted if id != memory.id]:
+        screen.aside(f"To make room, {', '.join(others)} was dropped.")
+    if memory.conflicts:
+        screen.aside(
+            f"It contradicts {', '.join(memory.conflicts)}. Both are kept. See: {screen.command('memory conflicts')}"
+        )
+
+
+def on_recall(screen: Screen, hits: Hits) -> None:
+    if not hits.items:
+        screen.line("No memory matches.")
+    for rank, hit in enumerate(hits.items, 1):
+        screen.line(f"{rank}. {hit.id}  {hit.kind}, {hit.at:%Y-%m-%d}" + (f", {hit.speaker}" if hit.speaker else ""))
+        screen.prose(textwrap.fill(brief(hit.text, 500), 100, initial_indent="   ", subsequent_indent="   "))
+        if hit.conflicts:
+            screen.line(f"   Contradicted by {', '.join(hit.conflicts)}.")
+        parts = " + ".join(f"{name} {part:.2f}" for name, part in hit.explain.items())
+        screen.line(f"   {hit.score:.2f} = {parts.replace('+ -', '- ')}\n")
+    note_vectors(screen, hits.vectors_pending, hits.warning, "Memories", "memory")
+
+
+def on_list(screen: Screen, page: Page[Memory]) -> None:
+    rows = [(each.id, each.kind, each.at, _standing(each), brief(each.text)) for each in page.items]
+    empty = f"No memories. Add one: {screen.command('memory add TEXT')}"
+    screen.page(page, ("ID", "KIND", "AT", "NOTE", "TEXT"), rows, empty=empty)
+
+
+def on_show(screen: Screen, memory: Memory) -> None:
+    facts = {
+        "memory": memory.id,
+        "kind": memory.kind,
+        "scope": f"{memory.scope} {memory.within or ''}",
+        "fact": memory.subject and f"{memory.subject} / {memory.predicate} / {memory.value}",
+        "valid from": memory.valid_from,
+        "valid to": memory.valid_to,
+        "contradicted by": memory.conflicts,
+        "superseded": memory.resolved_at,
+        "superseded by": memory.superseded_by,
+        "because": memory.reason,
+        "name": memory.name,
+        "steps": memory.steps and jsontext.encode(memory.steps).decode(),
+        "speaker": memory.speaker,
+        "thread": memory.thread,
+        "at": memory.at,
+        "source": memory.source,
+        "method": memory.method + (f", in {memory.origin}" if memory.origin else ""),
+        "importance": memory.importance,
+        "verification": memory.verification,
+        "times told": memory.seen,
+        "kept until": memory.expires_at or "forgotten",
+    }
+    screen.fields(facts)
+    screen.prose(f"\n{memory.text}")
+
+
+def on_conflicts(screen: Screen, page: Page[Contradiction]) -> None:
+    rows = [
+        (each.subject, each.predicate, brief(fact.value or ""), fact.valid_from or fact.at, fact.valid_to, fact.id)
+        for each in page.items
+        for fact in each.facts
+    ]
+    screen.page(page, ("SUBJECT", "PREDICATE", "VALUE", "FROM", "TO", "ID"), rows, empty="No contradictions.")
+    if rows:
+        screen.aside(f"Say which is right: {screen.command('memory resolve ID --reason WHY')}")
+
+
+def on_resolve(screen: Screen, winner: Resolution) -> None:
+    screen.line(f"{winner.id} stands. Kept as history: {', '.join(each.id for each in winner.superseded)}.")
+
+
+def on_import(screen: Screen, result: Imported) -> None:
+    note_skipped(screen, result.skipped, result.warnings)
+    counts = {"already there": result.unchanged, "forgotten": result.forgotten, "skipped": len(result.skipped)}
+    screen.line(f"{result.added:,} added" + "".join(f", {n:,} {what}" for what, n in counts.items() if n) + ".")
+    if result.needs_embedding:
+        screen.aside(f"Recall by keyword works now. For vectors: {screen.command('memory embed')}")
+
+
+def on_export(screen: Screen, result: Exported) -> None:
+    for line in result.items or ():
+        screen.raw(jsontext.encode(line) + b"\n")
+    if result.file:
+        screen.line(f"Wrote {result.count:,} memories to {result.file}.")
+
+
+def on_embed(screen: Screen, result: Embedded) -> None:
+    screen.line(f"{result.embedded:,} embedded, {result.pending:,} still pending.")
+
+
+def _standing(memory: Memory) -> str | None:
+    scoped = f"{memory.scope} {memory.within}" if memory.within else None
+    return "superseded" if memory.resolved_at else "contradicted" if memory.conflicts else scoped

@@ -1,0 +1,28 @@
+from counterfoil.identity.contract import NewToken, TokenView
+from counterfoil.kernel.contract import Page
+from counterfoil.surfaces.cli.terminal import Screen
+
+
+def on_create(screen: Screen, token: NewToken) -> None:
+    screen.line(token.token)
+    screen.aside(f"That is {token.id}, for {token.user}, until {token.expires_at:%Y-%m-%d %H:%M} UTC. Copy it now.")
+
+
+def on_list(screen: Screen, page: Page[TokenView]) -> None:
+    rows = [
+        (
+            each.id,
+            each.user + " (session)" * each.session,
+            each.state,
+            each.expires_at,
+            each.issued_by or each.user,
+            each.scopes or "all",
+        )
+        for each in page.items
+    ]
+    empty = f"No tokens. Make one: {screen.command('tokens create USER')}"
+    screen.page(page, ("ID", "USER", "STATE", "EXPIRES", "ISSUED BY", "SCOPES"), rows, empty=empty)
+
+
+def on_revoke(screen: Screen, token: TokenView) -> None:
+    screen.line(f"Revoked {token.id}, a token of {token.user}.")

@@ -1,0 +1,107 @@
+"""Runs one operation for a person at a terminal, or for their script."""
+
+import gc
+import os
+import shlex
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, redirect_stdout, suppress
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+from counterfoil.app import registry
+from counterfoil.app.dispatch import Send, dispatch, handler_of, validate
+from counterfoil.app.services import Wiring
+from counterfoil.kernel.caller import Credential, Local
+from counterfoil.kernel.errors import Error, Forbidden, Interrupted, Invalid, NotFound
+from counterfoil.kernel.operation import Operation, Verdict
+from counterfoil.kernel.progress import unobserved
+from counterfoil.project.folder import SETTINGS_FILE, Folder
+from counterfoil.surfaces.cli.arguments import Common, parse
+from counterfoil.surfaces.cli.terminal import Screen
+
+_EXIT_STATUS = {Verdict.DONE: 0, Verdict.FAILED: 1, Verdict.WAITING: 8}
+
+
+def invoke(operation: Operation[..., Any], arguments: list[str], *, whole_process: bool) -> int:
+    common, fields = parse(operation, arguments)
+    validate(operation, fields)
+    if operation.confirm and not (common.yes or fields.get("dry_run") or fields.get("confirm")):
+        _confirm(operation.confirm)
+    if "confirm" in operation.request_model.model_fields:  # Its handler needs to be told, whatever the surface.
+        fields["confirm"] = True
+    if whole_process and common.url is None:
+        handler_of(operation.handler)
+        gc.freeze()  # Our imports need not be taken apart at exit. The user's tools, loaded later, still are.
+    screen = Screen(common)
+    # Whatever a tool prints must not get into our output.
+    with _reach(common) as (send, credential), closing(screen), redirect_stdout(screen.stderr):
+        if (operation.name == "memory.forget" or fields.get("purge")) and not (common.yes or fields.get("dry_run")):
+            _confirm_what_else_goes(send, credential, operation, fields)
+        try:
+            result = send(credential, operation, fields, screen.observe, None)
+        except Interrupted as interrupt:
+            result = interrupt.result
+            if not isinstance(result, operation.result) or not operation.verdict:
+                raise
+
+    noun, verb = operation.name.split(".")
+    display = import_module(f"counterfoil.surfaces.cli.display.{noun}")
+    if common.json and verb not in getattr(display, "ALREADY_JSON", ()):
+        screen.json(result)
+    else:
+        getattr(display, f"on_{verb}")(screen, result)
+    return _EXIT_STATUS[operation.verdict(result)] if operation.verdict and not fields.get("detach") else 0
+
+
+@contextmanager
+def _reach(common: Common) -> Iterator[tuple[Send, Credential]]:
+    """The project, here or on a server, and who is calling it."""
+    local = Local(common.user, common.tenant)
+    if common.url is None:
+        folder = Folder.find(common.directory)
+        with closing(Wiring(folder)) as wiring, _pointing_to_a_project_below(folder):
+            yield partial(dispatch, wiring), local
+        return
+    from counterfoil.app.client.remote import Remote, credential_from_environment
+
+    with closing(Remote(common.url, common.directory)) as remote:
+        yield remote.send, credential_from_environment(local)
+
+
+@contextmanager
+def _pointing_to_a_project_below(folder: Folder) -> Iterator[None]:
+    """When something is not there, the commonest cause is a forgotten `cd` after `init`."""
+    try:
+        yield
+    except Error as error:
+        absent = error.code.startswith(("missing_", "unknown_")) or isinstance(error, NotFound)
+        if absent and not (folder.root / SETTINGS_FILE).exists():
+            with suppress(OSError, StopIteration):
+                below = shlex.quote(os.path.relpath(next(folder.root.glob(f"*/{SETTINGS_FILE}")).parent))
+                error.hint = f"{error.hint or ''}\nIf you meant the project in {below}, add: -C {below}".lstrip()
+        raise
+
+
+def _confirm_what_else_goes(
+    send: Send, credential: Credential, operation: Operation[..., Any], fields: dict[str, Any]
+) -> None:
+    from counterfoil.surfaces.cli.display.erasures import warning_of
+
+    def text_of(id: str) -> str:
+        with suppress(Forbidden, NotFound):  # It has expired, or the token may not read memories.
+            return str(send(credential, registry.find("memory.show"), {"id": id}, unobserved, None).text)
+        return ""
+
+    preview = send(credential, operation, fields | {"dry_run": True}, unobserved, None)
+    if warning := warning_of(preview.receipt if fields.get("purge") else preview, text_of):
+        _confirm(warning)
+
+
+def _confirm(warning: str) -> None:
+    if not sys.stdin.isatty():
+        raise Invalid("confirmation_needed", warning, "To go ahead, add --yes.")
+    print(f"{warning}\nGo ahead? [y/N] ", end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise Error("declined", "Nothing was done.")

@@ -1,0 +1,124 @@
+"""One request from a browser: who is making it, whether it is really theirs, and how it is answered."""
+
+import hmac
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeAlias
+
+from starlette.datastructures import FormData
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+
+from counterfoil.app.http_statuses import status_of
+from counterfoil.kernel.caller import Bearer, Caller
+from counterfoil.kernel.errors import Error, Forbidden, Unauthenticated
+from counterfoil.surfaces.console.templating import render, url
+from counterfoil.surfaces.shared.async_dispatcher import Gate
+from counterfoil.surfaces.shared.responses import base_url, credential_of, error_response, json_response
+
+PAGE_SIZE = 50
+
+
+class Visit:
+    me: Caller
+    """Unset on the pages for signing in."""
+
+    def __init__(self, gate: Gate, request: Request) -> None:
+        self.gate = gate
+        self.request = request
+        self.credential = credential_of(request)
+        self.form = FormData()
+        self.scripted = "x-console" in request.headers
+        """The page's script sent it, and will show an error beside the form, with what was typed still there."""
+
+    @property
+    def id(self) -> str:
+        return str(self.request.path_params["id"])
+
+    @property
+    def csrf(self) -> str:
+        secret = self.credential.token if isinstance(self.credential, Bearer) else ""
+        return hmac.digest(secret.encode(), b"counterfoil console form", "sha256").hex()
+
+    def query(self, name: str) -> str | None:
+        return self.request.query_params.get(name, "").strip() or None
+
+    def field(self, name: str) -> str:
+        value = self.form.get(name)
+        return value.replace("\r\n", "\n").strip() if isinstance(value, str) else ""
+
+    def may(self, name: str) -> bool:
+        """For choosing what to offer. Dispatch decides."""
+        operation = self.gate.find(name)
+        return operation.allows(self.me.role) and self.me.holds(operation.scope)
+
+    async def call(self, name: str, /, **fields: Any) -> Any:
+        given = {field: value for field, value in fields.items() if value is not None}
+        return await self.gate.call(self.credential, name, given)
+
+    async def paged(self, name: str, /, **fields: Any) -> Any:
+        """The page of a list that the address asks for."""
+        return await self.call(name, limit=PAGE_SIZE, cursor=self.query("cursor"), **fields)
+
+    async def show(self, template: str, status: int = 200, /, **context: Any) -> Response:
+        return await render(template, {"visit": self, "me": getattr(self, "me", None), **context}, status)
+
+    def go(self, location: str) -> Response:
+        return json_response({"location": location}) if self.scripted else RedirectResponse(location, 303)
+
+    def back(self, done: str) -> Response:
+        """To the page that the form was on. `done` names one of the notices in base.html."""
+        page = own_page(self.field("back"))
+        return self.go(f"{page}{'&' if '?' in page else '?'}done={done}")
+
+    @property
+    def here(self) -> str:
+        address = self.request.url.remove_query_params("done")
+        return f"{address.path}?{address.query}" if address.query else address.path
+
+
+Page: TypeAlias = Callable[[Visit], Awaitable[Response]]
+
+
+def own_page(address: str | None) -> str:
+    """`address` if it is in the console, and otherwise the console's first page."""
+    return address if address and address.startswith(url("/")) and address.isprintable() else url("/inbox")
+
+
+async def answer(gate: Gate, page: Page, request: Request, *, signed_in: bool = True) -> Response:
+    visit = Visit(gate, request)
+    try:
+        if signed_in:
+            visit.me = await gate.caller(visit.credential)
+        if request.method != "POST":
+            return await page(visit)
+        # The guards let in [server] allowed_origins, which are for the API and not for these forms.
+        if request.headers.get("origin", _own_origins(request)[0]).lower() not in _own_origins(request):
+            raise _forged()
+        async with request.form(max_part_size=gate.settings().server.max_body_bytes) as visit.form:
+            if signed_in and not hmac.compare_digest(visit.field("csrf").encode(errors="replace"), visit.csrf.encode()):
+                raise _forged()
+            return await page(visit)
+    except Error as error:
+        if signed_in and isinstance(error, Unauthenticated):
+            return _to_sign_in(visit)
+        if visit.scripted:
+            return error_response(error)
+        return await visit.show("error", status_of(error), error=error)
+
+
+def _to_sign_in(visit: Visit) -> Response:
+    if visit.request.method != "POST":
+        return RedirectResponse(url("/sign-in", next=visit.here), 303)
+    if visit.scripted:
+        hint = "Sign in again in another tab, copy what you typed, and reload this page."
+        return error_response(Unauthenticated("invalid_token", "Your session has ended. Nothing was done.", hint))
+    return RedirectResponse(url("/sign-in"), 303)
+
+
+def _own_origins(request: Request) -> tuple[str, ...]:
+    host = request.headers["host"].lower()
+    return f"http://{host}", f"https://{host}", "/".join(base_url(request).lower().split("/")[:3])
+
+
+def _forged() -> Forbidden:
+    return Forbidden("form_not_yours", "That form is not from this session. Nothing was done.", "Reload the page.")

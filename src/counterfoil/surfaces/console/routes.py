@@ -1,0 +1,78 @@
+"""Every address of the console."""
+
+from functools import partial
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from counterfoil.app.services import Wiring
+from counterfoil.kernel.errors import NotFound
+from counterfoil.surfaces.console import sign_in
+from counterfoil.surfaces.console.page_request import Page, Visit, answer
+from counterfoil.surfaces.console.pages import chat, inbox, knowledge, memory, overview, runs
+from counterfoil.surfaces.console.templating import asset, url
+from counterfoil.surfaces.shared.async_dispatcher import Gate
+from counterfoil.surfaces.shared.responses import CONSOLE, Surface
+
+PAGES: dict[str, Page] = {
+    "/inbox": inbox.show,
+    "/approvals/{id}": inbox.approval,
+    "/calls/{id}": inbox.call,
+    "/runs": runs.listing,
+    "/runs/{id}": runs.timeline,
+    "/runs/{id}/context": runs.context,
+    "/runs/{id}/proof": runs.proof,
+    "/runs/{id}/export": runs.export,
+    "/runs/{id}/requests/{number}": runs.request,
+    "/keys.pem": runs.public_keys,
+    "/chat": chat.show,
+    "/knowledge": knowledge.listing,
+    "/knowledge/document": knowledge.document,
+    "/memory": memory.listing,
+    "/memory/{id}/preview": memory.preview,
+    "/erasures/{id}": memory.receipt,
+    "/overview": overview.show,
+}
+ACTIONS: dict[str, Page] = {
+    "/approvals/{id}/approve": inbox.approve,
+    "/approvals/{id}/deny": inbox.deny,
+    "/calls/{id}/resolve": inbox.resolve,
+    "/outbox/{id}/retry": inbox.retry,
+    "/runs/{id}/cancel": runs.cancel,
+    "/runs/{id}/resume": runs.resume,
+    "/runs/{id}/fork": runs.fork,
+    "/chat": chat.send,
+    "/knowledge/upload": knowledge.upload,
+    "/knowledge/share": knowledge.share,
+    "/memory/{id}/resolve": memory.resolve,
+    "/memory/{id}/forget": memory.forget,
+    "/sign-out": sign_in.sign_out,
+}
+_ASSETS = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+
+
+def surface(gate: Gate, wiring: Wiring) -> Surface:
+    link = sign_in.OperatorLink()
+    gate.greetings.append(link.greeting)
+    stream = partial(chat.stream, wiring.runtime.drafts)
+    pages: dict[str, Page] = {**PAGES, "/runs/{id}/stream": stream, "": _home, "/": _home, "/{rest:path}": _missing}
+    ways_in: dict[str, Page] = {"/sign-in": sign_in.sign_in, "/enter": link.enter}
+    routes = [Route(f"{CONSOLE}.{kind}", partial(_asset, kind)) for kind in _ASSETS]
+    for path, page in ways_in.items():
+        routes.append(Route(url(path), partial(answer, gate, page, signed_in=False), methods=["GET", "POST"]))
+    routes += [Route(url(path), partial(answer, gate, page), methods=["POST"]) for path, page in ACTIONS.items()]
+    routes += [Route(url(path), partial(answer, gate, page), methods=["GET"]) for path, page in pages.items()]
+    return Surface(routes)
+
+
+async def _asset(kind: str, request: Request) -> Response:
+    return Response(asset(kind), headers={"cache-control": "public, max-age=86400"}, media_type=_ASSETS[kind])
+
+
+async def _home(visit: Visit) -> Response:
+    return visit.go(url("/inbox"))
+
+
+async def _missing(visit: Visit) -> Response:
+    raise NotFound("unknown_route", "There is no such page.", "Check the address, or start again from the inbox.")

@@ -1,0 +1,73 @@
+"""Opens a session, for a token or for the one-time link that `serve` prints, and keeps it in a cookie."""
+
+import hmac
+import secrets
+import time
+from urllib.parse import urlsplit
+
+from starlette.responses import Response
+
+from counterfoil.identity.contract import NewToken
+from counterfoil.kernel.caller import Bearer, Credential, Local
+from counterfoil.kernel.errors import Unauthenticated
+from counterfoil.surfaces.console.page_request import Visit, own_page
+from counterfoil.surfaces.console.templating import url
+from counterfoil.surfaces.shared.responses import CONSOLE, SESSION_COOKIE, base_url
+
+LINK_SECONDS = 15 * 60
+_HERE = {"127.0.0.1": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::1": "[::1]", "::": "[::1]"}
+
+
+class OperatorLink:
+    """Good once, briefly, and only from this machine, since what `serve` prints often ends up in a shared log."""
+
+    def __init__(self) -> None:
+        self._code = ""
+        self._until = 0.0
+
+    def greeting(self, server: str) -> str:
+        address = urlsplit(server)
+        if address.hostname not in _HERE:
+            return f"The console is at {server}{CONSOLE}"
+        self._code, self._until = secrets.token_urlsafe(24), time.monotonic() + LINK_SECONDS
+        link = f"http://{_HERE[address.hostname]}:{address.port}{url('/enter', code=self._code)}"
+        return f"Open the console as the operator, once, within {LINK_SECONDS // 60} minutes: {link}"
+
+    async def enter(self, visit: Visit) -> Response:
+        """A GET only shows a button, so that whatever previews the link does not use it up."""
+        opening, client = visit.request.method == "POST", visit.request.client
+        code = visit.field("code") if opening else visit.query("code") or ""
+        fresh = time.monotonic() < self._until and hmac.compare_digest(
+            code.encode(errors="replace"), self._code.encode()
+        )
+        if not (fresh and client and client.host in ("127.0.0.1", "::1")):
+            message = "That link has been used, has expired, or was opened on another machine."
+            raise Unauthenticated(
+                "invalid_link", message, "Sign in with a token, or restart the server for a new link."
+            )
+        if not opening:
+            return await visit.show("sign_in", code=code)
+        self._until = 0
+        return await _open(visit, Local())
+
+
+async def sign_in(visit: Visit) -> Response:
+    if visit.request.method == "POST":
+        return await _open(visit, Bearer(visit.field("token")))
+    return await visit.show("sign_in", code=None)
+
+
+async def sign_out(visit: Visit) -> Response:
+    await visit.call("sessions.close")
+    response = visit.go(url("/sign-in"))
+    response.delete_cookie(SESSION_COOKIE, path=CONSOLE)
+    return response
+
+
+async def _open(visit: Visit, credential: Credential) -> Response:
+    session: NewToken = await visit.gate.call(credential, "sessions.open", {})
+    response = visit.go(own_page(visit.field("next")))
+    secure = base_url(visit.request).startswith("https:") and not isinstance(credential, Local)
+    # Lax, so that the link in a notification opens signed in. No GET changes anything.
+    response.set_cookie(SESSION_COOKIE, session.token, path=CONSOLE, secure=secure, httponly=True, samesite="lax")
+    return response

@@ -1,0 +1,49 @@
+"""One route for all operations, and the document that describes them."""
+
+from functools import cache, partial
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from counterfoil.app.services import Wiring
+from counterfoil.kernel import jsontext
+from counterfoil.kernel.errors import Invalid
+from counterfoil.surfaces.http import event_stream, openapi
+from counterfoil.surfaces.shared.async_dispatcher import Gate
+from counterfoil.surfaces.shared.responses import Surface, credential_of, json_response, unless_dropped
+
+
+def surface(gate: Gate, wiring: Wiring) -> Surface:
+    document = cache(partial(openapi.document, gate.operations))
+
+    def describe(request: Request) -> Response:
+        return json_response(document(), headers={"cache-control": "public, max-age=300"})
+
+    routes = [Route("/v1/{noun}/{verb}", partial(_call, gate), methods=["POST"]), Route("/openapi.json", describe)]
+    if "runs.events" in gate.operations:
+        routes.append(Route("/v1/runs/{id}/events", partial(event_stream.stream, gate)))
+    return Surface(routes)
+
+
+async def _call(gate: Gate, request: Request) -> Response:
+    operation = gate.find("{noun}.{verb}".format_map(request.path_params))
+    fields = _fields(await request.body())
+    key = request.headers.get("idempotency-key")
+
+    async def answer() -> Response:
+        return json_response(await gate.call(credential_of(request), operation.name, fields, key=key))
+
+    return await (unless_dropped(request, answer()) if operation.may_wait else answer())
+
+
+def _fields(body: bytes) -> dict[str, Any]:
+    hint = "Send one JSON object, in UTF-8, with the operation's fields."
+    try:
+        fields = jsontext.decode(body) if body.strip() else {}
+    except jsontext.BadJson as error:
+        raise Invalid("invalid_json", f"The body is not valid JSON: {error}.", hint) from None
+    if not isinstance(fields, dict):
+        raise Invalid("invalid_json", "The body is not a JSON object.", hint)
+    return fields

@@ -1,0 +1,104 @@
+"""Tells a client when a run that it follows has a new entry."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import AbstractContextManager, aclosing, suppress
+from typing import Any
+
+import mcp_types as types
+from mcp import MCPError
+from mcp.shared.subscriptions import SUBSCRIPTION_ID_META_KEY
+
+from counterfoil.kernel.caller import Credential
+from counterfoil.kernel.errors import Error, Invalid
+from counterfoil.runs.contract.runs import RunEvents
+from counterfoil.surfaces.mcp import resources
+from counterfoil.surfaces.mcp.request_context import Context
+from counterfoil.surfaces.mcp.sessions import MAX_SUBSCRIPTIONS, Session, Subscription, Wishes
+from counterfoil.surfaces.mcp.toolset import Desk
+from counterfoil.surfaces.shared.async_dispatcher import MAX_STREAMS, Gate
+from counterfoil.surfaces.shared.rate_limits import Seats
+
+LEAST_PAUSE_SECONDS = 1.0
+LOOKS_A_SECOND = 20
+
+
+class Subscriptions:
+    """These streams are mostly idle, so they have seats and an allowance of their own, and slow no wait for a run."""
+
+    def __init__(self, gate: Gate) -> None:
+        self._gate = gate
+        self._seats = Seats(MAX_STREAMS, "subscription streams")
+        self._pushing: asyncio.Task[None] | None = None
+
+    async def seat(self, credential: Credential) -> AbstractContextManager[None]:
+        return self._seats.taken(await self._gate.recognise(credential))
+
+    async def updates(self, credential: Credential, session: Session) -> AsyncGenerator[list[str], None]:
+        """The URIs that have changed, at each look, until the server stops. Each look is authorised afresh."""
+        seen: dict[str, int] = {}
+        ended: set[str] = set()
+        while not self._gate.stopping:
+            wanted = (await session.wishes()).subscriptions
+            followed = {each.run: each.seen for each in wanted.values() if each and each.run not in ended}
+            changed = set()
+            for run, since in followed.items():
+                fields = {"id": run, "cursor": str(max(since, seen.get(run, 0))), "limit": 1000}
+                page: RunEvents = await self._gate.call(credential, "runs.events", fields)
+                if page.items:
+                    seen[run] = page.items[-1].seq
+                    if await session.first_to_tell(run, seen[run]):
+                        changed.add(run)
+                if page.state.final and not page.next:
+                    ended.add(run)
+                elif not page.state.stopped:
+                    self._gate.keep_moving(credential, run)
+            yield [uri for uri, each in wanted.items() if each and each.run in changed]
+            await self._gate.pause(max(LEAST_PAUSE_SECONDS, self._seats.held * (1 + len(followed)) / LOOKS_A_SECOND))
+
+    async def listen(self, ctx: Context, desk: Desk, uris: list[str]) -> types.SubscriptionsListenResult:
+        """On 2026-07-28. The acknowledgement leaves out whatever the caller may not read."""
+        if len(uris) > MAX_SUBSCRIPTIONS:
+            raise Invalid("too_many_subscriptions", f"A stream follows at most {MAX_SUBSCRIPTIONS} resources.")
+        found: dict[str, Subscription | None] = {}
+        for uri in uris:
+            with suppress(MCPError):
+                found[uri] = await subscription_to(desk, uri)
+        meta = {SUBSCRIPTION_ID_META_KEY: ctx.request_id}
+        agreed = types.SubscriptionFilter(resource_subscriptions=list(found) or None)
+        params = types.SubscriptionsAcknowledgedNotificationParams(notifications=agreed, _meta=meta)
+        acknowledged = types.SubscriptionsAcknowledgedNotification(params=params)
+        if not found:
+            await ctx.session.send_notification(acknowledged, ctx.request_id)
+            return types.SubscriptionsListenResult(_meta=meta)
+        session = Session()
+        await session.change(Wishes(subscriptions=found))
+        with await self.seat(desk.credential):
+            await ctx.session.send_notification(acknowledged, ctx.request_id)
+            async with aclosing(self.updates(desk.credential, session)) as looks:
+                async for changed in looks:
+                    for uri in changed:
+                        await ctx.session.send_notification(updated(uri, meta), ctx.request_id)
+        return types.SubscriptionsListenResult(_meta=meta)
+
+    def push(self, ctx: Context, credential: Credential, session: Session) -> None:
+        """Over stdio, where the one client opens no stream for it."""
+
+        async def pushing() -> None:
+            while not self._gate.stopping:
+                with suppress(Error):  # A bridge's server may be back in a moment.
+                    async for changed in self.updates(credential, session):
+                        for uri in changed:
+                            await ctx.session.send_notification(updated(uri))
+                await self._gate.pause(LEAST_PAUSE_SECONDS)
+
+        self._pushing = self._pushing or asyncio.create_task(pushing())
+
+
+async def subscription_to(desk: Desk, uri: str) -> Subscription:
+    run = await resources.run_at(desk, uri)
+    return Subscription(run=run.id, seen=run.events[-1].seq)
+
+
+def updated(uri: str, meta: dict[str, Any] | None = None) -> types.ResourceUpdatedNotification:
+    return types.ResourceUpdatedNotification(params=types.ResourceUpdatedNotificationParams(uri=uri, _meta=meta))

@@ -1,0 +1,82 @@
+"""Where the surfaces are mounted."""
+
+import pkgutil
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+from importlib.util import find_spec
+from typing import NamedTuple
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import ASGIApp
+
+from counterfoil.app.services import Wiring
+from counterfoil.kernel.errors import Error, Invalid, NotFound, missing_extra
+from counterfoil.kernel.progress import Notice, Observer
+from counterfoil.surfaces.server.middleware import Guards
+from counterfoil.surfaces.shared.async_dispatcher import Gate
+from counterfoil.surfaces.shared.responses import Surface, error_response, is_under
+
+
+class Mounted(NamedTuple):
+    function: str
+    """`module:function`, which takes the `Gate` and the `Wiring` and returns a `Surface`."""
+    public: bool = True
+    """Whether `--public-only` serves it."""
+    extra: str | None = None
+    """The extra that it needs besides `server`, which is also the name of that extra's package."""
+
+
+# The first route that matches wins.
+SURFACES = (
+    Mounted("counterfoil.surfaces.server.health:surface"),
+    Mounted("counterfoil.surfaces.server.oidc:surface", public=False),
+    Mounted("counterfoil.surfaces.http.routes:surface"),
+    Mounted("counterfoil.surfaces.console.routes:surface", public=False),
+    Mounted("counterfoil.events.site.routes:surface"),
+    Mounted("counterfoil.surfaces.mcp.routes:surface", extra="mcp"),
+    Mounted("counterfoil.surfaces.a2a.routes:surface", extra="a2a"),
+)
+
+
+def build(gate: Gate, wiring: Wiring, host: str, observe: Observer) -> ASGIApp:
+    """`host` is the address that is listened on."""
+    surfaces: list[Surface] = []
+    for mounted in SURFACES:
+        if mounted.extra and not find_spec(mounted.extra):
+            observe(Notice(str(missing_extra(mounted.extra, f"/{mounted.extra}"))))
+        elif mounted.public or not gate.public_only:
+            surfaces.append(pkgutil.resolve_name(mounted.function)(gate, wiring))
+
+    @asynccontextmanager
+    async def lifespan(app: Starlette) -> AsyncIterator[None]:
+        async with AsyncExitStack() as stack:
+            for surface in surfaces:
+                await stack.enter_async_context(surface.running())
+            yield
+
+    def refuse(request: Request, error: Error, status: int | None) -> Response:
+        own = (write for each in surfaces for path, write in each.refusals.items() if is_under(request, path))
+        return error_response(error, status, partial(write, request) if (write := next(own, None)) else None)
+
+    async def handle(request: Request, error: Exception) -> Response:
+        if isinstance(error, Error):
+            return refuse(request, error, None)
+        assert isinstance(error, HTTPException)
+        response = refuse(request, _no_route(error), error.status_code)
+        response.headers.update(error.headers or {})
+        return response
+
+    routes = [route for surface in surfaces for route in surface.routes]
+    app = Starlette(routes=routes, lifespan=lifespan, exception_handlers={Error: handle, HTTPException: handle})
+    return Guards(app, gate, wiring, host, refuse)
+
+
+def _no_route(error: HTTPException) -> Error:
+    hint = "The routes are listed in /openapi.json."
+    if error.status_code == 404:
+        return NotFound("unknown_route", "There is nothing at this path.", hint)
+    return Invalid("invalid_request", f"{error.detail}.", hint)

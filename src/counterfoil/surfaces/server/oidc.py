@@ -1,0 +1,129 @@
+"""Turns a JWT from the configured issuer into a credential, and says where clients can get one."""
+
+import asyncio
+import time
+from datetime import UTC, datetime
+from typing import Any
+
+import httpx2
+import jwt
+from pydantic import TypeAdapter
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from counterfoil.app.services import Wiring
+from counterfoil.identity.users import enrol
+from counterfoil.kernel.caller import Federated
+from counterfoil.kernel.contract import Name
+from counterfoil.kernel.errors import Unauthenticated, Unavailable
+from counterfoil.observability import logs
+from counterfoil.project.settings import OidcSettings
+from counterfoil.surfaces.shared.async_dispatcher import Gate
+from counterfoil.surfaces.shared.responses import Surface, base_url, json_response
+
+PREFIX = "oidc:"
+"""Before each name, so that no claim can name a user who was added here."""
+KEYS_SECONDS = 600.0
+REFETCH_SECONDS = 10.0
+SKEW_SECONDS = 30
+
+# With HS256, whoever can check a token can make one.
+_ALGORITHMS = ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"]
+_NAMES = TypeAdapter(list[Name])
+
+
+class Issuer:
+    def __init__(self, settings: OidcSettings, wiring: Wiring) -> None:
+        self._settings = settings
+        self._wiring = wiring
+        self._keys: list[jwt.PyJWK] = []
+        self._fetched = self._tried = -float("inf")
+        self._fetching = asyncio.Lock()
+
+    async def credential(self, token: str) -> Federated:
+        """Adds the user if they are new, and sets their groups from the newest token that they have shown."""
+        settings = self._settings
+        try:
+            header = jwt.get_unverified_header(token)
+            if header.get("alg") not in _ALGORITHMS:
+                raise jwt.InvalidAlgorithmError
+            claims = jwt.decode(
+                token,
+                (await self._key(header.get("kid"))).key,
+                _ALGORITHMS,
+                {"require": ["exp", "iat", settings.user_claim]},
+                audience=settings.audience,
+                issuer=settings.issuer,
+                leeway=SKEW_SECONDS,
+            )
+            credential, issued_at = self._read(claims), datetime.fromtimestamp(claims["iat"], UTC)
+        except (jwt.PyJWTError, ValueError, TypeError, OverflowError) as error:
+            hint = f"Get a new one from {settings.issuer}, for the audience {settings.audience}."
+            raise Unauthenticated("invalid_token", f"The token was refused ({type(error).__name__}).", hint) from None
+        await asyncio.to_thread(enrol, self._wiring.store, self._wiring.keys, credential, issued_at)
+        return credential
+
+    def _read(self, claims: dict[str, Any]) -> Federated:
+        settings = self._settings
+        groups = claims.get(settings.groups_claim, [])
+        user, *groups = _NAMES.validate_python([claims[settings.user_claim], *_listed(groups)])
+        asked = claims.get("scope", claims.get("scp", []))
+        scopes = self._wiring.known_scopes & set(asked.split() if isinstance(asked, str) else asked)
+        expires_at = datetime.fromtimestamp(claims["exp"], UTC)
+        return Federated(PREFIX + user, settings.tenant, frozenset(groups), scopes or None, expires_at)
+
+    async def _key(self, id: str | None) -> jwt.PyJWK:
+        """An unknown id may mean a new key, but however many are sent, the issuer is asked only so often."""
+        if not self._matching(id):
+            async with self._fetching:
+                if time.monotonic() - self._tried > REFETCH_SECONDS:
+                    await self._fetch()
+        if time.monotonic() - self._fetched > KEYS_SECONDS:
+            raise Unavailable(
+                "issuer_unreachable", "The issuer's keys cannot be read.", "The server's log has the cause."
+            )
+        if len(keys := self._matching(id)) != 1:
+            raise jwt.InvalidKeyError
+        return keys[0]
+
+    def _matching(self, id: str | None) -> list[jwt.PyJWK]:
+        fresh = time.monotonic() - self._fetched <= KEYS_SECONDS
+        return [key for key in self._keys if fresh and id in (None, key.key_id)]
+
+    async def _fetch(self) -> None:
+        settings = self._settings
+        try:
+            local = httpx2.URL(settings.issuer).host in ("localhost", "127.0.0.1")
+            async with httpx2.AsyncClient(timeout=10, trust_env=not local) as http:
+                if (url := settings.jwks_url) is None:
+                    discovery = await http.get(settings.issuer.rstrip("/") + "/.well-known/openid-configuration")
+                    url = discovery.raise_for_status().json()["jwks_uri"]
+                published = jwt.PyJWKSet.from_dict((await http.get(url)).raise_for_status().json())
+            self._keys = [key for key in published.keys if key.public_key_use in (None, "sig")]
+            self._fetched = time.monotonic()
+        except (httpx2.HTTPError, httpx2.InvalidURL, jwt.PyJWTError, ValueError, LookupError, TypeError) as error:
+            logs.failure("issuer.unreachable", error, issuer=settings.issuer, cause=str(error))
+        finally:
+            self._tried = time.monotonic()
+
+
+def _listed(claim: Any) -> list[Any]:
+    return claim if isinstance(claim, list) else [claim]
+
+
+def surface(gate: Gate, wiring: Wiring) -> Surface:
+    """Protected-resource metadata (RFC 9728), for the whole server and for /mcp."""
+    oidc = gate.settings().server.oidc
+    prefix = "/.well-known/oauth-protected-resource"
+
+    async def metadata(request: Request) -> Response:
+        described = {
+            "resource": base_url(request) + request.scope["path"].removeprefix(prefix),
+            "resource_name": "Counterfoil",
+            "bearer_methods_supported": ["header"],
+            **({"authorization_servers": [oidc.issuer]} if oidc else {}),
+        }
+        return json_response(described, headers={"cache-control": "public, max-age=300"})
+
+    return Surface([Route(prefix, metadata), Route(prefix + "/mcp", metadata)])

@@ -1,0 +1,241 @@
+"""Carries calls from the event loop to dispatch, which is synchronous.
+
+Reads, writes and calls that wait for a run have threads of their own, so that no kind can use up another's.
+"""
+
+import asyncio
+import threading
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, suppress
+from typing import Any, TypeVar
+
+from counterfoil.app import registry
+from counterfoil.app.dispatch import Send
+from counterfoil.identity.contract import WHOAMI, CallerView
+from counterfoil.kernel.caller import Anonymous, Caller, Credential
+from counterfoil.kernel.errors import Error, NotFound, Unavailable, no_credential, suggest
+from counterfoil.kernel.operation import Effect, Exposure, Operation
+from counterfoil.kernel.progress import Observer, unobserved
+from counterfoil.kernel.waiter import Waiter, as_waiter
+from counterfoil.observability import logs
+from counterfoil.project.settings import Settings
+from counterfoil.surfaces.shared.rate_limits import Rate, Seats
+from counterfoil.surfaces.shared.run_watcher import Lookout, Stops, Watch
+
+MAX_WAITING = 256
+MAX_STREAMS = 512
+LOOKS_A_SECOND = 50
+QUIET_LOOKS_A_SECOND = 10
+RECOGNISED_SECONDS = 10.0
+
+T = TypeVar("T")
+
+
+class _Wait(Waiter):
+    """A call's wait. It is woken when its run stops, and ends once nobody is listening. The work goes on."""
+
+    def __init__(self, gate: "Gate", *, drives: bool, has_worker: bool) -> None:
+        self.drives = drives
+        self.has_worker = has_worker
+        self._gate = gate
+        self._began = time.monotonic()
+        self._woken = threading.Event()
+        self._watch = Watch(self._woken.set)
+        self._ended = False
+
+    def pause(self, run: str, seconds: float) -> bool:
+        if not self._ended:
+            with self._gate.lookout.watching(run, self._watch):
+                self._woken.wait(max(seconds, self._gate.least_pause(self._began)))
+            self._woken.clear()
+        return not self._ended
+
+    def end(self) -> None:
+        self._ended = True
+        self._woken.set()
+
+
+class Gate:
+    def __init__(
+        self,
+        send: Send,
+        settings: Callable[[], Settings],
+        *,
+        public_only: bool = False,
+        drives: bool = False,
+        has_worker: bool = False,
+        stops: Stops | None = None,
+    ) -> None:
+        """With `drives`, a call drives its own run, as on the command line. Otherwise it waits for a worker."""
+        self.settings = settings
+        self.public_only = public_only
+        served = {Exposure.PUBLIC} if public_only else {Exposure.PUBLIC, Exposure.AUTHENTICATED}
+        self.operations = {name: each for name, each in registry.operations().items() if each.exposure in served}
+        self.measure: Callable[[str, str, float], None] = lambda operation, outcome, seconds: None
+        self.greetings: list[Callable[[str], str]] = []
+        """Each makes a line for whoever started the server, from its address."""
+        self.lookout = Lookout(stops)
+        self._send = send
+        self.stopping = False
+        self._sleepers: set[asyncio.Event] = set()
+        self._drives = drives
+        self._has_worker = has_worker or drives
+        self._rate = Rate(settings().server.writes_per_minute)
+        self._waits = Seats(MAX_WAITING, "calls that wait for a run")
+        self._streams = Seats(MAX_STREAMS, "streams")
+        self.stuck: dict[str, Error] = {}
+        """Why this process could not drive a run, until whoever follows the run has been told."""
+        self._driving: dict[str, asyncio.Task[None]] = {}
+        self._waiters: set[_Wait] = set()
+        self._recognised: dict[Credential, str] = {}
+        self._forgotten_at = time.monotonic()
+        sizes = {"read": 8, "write": 8, "wait": MAX_WAITING}
+        self._threads = {kind: ThreadPoolExecutor(size, f"counterfoil-{kind}") for kind, size in sizes.items()}
+
+    async def call(
+        self,
+        credential: Credential,
+        name: str,
+        fields: Mapping[str, Any],
+        *,
+        key: str | None = None,
+        observe: Observer = unobserved,
+    ) -> Any:
+        """The operation's result. Raises only `Error`. If this is cancelled, whatever was accepted goes on."""
+        operation, began, outcome = self.find(name), time.perf_counter(), "abandoned"
+        try:
+            result = await self._call(credential, operation, fields, key, observe)
+            outcome = "ok"
+            return result
+        except Error as error:
+            outcome = error.code
+            raise
+        except Exception as error:
+            outcome = "internal_error"
+            logs.failure("call.failed", error, operation=name)
+            raise Error(outcome, f"{name} failed unexpectedly.", "The server's log has the cause.") from error
+        finally:
+            self.measure(name, outcome, time.perf_counter() - began)
+
+    def find(self, name: str) -> Operation[..., Any]:
+        if name not in self.operations:
+            raise NotFound("unknown_operation", "This server has no such operation.", suggest(name, self.operations))
+        return self.operations[name]
+
+    async def caller(self, credential: Credential) -> Caller:
+        """Who holds the credential now. For choosing what to show: dispatch decides what is allowed."""
+        if isinstance(credential, Anonymous):
+            raise no_credential()
+        me: CallerView = await self._run("read", lambda: self._send(credential, WHOAMI, {}, unobserved, None))
+        scopes = None if me.scopes is None else frozenset(me.scopes)
+        return Caller(me.tenant, me.id, me.name, me.role, frozenset(me.groups), me.via, scopes)
+
+    async def recognise(self, credential: Credential) -> str:
+        """The id of the user who held the credential a moment ago. Good enough to count against, and for no more."""
+        if time.monotonic() - self._forgotten_at > RECOGNISED_SECONDS:
+            self._recognised, self._forgotten_at = {}, time.monotonic()
+        if (user := self._recognised.get(credential)) is None:
+            user = self._recognised[credential] = (await self.caller(credential)).id
+        return user
+
+    async def spend(self, credential: Credential, kind: str = "writes") -> None:
+        """Count one request against its user's allowance for that kind."""
+        self._rate.spend(f"{kind} of {await self.recognise(credential)}")
+
+    async def stream_seat(self, credential: Credential) -> AbstractContextManager[None]:
+        """To be held for as long as a stream is open."""
+        return self._streams.taken(await self.recognise(credential))
+
+    def least_pause(self, quiet_since: float) -> float:
+        """Between two looks at a run. All who wait share one allowance, or a crowd would starve the worker.
+
+        A wait that has long been quiet is in a backlog or with a person, and looks less often still. The lookout
+        cuts any pause short when the run stops.
+        """
+        crowd, quiet = self._waits.held + self._streams.held, time.monotonic() - quiet_since
+        return max(crowd / LOOKS_A_SECOND, min(quiet, crowd / QUIET_LOOKS_A_SECOND))
+
+    async def pause(self, seconds: float, woken: asyncio.Event | None = None) -> None:
+        """Sleep, unless the server stops or `woken` is set. It is then cleared."""
+        self._sleepers.add(woken := woken or asyncio.Event())
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(0 if self.stopping else seconds):
+                    await woken.wait()
+        finally:
+            woken.clear()
+            self._sleepers.discard(woken)
+
+    def keep_moving(self, credential: Credential, run: str) -> None:
+        """Where there is no worker, drive a run in the background."""
+
+        async def drive() -> None:
+            try:
+                await self.call(credential, "runs.wait", {"id": run})
+            except Error as error:
+                logs.failure("run.not_driven", error, run=run)
+                self.stuck[run] = error
+            finally:
+                del self._driving[run]
+
+        if self._drives and run not in self._driving:
+            self._driving[run] = asyncio.create_task(drive())
+
+    def stop(self) -> None:
+        """End every wait and every stream. Runs are not touched."""
+        self.stopping = True
+        for woken in list(self._sleepers):
+            woken.set()
+        for waiter in list(self._waiters):
+            waiter.end()
+
+    def close(self) -> None:
+        self.stop()
+        for threads in self._threads.values():
+            threads.shutdown(cancel_futures=True)
+
+    async def _call(
+        self,
+        credential: Credential,
+        operation: Operation[..., Any],
+        fields: Mapping[str, Any],
+        key: str | None,
+        observe: Observer,
+    ) -> Any:
+        waiter = _Wait(self, drives=self._drives, has_worker=self._has_worker)
+
+        def send() -> Any:
+            with as_waiter(waiter):
+                return self._send(credential, operation, fields, observe, key)
+
+        if operation.exposure is Exposure.PUBLIC and operation.effect is Effect.READ:
+            return await self._run("read", send)
+        if isinstance(credential, Anonymous):
+            if operation.exposure is not Exposure.PUBLIC:
+                raise no_credential()
+            return await self._run("write", send)  # The guards have counted it, as they do every anonymous POST.
+        # `ask` only reads, until it is given an engine that calls a model.
+        if operation.effect is not Effect.READ or fields.get("engine") in ("standard", "rlm"):
+            await self.spend(credential)
+        if not operation.may_wait or fields.get("detach") is True:
+            return await self._run("read" if operation.effect is Effect.READ else "write", send)
+
+        with self._waits.taken(await self.recognise(credential)):
+            if self.stopping:
+                raise Unavailable("server_stopping", "The server is stopping. Nothing was done.", "Try again.")
+            self._waiters.add(waiter)
+            try:
+                result = await self._run("wait", send)
+            finally:
+                waiter.end()
+                self._waiters.discard(waiter)
+        if self.stopping:
+            what = getattr(result, "id", "the work")
+            hint = "It goes on without this call. Ask for it again when a server is up."
+            raise Unavailable("server_stopping", f"The server stopped while waiting for {what}.", hint)
+        return result
+
+    async def _run(self, kind: str, work: Callable[[], T]) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._threads[kind], work)

@@ -1,0 +1,78 @@
+"""What is offered to other agents, over MCP and A2A. Offering less than dispatch allows grants nothing."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from counterfoil.kernel.caller import Caller
+from counterfoil.kernel.operation import Effect, Exposure, Operation
+from counterfoil.project.settings import Settings
+from counterfoil.runs.contract.approvals_and_calls import signature
+from counterfoil.runs.contract.runs import RunView
+from counterfoil.runs.state.states import State
+
+ASK = "answers.ask"
+_DECIDING = ("approvals:decide", "calls:resolve")
+
+
+@dataclass(frozen=True)
+class Switches:
+    inference: bool
+    intake: bool
+    decisions: bool
+
+    @classmethod
+    def of(cls, settings: Settings, *, public_only: bool = False) -> Self:
+        inference = not public_only and any(engine != "lookup" for engine in settings.answers.engines)
+        return cls(inference, not public_only and settings.intake is not None, settings.server.agents_may_decide)
+
+    def allow(self, operation: Operation[..., Any]) -> bool:
+        return (self.decisions or not decides(operation)) and (self.intake or not is_intake(operation))
+
+    def reads_only(self, operation: Operation[..., Any]) -> bool:
+        return not self.inference if operation.name == ASK else operation.effect is Effect.READ
+
+    def reaches_out(self, operation: Operation[..., Any]) -> bool:
+        return self.inference if operation.name == ASK else operation.effect is Effect.EXTERNAL
+
+
+def decides(operation: Operation[..., Any]) -> bool:
+    return operation.scope in _DECIDING
+
+
+def is_intake(operation: Operation[..., Any]) -> bool:
+    return operation.name.startswith("proposals.") and operation.exposure is not Exposure.PUBLIC
+
+
+def is_lookup(operation: Operation[..., Any]) -> bool:
+    offered = operation.as_tool or operation.exposure is Exposure.PUBLIC
+    return operation.name == ASK or (offered and operation.effect is Effect.READ)
+
+
+def open_to(caller: Caller | None, operations: Mapping[str, Operation[..., Any]]) -> list[Operation[..., Any]]:
+    return [
+        each
+        for each in operations.values()
+        if each.exposure is Exposure.PUBLIC or (caller and each.allows(caller.role) and caller.holds(each.scope))
+    ]
+
+
+def standing(run: RunView) -> str:
+    """Where a run stands, for a reader who has only this sentence to go on."""
+    if run.state is State.WAITING and run.approvals:
+        needs = (
+            f"{each.group or each.requester} to approve {signature(each.tool, each.arguments)} "
+            f"({each.id}, until {each.expires_at:%Y-%m-%d %H:%M %Z})"
+            for each in run.approvals
+        )
+        hints = [each.hint for each in run.approvals if each.hint]
+        hints += [
+            f"An identical call, {call.id}, {call.outcome}."
+            for each in run.approvals
+            for call in each.like_calls
+            if call.identical
+        ]
+        return " ".join([f"{run.id} is waiting for {' and '.join(needs)}. That call has not run yet.", *hints])
+    where = {State.HELD: "is held for a person", State.CANCELLED: "was cancelled"}
+    summary = where.get(run.state, f"has {run.state}" if run.state.final else f"is {run.state}")
+    return " ".join(filter(None, [f"{run.id} {summary}.", run.detail, run.hint]))

@@ -1,0 +1,71 @@
+"""The SDK's Streamable HTTP transport, on a client that follows no redirect and bounds what it reads."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+import httpx2
+from mcp.client.streamable_http import streamable_http_client
+
+from counterfoil.tools.http import CONNECT_SECONDS, never_connected
+from counterfoil.tools.mcp.config import Endpoint
+from counterfoil.tools.mcp.transport_state import MAX_MESSAGE_BYTES, TOO_LARGE, Link
+
+_GOODBYE_SECONDS = 2.0
+
+
+class _Bounded(httpx2.AsyncByteStream):
+    def __init__(self, stream: httpx2.AsyncByteStream, link: Link) -> None:
+        self._stream = stream
+        self._link = link
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async for chunk in self._stream:
+            if (size := size + len(chunk)) > MAX_MESSAGE_BYTES:
+                self._link.trouble = TOO_LARGE
+                raise httpx2.ReadError(TOO_LARGE)
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+
+@asynccontextmanager
+async def http_transport(endpoint: Endpoint, link: Link) -> AsyncIterator[Any]:
+    async def inspect(response: httpx2.Response) -> None:
+        if response.request.method == "POST":
+            link.trouble = _trouble(response)
+            assert isinstance(response.stream, httpx2.AsyncByteStream)
+            response.stream = _Bounded(response.stream, link)
+
+    async with (
+        httpx2.AsyncClient(
+            headers={"accept-encoding": "identity"} | endpoint.headers,
+            timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
+            max_redirects=0,  # The SDK would otherwise send a call again after a 307.
+            event_hooks={"response": [inspect]},
+        ) as client,
+        streamable_http_client(
+            endpoint.url, http_client=client, max_sse_event_size=MAX_MESSAGE_BYTES, keep_open_on_network_error=True
+        ) as streams,
+    ):
+        try:
+            yield streams
+        finally:
+            client.timeout = httpx2.Timeout(_GOODBYE_SECONDS)  # For the request that ends the session.
+
+
+def never_sent(error: BaseException) -> bool:
+    """A GET that cannot connect is the SDK trying to resume the answer to a message that did arrive."""
+    cause = error.__cause__
+    return isinstance(cause, httpx2.RequestError) and never_connected(cause) and cause.request.method == "POST"
+
+
+def _trouble(response: httpx2.Response) -> str | None:
+    status = response.status_code
+    if response.is_redirect:
+        return f"answered HTTP {status}, a redirect, which is never followed (its url may need or lack a final slash)"
+    if status in (401, 403):
+        return f"answered HTTP {status}, so it did not accept the credentials in its headers"
+    return f"answered HTTP {status}" if response.is_error else None

@@ -1,0 +1,78 @@
+"""A worker's row among the workers: that it is alive, and which tools it has."""
+
+import os
+import socket
+from collections.abc import Iterable
+from datetime import timedelta
+
+from sqlalchemy import select
+
+from counterfoil.identity.tables import tenants
+from counterfoil.journal.chains import sealed_head
+from counterfoil.journal.keys import SIGNING_KEY_VARIABLE, Keyring
+from counterfoil.journal.tables import chains
+from counterfoil.journal.tenant_chain import register_of
+from counterfoil.kernel.errors import Conflict, Error
+from counterfoil.kernel.ids import new_id
+from counterfoil.runs.engine import process_lock
+from counterfoil.runs.engine.runtime import Runtime
+from counterfoil.runs.storage.tables import workers
+from counterfoil.store.transactions import Tx
+from counterfoil.tools.spec import ToolSpec
+
+REMEMBERED = timedelta(hours=1)
+
+
+class Presence:
+    def __init__(self, runtime: Runtime, queue: str) -> None:
+        self.id = new_id("wrk")
+        self.leaving = False
+        self._runtime = runtime
+        self._holder = process_lock.Holder(runtime.folder)
+        self._row = {"host": socket.gethostname(), "pid": os.getpid(), "holder": self._holder.token, "queue": queue}
+
+    def renew(self, lease: timedelta) -> None:
+        """A worker that is leaving claims no tools, so that nothing is left to it."""
+        row = self._row | {"tools": [] if self.leaving else tool_versions(self._runtime)}
+        with self._runtime.store.write() as tx:
+            row["expires_at"] = tx.now + lease
+            added = tx.insert(workers).values(id=self.id, **row)
+            tx.execute(added.on_conflict_do_update(index_elements=["id"], set_=row))
+
+    def end(self) -> None:
+        try:
+            self.renew(timedelta())
+        finally:
+            process_lock.forget(self._runtime.folder, self._holder.token)
+            self._holder.release()
+
+
+def local(tools: Iterable[ToolSpec]) -> list[ToolSpec]:
+    """The tools that come with a worker's copy of the project, and so can differ from another worker's."""
+    return [spec for spec in tools if spec.kind in ("python", "http")]
+
+
+def tool_versions(runtime: Runtime) -> list[str]:
+    try:
+        return sorted(spec.version() for spec in local(runtime.toolbox.select(runtime.folder.settings(), None)))
+    except Error:
+        return []
+
+
+def require_trusted_key(tx: Tx, keys: Keyring) -> None:
+    """Raises unless this machine trusts the key that last wrote to each tenant's chain."""
+    for tenant in list[str](tx.execute(select(tenants.c.tenant)).scalars()):
+        row = tx.execute(select(chains).where(chains.c.id == register_of(tenant), chains.c.length > 0)).first()
+        if row and not keys.trusts(key := sealed_head(row)[1]):
+            message = f"The store was last written with the key {key}, which this machine does not trust."
+            hint = f"Give every machine the same key, in {SIGNING_KEY_VARIABLE} or in {keys.signing_path}."
+            raise Conflict("untrusted_key", message, hint)
+
+
+def queues_in_use(runtime: Runtime) -> set[str]:
+    """Forgets the workers that have long been silent, and names the queues of the rest."""
+    with runtime.store.write() as tx:
+        forgotten = workers.delete().where(workers.c.expires_at < tx.now - REMEMBERED).returning(workers.c.holder)
+        for token in list[str](tx.execute(forgotten).scalars()):
+            process_lock.forget(runtime.folder, token)
+        return set(tx.execute(select(workers.c.queue)).scalars())
