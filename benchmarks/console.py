@@ -55,7 +55,7 @@ def fill(project: counterfoil.Project, total: int) -> None:
     project.users.add("clerk")
     for number in range(REAL_RUNS):
         project.as_user("clerk").run(f"Where is order {number}?")
-    with project._wiring.store.write() as tx:
+    with project._services.store.write() as tx:
         row = tx.execute(select(runs).order_by(runs.c.created_at)).first()._asdict()
         times = (row["created_at"] - timedelta(days=365) * (back + 1) / total for back in range(total - REAL_RUNS))
         tx.execute(
@@ -65,7 +65,7 @@ def fill(project: counterfoil.Project, total: int) -> None:
 
 @contextmanager
 def signed_in(project: counterfoil.Project) -> Iterator[httpx2.Client]:
-    with Server(project._wiring, Serve(port=0, no_worker=True), unobserved) as server:
+    with Server(project._services, Serve(port=0, no_worker=True), unobserved) as server:
         thread = threading.Thread(target=server.run)
         thread.start()
         try:
@@ -101,7 +101,7 @@ def open_long_run(folder: Path, steps: int, rounds: int) -> None:
     script = [*(call("look_up", order=number) for number in range(steps - 1)), "All have shipped."]
     with new_project(folder / "long", script) as project, signed_in(project) as browser:
         run = project.run("Check every order")
-        with project._wiring.store.read() as tx:
+        with project._services.store.read() as tx:
             stored = tx.execute(select(func.count()).select_from(parts)).scalar_one()
         with patch.object(contents, "load_parts", wraps=contents.load_parts) as load:
             milliseconds(browser, f"/runs/{run.id}")

@@ -155,7 +155,10 @@ def one_shot(work, queries):
         with counterfoil.open(work) as project:
             project.knowledge.search(query)
             read.append(
-                sum(contents.weight - contents.gathered_weight for contents in project._wiring.indexes._cached.values())
+                sum(
+                    contents.weight - contents.gathered_weight
+                    for contents in project._services.indexes._cached.values()
+                )
                 / 1e6
             )
     with closing(sqlite3.connect(work / ".counterfoil/counterfoil.db")) as db:
@@ -219,7 +222,7 @@ def vectors(work, size, count, chroma):
     peer = subprocess.Popen(command, env=os.environ | QUIET, **pipes) if chroma else None
     figures = {}
     with counterfoil.open(work) as project:
-        project._wiring.embedders.current = lambda: ready
+        project._services.embedders.current = lambda: ready
         project.knowledge.embed()
         for group, every in SHARES.items():
             search, sides = project.as_user(group).knowledge.search, ([], [])

@@ -259,12 +259,12 @@ def _each_store(folder):
 
 
 def _count(project, condition):
-    with project._wiring.store.read() as tx:
+    with project._services.store.read() as tx:
         return tx.execute(select(func.count()).select_from(run_table).where(condition)).scalar_one()
 
 
 def _copy_the_run(project, times):
-    with project._wiring.store.write() as tx:
+    with project._services.store.write() as tx:
         row = tx.execute(select(run_table)).one()._asdict()
         tx.execute(run_table.insert(), [row | {"id": f"run_{number}"} for number in range(times)])
 

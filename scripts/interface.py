@@ -26,14 +26,14 @@ import counterfoil
 from counterfoil.app import registry
 from counterfoil.app.client.project import Method, Noun
 from counterfoil.app.dispatch import dispatch
-from counterfoil.app.services import Wiring
+from counterfoil.app.services import Services
 from counterfoil.kernel.caller import Role
 from counterfoil.project.folder import Folder
 from counterfoil.project.settings import Settings
 from counterfoil.runs.state.entries import Ending
 from counterfoil.surfaces.cli.arguments import parser_for
 from counterfoil.surfaces.server.app import SURFACES
-from counterfoil.surfaces.shared.async_dispatcher import Gate
+from counterfoil.surfaces.shared.async_dispatcher import AsyncDispatcher
 
 ROOT = Path(__file__).resolve().parent.parent
 FILE = ROOT / "tests" / "interface.txt"
@@ -215,9 +215,11 @@ def _routes() -> Iterator[Item]:
     with tempfile.TemporaryDirectory() as directory:
         oidc = '[server.oidc]\nissuer = "https://issuer.invalid"\naudience = "counterfoil"\n'
         Path(directory, "counterfoil.toml").write_text(oidc)
-        with closing(Wiring(folder := Folder.find(directory))) as wiring:
-            gate = Gate(partial(dispatch, wiring), folder.settings)
-            routes = [route for each in SURFACES for route in pkgutil.resolve_name(each.function)(gate, wiring).routes]
+        with closing(Services(folder := Folder.find(directory))) as services:
+            dispatcher = AsyncDispatcher(partial(dispatch, services), folder.settings)
+            routes = [
+                route for each in SURFACES for route in pkgutil.resolve_name(each.function)(dispatcher, services).routes
+            ]
     methods: Interface = {}
     for route in routes:
         # Style sheets, scripts and the console's inner pages are for browsers, and may move.
@@ -269,9 +271,9 @@ def _described(name: str, value: Any) -> Iterator[Item]:
 
 
 def _members(name: str, owner: type) -> Iterator[Item]:
-    wiring = {field.name for field in fields(owner) if not field.repr} if is_dataclass(owner) else set()
+    services = {field.name for field in fields(owner) if not field.repr} if is_dataclass(owner) else set()
     for member, value in (dict.fromkeys(inspect.get_annotations(owner)) | vars(owner)).items():
-        if not member.startswith("_") and member not in wiring:
+        if not member.startswith("_") and member not in services:
             yield from _described(f"{name}.{member}", value)
 
 

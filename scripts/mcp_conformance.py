@@ -67,7 +67,7 @@ def main() -> int:
         project.tools.call("test_simple_text")  # The first call is slow, and some checks allow only half a second.
         token = project.tokens.create("operator").token
         added = [] if "--anonymous" in sys.argv else [(b"authorization", f"Bearer {token}".encode())]
-        with Server(project._wiring, Serve(port=0), unobserved) as server:
+        with Server(project._services, Serve(port=0), unobserved) as server:
             app = server.config.app
 
             async def with_token(scope, receive, send):

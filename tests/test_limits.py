@@ -21,7 +21,7 @@ def padded(value, key, size):
 
 def front_matter(world, size):
     world.write("skills/a/SKILL.md", "---\n" + "description: ".ljust(size - 1, "x") + "\n---\nBody")
-    discover(world.wiring.folder)
+    discover(world.services.folder)
 
 
 def schema(world, size):

@@ -233,7 +233,7 @@ def test_anthropics_required_limit_is_pinned_with_room_to_think_and_within_a_bud
     sqlite_world.write(
         "counterfoil.toml", f'[models.default]\napi = "anthropic"\nmodel = "m"\n{model}\n[agents.default]\n{agent}'
     )
-    manifest = pin_agent(sqlite_world.wiring.folder, sqlite_world.wiring.toolbox, Choices()).manifest
+    manifest = pin_agent(sqlite_world.services.folder, sqlite_world.services.toolbox, Choices()).manifest
     assert manifest.model.max_output_tokens == pinned
 
 

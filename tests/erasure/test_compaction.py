@@ -17,7 +17,7 @@ MARKER = "qzjxkvwmarker"
 
 
 def do_the_chores(world):
-    for chore in world.wiring.chores:
+    for chore in world.services.chores:
         chore.work()
     return [receipt.verified for receipt in world.erasures.list().items]
 
@@ -104,14 +104,14 @@ def churn(path, seed, stop=None):
 
 
 def words_in(world):
-    files = [path for path in world.wiring.store.backend.files() if path.exists()]
+    files = [path for path in world.services.store.backend.files() if path.exists()]
     data = subprocess.run(["cat", *files], capture_output=True, check=True).stdout
     return {word.decode() for word in re.findall(rb"<[0-9a-f]{16}>", data)}
 
 
 def test_what_secure_delete_misses_is_zeroed_beside_a_writer_and_no_row_changes(sqlite_world):
     sqlite_world.memory.add("This makes the store.")
-    store, stop = sqlite_world.wiring.store, threading.Event()
+    store, stop = sqlite_world.services.store, threading.Event()
     deleted = churn(store.backend.path, seed=1)
     with store.backend.engine.connect() as connection:
         connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
@@ -151,7 +151,7 @@ def test_what_an_earlier_release_left_in_free_pages_goes_when_the_store_is_upgra
 
 def test_every_connection_zeroes_what_it_frees_and_flushes_the_drives_cache(sqlite_world):
     sqlite_world.memory.add("This makes the store.")
-    backend = sqlite_world.wiring.store.backend
+    backend = sqlite_world.services.store.backend
 
     with backend.guest("queue") as (guest, _):
         for engine in (backend.engine, guest):

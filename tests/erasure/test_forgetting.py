@@ -137,7 +137,7 @@ def test_a_memory_stored_by_a_single_call_or_under_a_key_leaves_no_copy(sqlite_s
     play(sqlite_shop, [])
     sqlite_shop.tools.call("memory.add", arguments={"subject": "door", "predicate": "code", "value": MARKER})
     repeat = dispatch(
-        sqlite_shop.wiring, Local(), ADD, {"subject": "door", "predicate": "code", "value": MARKER}, key="k"
+        sqlite_shop.services, Local(), ADD, {"subject": "door", "predicate": "code", "value": MARKER}, key="k"
     )
 
     assert sqlite_shop.memory.forget(repeat.id).verified
@@ -155,7 +155,7 @@ def test_forgetting_an_episode_erases_the_prompt_and_answer_that_it_copied(sqlit
 def test_nothing_comes_back_when_the_outbox_drains(sqlite_shop, play):
     play(sqlite_shop, [f"It is {MARKER}."])
     memory = sqlite_shop.memory.add(SECRET)
-    consumers = sqlite_shop.wiring.consumers
+    consumers = sqlite_shop.services.consumers
     write_episode = consumers.pop("memory.episode")
     consumers["memory.episode"] = lambda message: 1 / 0
     sqlite_shop.run("What is my door code?")
@@ -165,7 +165,7 @@ def test_nothing_comes_back_when_the_outbox_drains(sqlite_shop, play):
 
     assert sqlite_shop.outbox.retry(sqlite_shop.outbox.list().items[0].id).state == "done"
     assert texts(sqlite_shop) == []
-    assert outbox.drain(sqlite_shop.wiring.store, consumers) == 0
+    assert outbox.drain(sqlite_shop.services.store, consumers) == 0
 
 
 def test_an_unfinished_run_and_its_thread_carry_on_without_it(sqlite_shop, play):
@@ -220,7 +220,7 @@ def test_a_reply_that_lands_after_its_run_was_erased_is_erased_in_its_turn(shop,
     shop.run("door")
 
     assert (receipts[0].state, receipts[0].kept[0].reason) == ("pending", "still_running")
-    finish_deferred(shop.wiring.store, shop.wiring.keys, shop.wiring.folder)
+    finish_deferred(shop.services.store, shop.services.keys, shop.services.folder)
     assert shop.erasures.list().items[0].verified
     assert holding(shop, MARKER) == []
 
@@ -322,7 +322,7 @@ def test_an_erasure_killed_at_any_commit_is_absent_or_is_finished_later(shop, pl
         if len(shop.erasures.list().items) == before:
             assert (len(recalled(shop, MARKER)), shop.runs.show(run.id).prompt) == (2, "door")
             continue
-        finish_deferred(shop.wiring.store, shop.wiring.keys, shop.wiring.folder)
+        finish_deferred(shop.services.store, shop.services.keys, shop.services.folder)
         receipt, memory = shop.erasures.list().items[0], None
         assert (receipt.verified, receipt.erased["memories"], receipt.erased["runs"]) == (True, 2, 1)
         assert holding(shop, MARKER) == []

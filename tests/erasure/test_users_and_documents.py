@@ -88,7 +88,7 @@ def test_retention_erases_old_runs_but_not_held_ones_nor_their_episodes(shop):
     recent, queued = shop.run("recent"), shop.runs.start("queued", thread="t")
     clock.advance("1d")
 
-    expire(shop.wiring.store, shop.wiring.keys, shop.wiring.folder)
+    expire(shop.services.store, shop.services.keys, shop.services.folder)
 
     prompts = [shop.runs.show(run.id).prompt for run in (old, held, carried_on, recent)]
     assert prompts == ["[erased]", "held", "carried on", "recent"]

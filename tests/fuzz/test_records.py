@@ -33,7 +33,7 @@ def export(sqlite_shop):
     run = sqlite_shop.run("Refund A1 für Zoë")
     lines = map(json.loads, sqlite_shop.runs.export(id=run.id).content.split("\n"))
     with sqlite_shop.tx() as tx:
-        part_erasure.destroy(tx, sqlite_shop.wiring.keys, [next(line["part"] for line in lines if "part" in line)])
+        part_erasure.destroy(tx, sqlite_shop.services.keys, [next(line["part"] for line in lines if "part" in line)])
     return sqlite_shop.runs.export(id=run.id).content.split("\n")
 
 
@@ -63,7 +63,7 @@ def test_anyone_can_seal_an_export_so_any_entry_in_it_gives_a_verdict(sqlite_sho
             line["entry"] = encode(entry if line is spoilt else entry | {"prev": previous}, sort_keys=True).decode()
             previous = digest(line["entry"].encode())
             head = unseal(sealed["seal"], "")[0].model_copy(update={"hash": previous})
-            sealed["seal"] = seal(head, sqlite_shop.wiring.keys.signer())
+            sealed["seal"] = seal(head, sqlite_shop.services.keys.signer())
     with no_hang():
         assert verify_export("export", b"\n".join(map(encode, lines)).decode(), None).model_dump_json()
 

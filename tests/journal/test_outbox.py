@@ -16,7 +16,7 @@ def post(world, *subjects, tenant="default"):
 
 
 def drain(world, consumer):
-    return outbox.drain(world.wiring.store, {"test": consumer})
+    return outbox.drain(world.services.store, {"test": consumer})
 
 
 def failing(message):
@@ -65,7 +65,7 @@ def test_failures_back_off_and_end_as_a_dead_letter_that_can_be_retried(world):
     assert f"outbox retry {dead.id}" in world.cli("outbox", "list").stderr
 
     seen = []
-    world.wiring.consumers["test"] = seen.append
+    world.services.consumers["test"] = seen.append
     assert world.outbox.retry(dead.id[:8]).state == "done"
     assert len(seen) == 1
     assert world.outbox.list().items == []

@@ -115,7 +115,7 @@ def test_an_episode_that_keeps_failing_is_a_dead_letter_until_it_is_retried(sqli
         assert sqlite_shop.run("Hello").state == "succeeded"
         for _ in range(outbox.MAX_ATTEMPTS):
             clock.advance("1d")
-            outbox.drain(sqlite_shop.wiring.store, sqlite_shop.wiring.consumers)
+            outbox.drain(sqlite_shop.services.store, sqlite_shop.services.consumers)
     (dead,) = sqlite_shop.outbox.list(dead=True).items
     assert texts(sqlite_shop) == []
     assert "outbox list" in sqlite_shop.cli("doctor").text

@@ -122,7 +122,7 @@ def test_vectors_come_later_add_meaning_and_can_be_done_without(world):
         assert (before.items, before.vectors_pending) == ([], 2)
 
         assert world.memory.embed(limit=1).pending == 1
-        assert embed_pending(world.wiring.store, world.wiring.indexes, world.wiring.embedders) == 1
+        assert embed_pending(world.services.store, world.services.indexes, world.services.embedders) == 1
         (hit,) = world.memory.recall("holiday").items
         assert (hit.text, "meaning" in hit.explain) == ("annual leave", True)
 

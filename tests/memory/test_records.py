@@ -34,7 +34,7 @@ def test_two_users_with_the_same_subject_and_key_each_see_only_their_own(world):
 
 def test_an_anonymous_caller_has_no_memory(sqlite_world):
     with pytest.raises(Unauthenticated):
-        dispatch(sqlite_world.wiring, Anonymous(), RECALL, {"query": "anything"})
+        dispatch(sqlite_world.services, Anonymous(), RECALL, {"query": "anything"})
 
 
 def test_a_repeat_is_counted_and_raises_no_trust(world):
@@ -68,7 +68,7 @@ def test_each_kind_is_kept_for_its_own_time_from_when_it_was_stored(world):
 
     assert left == [4, 3, 3, 2, 2]
     assert not world.memory.add("note working", kind="working").repeated
-    assert delete_expired(world.wiring.store) == 1
+    assert delete_expired(world.services.store) == 1
     with world.tx() as tx:
         assert tx.execute(select(func.count()).select_from(memories)).scalar() == 3
 

@@ -32,7 +32,7 @@ def test_what_is_imported_stays_unless_its_line_says_otherwise(world):
     world.memory.import_(lines(world, [{"text": "Imported today."}]))
 
     clock.advance("400d")
-    expire(world.wiring.store, world.wiring.keys, world.wiring.folder)
+    expire(world.services.store, world.services.keys, world.services.folder)
 
     assert texts(world) == ["Imported today.", "Imported by 0.1.0."]
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from counterfoil.kernel.jsontext import encode
 from counterfoil.models.client import ask
-from counterfoil.models.contract import OfferedTool, Reply, Said
+from counterfoil.models.contract import AssistantMessage, OfferedTool, Reply
 from counterfoil.models.formats.registry import wire_for
 from counterfoil.project.model_settings import ModelSettings
 from counterfoil.testing.provider import Status
@@ -73,7 +73,7 @@ def sse(*events):
 
 def recoverable(reply):
     """What a reply's fragment must read back as."""
-    return Said(reply.said.text, tuple(replace(call, problem=None) for call in reply.said.calls))
+    return AssistantMessage(reply.said.text, tuple(replace(call, problem=None) for call in reply.said.calls))
 
 
 def recorded(api, name, stream):

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from counterfoil.kernel.errors import Invalid
-from counterfoil.models.contract import OfferedTool, ProposedCall, Reply, Said
+from counterfoil.models.contract import AssistantMessage, OfferedTool, ProposedCall, Reply
 from counterfoil.models.formats.registry import wire_for
 from counterfoil.models.providers import provider_of
 from counterfoil.models.selection import choose
@@ -102,8 +102,8 @@ def test_a_model_that_thinks_and_calls_gets_back_what_it_needs(host, stream):
 
 def test_a_history_that_another_model_made_is_accepted(host):
     talk, calls = Conversation(host.settings), [ProposedCall(f"toolu_{n}", "get_weather", "{}") for n in range(2)]
-    talk.user("Hi").messages.append(talk.wire.write(Said("")))
-    talk.user("Weather?").messages.append(talk.wire.write(Said("Looking.", tuple(calls))))
+    talk.user("Hi").messages.append(talk.wire.write(AssistantMessage("")))
+    talk.user("Weather?").messages.append(talk.wire.write(AssistantMessage("Looking.", tuple(calls))))
     assert (talk.results(calls).ask().said.text, host.refusals) == ("Done.", [])
 
 
@@ -187,7 +187,7 @@ def test_an_output_schema_that_cannot_be_enforced_is_asked_for_in_words(host):
 def test_a_request_that_is_too_long_is_called_so_whoever_says_it(host):
     host.context_window = 1000
     talk = Conversation(host.settings).user("Read this log. " * 500)
-    talk.messages.append(talk.wire.write(Said("Done.")))
+    talk.messages.append(talk.wire.write(AssistantMessage("Done.")))
     assert talk.user("And?").ask().code == "context_too_long"
 
 
@@ -263,7 +263,7 @@ SLIP = {"error": {"message": "Failed to call a function.", "code": "tool_use_fai
 )
 def test_a_call_that_the_server_could_not_read_is_the_models_slip(provider, fault):
     reply = answered(provider, "openai-chat", fault)
-    assert (reply.stop, reply.said) == ("malformed_call", Said(""))
+    assert (reply.stop, reply.said) == ("malformed_call", AssistantMessage(""))
 
 
 def test_think_tags_are_neither_shown_nor_part_of_the_answer(provider, api, stream):

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from counterfoil.models.contract import ProposedCall, Said, Usage
+from counterfoil.models.contract import AssistantMessage, ProposedCall, Usage
 from counterfoil.models.formats.registry import wire_for
 from counterfoil.project.model_settings import ModelSettings
 from counterfoil.testing.script import call, say, together
@@ -26,7 +26,7 @@ def test_a_conversation_with_parallel_calls_sends_exactly_its_bytes(provider, ap
 
     body = talk.results(first.said.calls).body
     second = talk.ask()
-    assert (second.said, second.stop, second.usage) == (Said("Sunny in both."), "end", Usage(**usage))
+    assert (second.said, second.stop, second.usage) == (AssistantMessage("Sunny in both."), "end", Usage(**usage))
     assert provider.requests[1].body == body
 
 
@@ -93,7 +93,7 @@ def test_an_empty_reply_reads_back_as_empty_and_leaves_a_message(provider, api, 
 
     reply = talk.ask()
 
-    assert reply.said == talk.wire.read(reply.fragment) == Said("")
+    assert reply.said == talk.wire.read(reply.fragment) == AssistantMessage("")
     message = json.loads(reply.fragment)
     assert (message["role"], message["content"]) == ("assistant", "(no reply)" if api == "anthropic" else "")
 
@@ -145,7 +145,11 @@ def test_a_reply_is_read_whether_or_not_the_server_honours_stream(provider, api,
 
 @pytest.mark.parametrize(
     "said",
-    [Said(""), Said("(no reply)"), Said("Hi", (ProposedCall("a", "f", '{"n":12345678901234567890}'),))],
+    [
+        AssistantMessage(""),
+        AssistantMessage("(no reply)"),
+        AssistantMessage("Hi", (ProposedCall("a", "f", '{"n":12345678901234567890}'),)),
+    ],
 )
 def test_what_is_written_for_another_api_reads_back(api, said):
     wire = wire_for(ModelSettings(api=api, model="m"))

@@ -5,7 +5,7 @@ from datetime import date, timedelta
 import pytest
 
 from counterfoil.kernel.errors import Invalid
-from counterfoil.models.contract import ProposedCall, Said
+from counterfoil.models.contract import AssistantMessage, ProposedCall
 from counterfoil.models.scripted import check_script
 from counterfoil.project.model_settings import ModelSettings
 from counterfoil.testing.provider import LoopbackProvider
@@ -24,10 +24,10 @@ def test_each_item_answers_its_step_the_same_way_every_time():
     first = talk.ask()
 
     assert first == scripted(script).ask()
-    assert first.said == Said("On it.", (ProposedCall("call_0_0", "knowledge.search", '{"name":"x"}'),))
+    assert first.said == AssistantMessage("On it.", (ProposedCall("call_0_0", "knowledge.search", '{"name":"x"}'),))
     assert (talk.heard, talk.wire.read(first.fragment)) == (["On it."], first.said)
     second = talk.results(first.said.calls).ask()
-    assert second.said == Said("Done.")
+    assert second.said == AssistantMessage("Done.")
     assert second.usage.input > first.usage.input > 0
     assert talk.ask().said.text == "This is the scripted model, and its script has no reply 3."
 

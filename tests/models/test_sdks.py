@@ -14,7 +14,7 @@ from anthropic.types.message_create_params import MessageCreateParams
 from openai.types.chat.completion_create_params import CompletionCreateParams
 from openai.types.responses.response_create_params import ResponseCreateParams
 
-from counterfoil.models.contract import ProposedCall, Said
+from counterfoil.models.contract import AssistantMessage, ProposedCall
 from counterfoil.project.model_settings import ModelSettings
 from counterfoil.testing.script import call, say, together
 from tests.models.conversation import APIS, CITY, WEATHER, Conversation, recorded
@@ -71,7 +71,7 @@ def every_kind_of_turn(provider, api, stream):
         if calls := talk.ask().said.calls:
             talk.results(calls)
         talk.user("Go on.").user("Please.")
-    foreign = Said("From elsewhere.", (ProposedCall("other", "knowledge.search", "{broken"),))
+    foreign = AssistantMessage("From elsewhere.", (ProposedCall("other", "knowledge.search", "{broken"),))
     talk.messages.append(talk.wire.write(foreign))
     return json.loads(talk.results(foreign.calls).body)
 

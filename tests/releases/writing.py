@@ -201,7 +201,7 @@ def readings(shop):
 def missing(shop):
     """The tables that have no row, and the kinds of entry that no chain has."""
     tables, kinds = set(metadata.tables), set(entries._KINDS)
-    for store in shop.wiring.stores.values():
+    for store in shop.services.stores.values():
         with store.read() as tx:
             tables -= {
                 name for name in tables if tx.execute(select(func.count()).select_from(metadata.tables[name])).scalar()
@@ -225,9 +225,9 @@ def write(folder):
     (folder / "key.pem").write_bytes(shop.cli("keys", "public").stdout)
     (folder / "checkpoint.json").write_bytes(shop.cli("keys", "checkpoint").stdout)
     shop.backup(str(folder / "backup.zip"))
-    shop.wiring.keys.trust(shop.wiring.keys.trusted()[0])  # The private key is not kept.
+    shop.services.keys.trust(shop.services.keys.trusted()[0])  # The private key is not kept.
     shop.close()
-    shop.wiring.keys.signing_path.unlink()
+    shop.services.keys.signing_path.unlink()
     shutil.rmtree(root / ".counterfoil" / "holders")
 
 

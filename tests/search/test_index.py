@@ -30,8 +30,8 @@ def add(world, *added, index=INDEX):
 
 
 def scores(world, query, index=INDEX):
-    with world.wiring.store.read() as tx:
-        reader = world.wiring.indexes.open(tx, index)
+    with world.services.store.read() as tx:
+        reader = world.services.indexes.open(tx, index)
         found = bm25(reader.postings(query_terms(query)), reader.lengths, reader.live)
     return {row: score for row, score in enumerate(found.tolist()) if score}
 
@@ -127,7 +127,7 @@ def test_what_a_rolled_back_transaction_read_is_not_served_later(world):
     def add_read_and_fail():
         with world.tx() as tx:
             INDEX.add(tx, analyse(["abandoned"]))
-            world.wiring.indexes.open(tx, INDEX).postings(query_terms("abandoned"))
+            world.services.indexes.open(tx, INDEX).postings(query_terms("abandoned"))
             raise RuntimeError
 
     with pytest.raises(RuntimeError):

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from counterfoil.search.quotation import Wording
+from counterfoil.search.quotation import QuotationMatcher
 
 PASSAGES = [
     "# Annual leave policy\nStaff accrue two days of paid leave for each full month worked, up to a ceiling. "
@@ -33,11 +33,11 @@ PASSAGES = [
     ],
 )
 def test_a_sentence_or_a_distinctive_run_is_a_quotation_and_a_common_phrase_is_not(content, quoted, encode):
-    assert Wording(PASSAGES).quoted_in(encode(content)) is quoted
+    assert QuotationMatcher(PASSAGES).quoted_in(encode(content)) is quoted
 
 
 def test_every_passage_of_a_long_document_counts():
-    wording = Wording([f"Clause {number} binds supplier s{number}x alone." for number in range(3000)])
+    wording = QuotationMatcher([f"Clause {number} binds supplier s{number}x alone." for number in range(3000)])
 
     assert all(wording.quoted_in(f"Clause {number} binds supplier s{number}x alone") for number in range(3000))
-    assert not Wording().quoted_in("anything")
+    assert not QuotationMatcher().quoted_in("anything")

@@ -79,7 +79,7 @@ def until(condition, seconds=40, pause=0.03):
 
 
 def worker_in(world, chores=(), **options):
-    return working(world.wiring.runtime, chores, **options)
+    return working(world.services.runtime, chores, **options)
 
 
 def reaches(world, run, state):

@@ -35,7 +35,7 @@ def spellings(word):
 def holding(world, word):
     """The tables, and the files of the data folder, that have a word in any form."""
     contents = {}
-    with world.wiring.store.read() as tx:
+    with world.services.store.read() as tx:
         for table in inspect(tx.connection).get_table_names():
             cells = (cell for row in tx.execute(text(f'SELECT * FROM "{table}"')) for cell in row)
             contents[table] = b"\0".join(cell if isinstance(cell, bytes) else str(cell).encode() for cell in cells)

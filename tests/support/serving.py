@@ -43,14 +43,14 @@ def serving(world, *, drives=False, **options):
         if isinstance(event, Notice) and event.line.startswith("Serving"):
             started.set()
 
-    with Server(world.wiring, Serve(**{"port": 0, "no_worker": True, **options}), observe) as server:
-        server._gate._drives = drives
+    with Server(world.services, Serve(**{"port": 0, "no_worker": True, **options}), observe) as server:
+        server._dispatcher._drives = drives
         thread = threading.Thread(target=server.run)
         thread.start()
         try:
             assert started.wait(60)
             served = Served(server.url)
-            served.gate = server._gate
+            served.dispatcher = server._dispatcher
             with served.http:
                 yield served
         finally:

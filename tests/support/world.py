@@ -60,8 +60,8 @@ class World:
         return self.clock
 
     @property
-    def wiring(self):
-        return self.project._wiring
+    def services(self):
+        return self.project._services
 
     def write(self, name, content):
         path = self.root / name
@@ -72,7 +72,7 @@ class World:
     @contextlib.contextmanager
     def tx(self, user="operator"):
         """A write transaction, for looking at rows or for tampering with them."""
-        with self.wiring.store.write() as tx:
+        with self.services.store.write() as tx:
             tx.caller = authenticate(tx, Local(user))
             yield tx
 

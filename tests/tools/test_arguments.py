@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 
 from counterfoil import Approval, Happened, Invalid, ToolContext, tool
-from counterfoil.models.call_sanitizer import Screen
+from counterfoil.models.call_sanitizer import CallSanitizer
 from counterfoil.testing import call
 from counterfoil.tools.mcp import stdio
 from counterfoil.tools.schemas import Schema
@@ -25,7 +25,7 @@ def mcp_world(sqlite_world, monkeypatch):
 
 
 def test_arguments_that_were_encoded_twice_are_decoded_once():
-    screen = Screen(set())
+    screen = CallSanitizer(set())
     assert screen.admit("a", "pay", json.dumps('{"order": "A1"}')).arguments == '{"order": "A1"}'
     assert [screen.admit("b", "pay", text).arguments for text in ('"A1"', '"[1]"', '"{')] == ["{}"] * 3
 

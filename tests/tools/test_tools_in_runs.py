@@ -49,7 +49,7 @@ def shown_to_model(world, run, number):
 def write_hooks(world, **commands):
     groups = {event: [{"hooks": [{"type": "command", "command": command}]}] for event, command in commands.items()}
     world.write("hooks.json", json.dumps({"hooks": groups}))
-    return [hook.digest for hook in load_hooks(world.wiring.folder).hooks]
+    return [hook.digest for hook in load_hooks(world.services.folder).hooks]
 
 
 def decides(**decision):

@@ -12,7 +12,7 @@ from counterfoil.store import migrate
 from counterfoil.store.backend import transaction
 from counterfoil.store.schema import metadata
 from counterfoil.store.sqlite import Sqlite
-from counterfoil.workers.heartbeat import Presence
+from counterfoil.workers.heartbeat import Heartbeat
 from counterfoil.workers.schedules import fire_due
 
 
@@ -26,7 +26,7 @@ def used(world):
 
 
 def rows(project):
-    with project._wiring.store.read() as tx:
+    with project._services.store.read() as tx:
         names = ("chains", "entries", "parts", "runs", "calls", "approvals", "users", "tokens", "search_pages")
         return {name: sorted(map(repr, tx.execute(select(metadata.tables[name])))) for name in names}
 
@@ -75,7 +75,7 @@ def test_a_restored_run_that_had_since_made_its_refund_does_nothing_by_itself(wo
 
     assert (restored.held, restored.warnings) == (2, [])
     world.approvals.approve(id=waiting.approvals[0].id)
-    fire_due(world.wiring.runtime)
+    fire_due(world.services.runtime)
     for run in (queued, waiting):
         found = world.runs.wait(id=run.id)
         assert (found.state, found.reason) == ("held", "restored")
@@ -123,7 +123,7 @@ def test_what_would_do_harm_is_refused(sqlite_world, fleet, tmp_path):
     assert refusal("restore", file, "--yes", "--as", "clerk") == "role_not_allowed"
     assert refusal("migrate", "--to", f"sqlite:///{tmp_path}/other.db") == "invalid_request"
 
-    worker = Presence(sqlite_world.wiring.runtime, "queue")
+    worker = Heartbeat(sqlite_world.services.runtime, "queue")
     worker.renew(timedelta(minutes=1))
     assert refusal("restore", file, "--yes") == "store_in_use"
     worker.end()

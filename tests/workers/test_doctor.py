@@ -6,7 +6,7 @@ import counterfoil
 from counterfoil.journal import outbox
 from counterfoil.journal.tables import outbox as messages
 from counterfoil.store.sqlite import has_wal_reset_bug
-from counterfoil.workers.heartbeat import Presence
+from counterfoil.workers.heartbeat import Heartbeat
 from counterfoil.workers.worker import working
 from tests.support.postgres import free_port
 
@@ -35,7 +35,7 @@ def test_a_queued_run_with_no_worker_and_a_dead_letter_are_problems(world, fleet
     assert problems.keys() == {"workers", "outbox"}
     assert ("counterfoil worker" in problems["workers"], "outbox retry" in problems["outbox"]) == (True, True)
     assert world.cli("doctor").status == 1
-    worker = Presence(world.wiring.runtime, "queue")
+    worker = Heartbeat(world.services.runtime, "queue")
     worker.renew(timedelta(minutes=1))
     assert found(world.doctor()).keys() == {"outbox"}
     worker.end()
@@ -70,7 +70,7 @@ def test_a_machine_without_the_stores_key_is_told_so_and_starts_no_worker(sqlite
 
     with counterfoil.open(fleet.machine(), database_url=url) as other:
         assert "COUNTERFOIL_SIGNING_KEY" in found(other.doctor())["keys"]
-        with pytest.raises(counterfoil.Conflict, match="does not trust"), working(other._wiring.runtime):
+        with pytest.raises(counterfoil.Conflict, match="does not trust"), working(other._services.runtime):
             pass
 
 

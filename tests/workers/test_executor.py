@@ -122,7 +122,7 @@ def test_a_failing_chore_is_tried_again_and_its_text_is_not_logged(sqlite_world,
 
 def test_the_queues_connections_hold_the_sqlite_write_lock(sqlite_world):
     sqlite_world.users.add(name="clerk")
-    backend = sqlite_world.wiring.store.backend
+    backend = sqlite_world.services.store.backend
     another_process = FileMutex(f"{backend.path}-lock", 0.05, explain=lambda error: error)
 
     with backend.guest("queue") as (engine, _):

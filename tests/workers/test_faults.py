@@ -88,7 +88,7 @@ def test_a_worker_frozen_before_it_sends_is_replaced_and_then_records_nothing(wo
 @on_postgres
 def test_a_process_frozen_inside_a_transaction_loses_its_locks_and_its_commit(world, fleet):
     run = world.runs.start("Hello")
-    store = world.wiring.store
+    store = world.services.store
     store.backend.limit_stalls(0.3)
 
     with pytest.raises(Unavailable), store.write() as frozen, counterfoil.open(world.root) as other:  # noqa: PT012
@@ -134,7 +134,7 @@ def test_a_write_that_outlasts_the_grace_is_handed_back_as_unknown(sqlite_world,
 
 def test_a_run_that_keeps_killing_its_worker_fails_and_its_neighbour_does_not(sqlite_world, fleet):
     def unfinished():
-        with sqlite_world.wiring.store.read() as tx:
+        with sqlite_world.services.store.read() as tx:
             return tx.execute(select(runs.c.id).where(runs.c.due_at.is_not(None))).first()
 
     fleet.configure('lease = "1h"\nmax_attempts = 3')

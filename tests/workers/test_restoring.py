@@ -20,7 +20,7 @@ def backup(tmp_path):
 
 
 def everything_in(project):
-    with project._wiring.store.read() as tx:
+    with project._services.store.read() as tx:
         return repr([tx.execute(select(table)).all() for table in metadata.sorted_tables])
 
 
@@ -219,7 +219,7 @@ def test_a_fleet_needs_the_ledger_of_each_machine_that_it_knows_of(world, backup
     shutil.copytree(world.root, tmp_path / "other", ignore=shutil.ignore_patterns("ledger"))
     with counterfoil.open(tmp_path / "other") as other:
         other.tokens.revoke(first.id)
-        Mirror([world.wiring.store], world.wiring.ledger_file).catch_up()
+        Mirror([world.services.store], world.services.ledger_file).catch_up()
         other.tokens.revoke(second.id)
     assert first.id in ledger_of(world).read_text()
     lose_the_database(world, tmp_path)

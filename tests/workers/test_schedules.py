@@ -21,11 +21,11 @@ def test_racing_workers_start_one_run_as_the_owner_with_that_days_context(world,
     for day, rule in enumerate(["Be brief.", "Be thorough."]):
         world.write("AGENTS.md", rule)
         clock.set(schedule.next_at + timedelta(days=day, seconds=-1))
-        fire_due(world.wiring.runtime)
+        fire_due(world.services.runtime)
         assert len(world.runs.list().items) == day
         clock.set(schedule.next_at + timedelta(days=day))
         with ThreadPoolExecutor(4) as workers:
-            list(workers.map(fire_due, [world.wiring.runtime] * 4))
+            list(workers.map(fire_due, [world.services.runtime] * 4))
 
         newest, *earlier = world.runs.list().items
         assert (len(earlier), newest.owner, newest.prompt) == (day, "clerk", "Report")
@@ -34,7 +34,7 @@ def test_racing_workers_start_one_run_as_the_owner_with_that_days_context(world,
 
     world.schedules.remove(id=schedule.id[:8])
     clock.set(schedule.next_at + timedelta(days=5))
-    fire_due(world.wiring.runtime)
+    fire_due(world.services.runtime)
     assert len(world.runs.list().items) == 2
     assert world.verify().ok
 
@@ -50,9 +50,9 @@ def test_missed_firings_give_one_run_even_if_the_worker_dies_while_firing(sqlite
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit):  # noqa: PT012
         patch.setattr(crash_points, "listeners", [die])
-        fire_due(sqlite_world.wiring.runtime)
+        fire_due(sqlite_world.services.runtime)
     for _ in range(2):
-        fire_due(sqlite_world.wiring.runtime)
+        fire_due(sqlite_world.services.runtime)
 
     assert len(sqlite_world.runs.list().items) == 1
     assert sqlite_world.schedules.list().items[0].next_at == schedule.next_at + timedelta(hours=31)
@@ -65,13 +65,13 @@ def test_a_disabled_owner_starts_nothing_and_an_erased_prompt_ends_the_schedule(
     world.users.disable(name="clerk")
     clock.set(schedule.next_at)
 
-    fire_due(world.wiring.runtime)
+    fire_due(world.services.runtime)
 
     assert "is disabled" in world.cli("schedules", "list").text
     with world.tx() as tx:
-        destroy(tx, world.wiring.keys, [tx.execute(select(schedules.c.prompt)).scalar()["part"]])
+        destroy(tx, world.services.keys, [tx.execute(select(schedules.c.prompt)).scalar()["part"]])
     clock.set(schedule.next_at + timedelta(hours=1))
-    fire_due(world.wiring.runtime)
+    fire_due(world.services.runtime)
     assert world.runs.list().items == world.schedules.list().items == []
     assert world.verify().ok
 

@@ -188,15 +188,15 @@ def _hold_unfinished(tx: Tx, keys: Keyring, why: Error, wrote: Sequence[Note] = 
     roots, lost = {note.data["run"] for note in wrote}, {note.data["call"]: note for note in wrote}
     for id in ids:
         try:
-            with edit_run(tx, keys, id) as pen:
-                if pen.run.state is State.HELD:  # Its present hold might be lifted by resolving a call.
-                    pen.move(State.QUEUED)
-                for call in pen.run.open_calls:
+            with edit_run(tx, keys, id) as writer:
+                if writer.run.state is State.HELD:  # Its present hold might be lifted by resolving a call.
+                    writer.move(State.QUEUED)
+                for call in writer.run.open_calls:
                     if call.accepted and not call.finished and lost.pop(call.id, None):
-                        pen.finish(call, "errored", _SENT_SINCE)
-                if (overtaken := run_tree.root_of(tx, id) in roots) and not pen.run.cancel_requested:
-                    pen.add(CancelRequested())
-                pen.move(State.HELD, _OVERTAKEN if overtaken else why)
+                        writer.finish(call, "errored", _SENT_SINCE)
+                if (overtaken := run_tree.root_of(tx, id) in roots) and not writer.run.cancel_requested:
+                    writer.add(CancelRequested())
+                writer.move(State.HELD, _OVERTAKEN if overtaken else why)
         except Corrupt:
             damaged.append(id)
     for id, note in lost.items():

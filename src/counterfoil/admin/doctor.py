@@ -8,7 +8,7 @@ from functools import partial
 from sqlalchemy import ColumnElement, Table, func, select
 
 from counterfoil.app.dispatch import admit
-from counterfoil.app.services import Wiring
+from counterfoil.app.services import Services
 from counterfoil.context.pinning import Choices, pin_agent
 from counterfoil.erasure.tables import erasures
 from counterfoil.journal.keys import SIGNING_KEY_VARIABLE
@@ -32,19 +32,19 @@ Finding = tuple[str, ...]
 """A state and a message, and for anything but `ok`, the fix."""
 
 
-def diagnose(wiring: Wiring, credential: Credential) -> Diagnosis:
-    checks = _examine("configuration", partial(_configuration, wiring))
+def diagnose(services: Services, credential: Credential) -> Diagnosis:
+    checks = _examine("configuration", partial(_configuration, services))
     if _passed(checks):
-        settings = wiring.folder.settings()
-        checks += _examine("tools", partial(_tools, wiring))
+        settings = services.folder.settings()
+        checks += _examine("tools", partial(_tools, services))
         for agent in settings.agents or ["default"] * ("default" in settings.models):
-            checks += _examine(f"agent {agent}", partial(_agent, wiring, agent))
-        checks += (store := _examine("store", partial(_store, wiring)))
+            checks += _examine(f"agent {agent}", partial(_agent, services, agent))
+        checks += (store := _examine("store", partial(_store, services)))
         if _passed(store):
-            with wiring.store.read() as tx:
+            with services.store.read() as tx:
                 tx.caller = admit(tx, credential, VERIFY)  # What follows counts every user's runs, as `verify` does.
                 for name, check in _OF_THE_STORE.items():
-                    checks += _examine(name, partial(check, wiring, tx))
+                    checks += _examine(name, partial(check, services, tx))
     return Diagnosis(ok=_passed(checks), checks=checks)
 
 
@@ -61,8 +61,8 @@ def _passed(checks: list[Check]) -> bool:
     return all(check.state != "problem" for check in checks)
 
 
-def _configuration(wiring: Wiring) -> Iterator[Finding]:
-    settings = wiring.folder.settings()
+def _configuration(services: Services) -> Iterator[Finding]:
+    settings = services.folder.settings()
     if settings.models or settings.agents:
         yield "ok", f"Models: {len(settings.models)}. Agents: {len(settings.agents)}."
     else:
@@ -72,43 +72,43 @@ def _configuration(wiring: Wiring) -> Iterator[Finding]:
             "Add [models.default] to counterfoil.toml, or give --model to `run`.",
         )
     if settings.telemetry:
-        wiring.witness().end()
+        services.tracer().end()
 
 
-def _tools(wiring: Wiring) -> Iterator[Finding]:
-    specs = wiring.toolbox.select(wiring.folder.settings(), None)
+def _tools(services: Services) -> Iterator[Finding]:
+    specs = services.toolbox.select(services.folder.settings(), None)
     yield "ok", f"Python and HTTP tools that load: {len(specs)}."
     if blind := [spec.name for spec in specs if spec.effect == "write" and not spec.reconciles]:
         message = f"After a crash in the middle of {', '.join(blind)}, a person must find out what happened."
         yield "warning", message, 'Give each a `reconcile` or a `status_url`, or effect = "read" or "idempotent".'
 
 
-def _agent(wiring: Wiring, name: str) -> Iterator[Finding]:
-    pinned = pin_agent(wiring.folder, wiring.toolbox, Choices(agent=name))
+def _agent(services: Services, name: str) -> Iterator[Finding]:
+    pinned = pin_agent(services.folder, services.toolbox, Choices(agent=name))
     for model in pinned.manifest.models:
-        check_ready(model, wiring.folder)
+        check_ready(model, services.folder)
     yield "ok", f"Ready to run. Tools: {len(pinned.manifest.tools)}. Skills: {len(pinned.manifest.skills)}."
     for warning in pinned.warnings:
         yield "warning", warning, "Correct the file."
 
 
-def _store(wiring: Wiring) -> Iterator[Finding]:
-    for store in wiring.stores.values():
+def _store(services: Services) -> Iterator[Finding]:
+    for store in services.stores.values():
         if version := store.version():
             with store.read():
                 yield "ok", f"{store.backend.name} is at version {version}."
         else:
             yield "ok", f"{store.backend.name} is empty, and is set up by the first write."
-    if wiring.store.backend.path and sqlite.has_wal_reset_bug():
+    if services.store.backend.path and sqlite.has_wal_reset_bug():
         message = f"SQLite {sqlite.VERSION} has the WAL-reset bug, which Counterfoil's lock file guards against."
         yield "warning", message, "Let no other program write to the file, or use SQLite 3.51.3 or later."
-    elif wiring.store.backend.path:
+    elif services.store.backend.path:
         yield "ok", f"SQLite {sqlite.VERSION}."
 
 
-def _keys(wiring: Wiring, tx: Tx) -> Iterator[Finding]:
-    require_trusted_key(tx, wiring.keys)
-    path, trusted = wiring.keys.signing_path, len(wiring.keys.trusted())
+def _keys(services: Services, tx: Tx) -> Iterator[Finding]:
+    require_trusted_key(tx, services.keys)
+    path, trusted = services.keys.signing_path, len(services.keys.trusted())
     if os.environ.get(SIGNING_KEY_VARIABLE):
         yield "ok", f"The signing key comes from {SIGNING_KEY_VARIABLE}. Keys trusted: {trusted}."
     elif not path.exists():
@@ -119,8 +119,8 @@ def _keys(wiring: Wiring, tx: Tx) -> Iterator[Finding]:
         yield "ok", f"The signing key is {path}. Keys trusted: {trusted}."
 
 
-def _workers(wiring: Wiring, tx: Tx) -> Iterator[Finding]:
-    live, due = live_workers(tx, wiring.folder), _count(tx, runs, runs.c.due_at <= tx.now)
+def _workers(services: Services, tx: Tx) -> Iterator[Finding]:
+    live, due = live_workers(tx, services.folder), _count(tx, runs, runs.c.due_at <= tx.now)
     scheduled = _count(tx, schedules)
     if live:
         yield "ok", f"Live: {', '.join(f'{each.pid} on {each.host}' for each in live)}. Runs due: {due}."
@@ -131,7 +131,7 @@ def _workers(wiring: Wiring, tx: Tx) -> Iterator[Finding]:
         yield "ok", "No worker is running, and nothing is waiting for one."
 
 
-def _runs(wiring: Wiring, tx: Tx) -> Iterator[Finding]:
+def _runs(services: Services, tx: Tx) -> Iterator[Finding]:
     if held := _count(tx, runs, runs.c.state == State.HELD.value):
         yield "warning", f"Held for a person: {held}.", "See them: counterfoil runs list --state held"
     handed_back = runs.c.state == State.QUEUED.value, runs.c.last_move["reason"].as_string().is_not(None)
@@ -146,7 +146,7 @@ def _runs(wiring: Wiring, tx: Tx) -> Iterator[Finding]:
         )
 
 
-def _outbox(wiring: Wiring, tx: Tx) -> Iterator[Finding]:
+def _outbox(services: Services, tx: Tx) -> Iterator[Finding]:
     if dead := _count(tx, outbox, outbox.c.due_at.is_(None)):
         hint = "See them with `counterfoil outbox list --dead`, mend the cause, then use `counterfoil outbox retry ID`."
         yield "problem", f"Dead letters: {dead}.", hint
@@ -154,19 +154,19 @@ def _outbox(wiring: Wiring, tx: Tx) -> Iterator[Finding]:
         yield "ok", f"No dead letters. Pending: {_count(tx, outbox)}."
 
 
-def _embeddings(wiring: Wiring, tx: Tx) -> Iterator[Finding]:
-    if embedder := wiring.embedders.current():
+def _embeddings(services: Services, tx: Tx) -> Iterator[Finding]:
+    if embedder := services.embedders.current():
         index = index_of(tx.caller.tenant)
-        reader = wiring.indexes.open(tx, index)
+        reader = services.indexes.open(tx, index)
         # Not even an admin is told how much there is that they may not read.
-        if lacking := (pending(tx, index, reader, embedder.id) & wiring.audiences.visible(tx, reader).rows).sum():
+        if lacking := (pending(tx, index, reader, embedder.id) & services.audiences.visible(tx, reader).rows).sum():
             message = f"Passages that you may read and that are found only by their words so far: {lacking}."
             yield "warning", message, "Leave a worker running, or use: counterfoil knowledge embed"
         else:
             yield "ok", "Every passage that you may read has its vector."
 
 
-def _erasures(wiring: Wiring, tx: Tx) -> Iterator[Finding]:
+def _erasures(services: Services, tx: Tx) -> Iterator[Finding]:
     if unverified := _count(tx, erasures, erasures.c.verified_at.is_(None)):
         yield "warning", f"Not yet verified: {unverified}.", "See what they wait for: counterfoil erasures list"
 

@@ -2,7 +2,7 @@
 
 from counterfoil.answers.contract import Answer, Ask
 from counterfoil.answers.lookup import look_up
-from counterfoil.events.catalogue.snapshot_cache import Shelf
+from counterfoil.events.catalogue.snapshot_cache import SnapshotCache
 from counterfoil.events.evidence import with_catalogue
 from counterfoil.kernel.errors import Conflict, Error
 from counterfoil.kernel.operation import Call
@@ -11,9 +11,9 @@ from counterfoil.runs.contract.runs import RunView
 from counterfoil.runs.state.states import State
 
 
-def ask(call: Call, folder: Folder, shelf: Shelf, request: Ask) -> Answer:
+def ask(call: Call, folder: Folder, snapshots: SnapshotCache, request: Ask) -> Answer:
     if request.engine in ("auto", "lookup"):
-        return with_catalogue(look_up(call, folder.settings().embeddings, request), shelf, request)
+        return with_catalogue(look_up(call, folder.settings().embeddings, request), snapshots, request)
     return _answer_of(call(f"answers.{request.engine}", **request.model_dump(exclude={"engine"})))
 
 

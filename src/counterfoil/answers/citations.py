@@ -9,7 +9,7 @@ from counterfoil.answers.lookup import NO_ANSWER
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.errors import Error
 from counterfoil.runs.state.entries import Value
-from counterfoil.runs.storage.writer import Pen
+from counterfoil.runs.storage.writer import RunWriter
 
 MAX_CITATIONS = 50
 
@@ -34,40 +34,42 @@ _SHORTEST_QUOTATION = 20
 """Fewer characters in quotation marks are usually a term, and no claim about what a source says."""
 
 
-def accept(pen: Pen, evidence: Evidence, given: dict[str, Any]) -> Value | Error:
+def accept(writer: RunWriter, evidence: Evidence, given: dict[str, Any]) -> Value | Error:
     """The run's output, from a value that fits `SCHEMA`. Prose with no citation is never passed on."""
     if not given["citations"]:
-        return no_answer(pen, evidence)
+        return no_answer(writer, evidence)
     if len(given["citations"]) > MAX_CITATIONS:
         return _unsupported(f"It has more than {MAX_CITATIONS} citations.")
     cited: list[Excerpt] = []
     for number, each in enumerate(given["citations"], 1):
-        found = evidence.find(pen.tx, each["id"].strip())
+        found = evidence.find(writer.tx, each["id"].strip())
         if found is None or (evidence.brief.engine == "standard" and found.handle not in evidence.brief.opening):
             return _unsupported(f"Citation {number} names no passage of the evidence.")
         if not _occurs(each["quote"], found.passage.text):
             return _unsupported(f"The quote of citation {number} does not occur in {found.handle}.")
         cited.append(found)
     prose = given["answer"].strip()
-    if fault := _fault_in(prose, cited, pen.contents.json(pen.run.accepted.prompt)):
+    if fault := _fault_in(prose, cited, writer.contents.json(writer.run.accepted.prompt)):
         return _unsupported(fault)
 
     citations = [
-        citation(pen.tx, found) | {"id": found.handle, "quote": each["quote"]}
+        citation(writer.tx, found) | {"id": found.handle, "quote": each["quote"]}
         for found, each in zip(cited, given["citations"], strict=True)
     ]
-    assert pen.run.last_reply is not None
-    sources = [pen.run.last_reply.message.part, *revisions_of(each.source for each in cited)]
-    return _output(pen, evidence, prose, citations, sources)
+    assert writer.run.last_reply is not None
+    sources = [writer.run.last_reply.message.part, *revisions_of(each.source for each in cited)]
+    return _output(writer, evidence, prose, citations, sources)
 
 
-def no_answer(pen: Pen, evidence: Evidence) -> Value:
-    return _output(pen, evidence, NO_ANSWER, [], [])
+def no_answer(writer: RunWriter, evidence: Evidence) -> Value:
+    return _output(writer, evidence, NO_ANSWER, [], [])
 
 
-def _output(pen: Pen, evidence: Evidence, prose: str, citations: list[dict[str, Any]], sources: list[str]) -> Value:
-    answer = {"answer": prose, "engine": evidence.brief.engine, "citations": citations, "run": pen.run.id}
-    return Value(text=pen.put_text(jsontext.encode(answer).decode(), sources), structured=True)
+def _output(
+    writer: RunWriter, evidence: Evidence, prose: str, citations: list[dict[str, Any]], sources: list[str]
+) -> Value:
+    answer = {"answer": prose, "engine": evidence.brief.engine, "citations": citations, "run": writer.run.id}
+    return Value(text=writer.put_text(jsontext.encode(answer).decode(), sources), structured=True)
 
 
 def _fault_in(prose: str, cited: list[Excerpt], question: str) -> str | None:

@@ -9,7 +9,7 @@ from counterfoil.context.sources import Instructions
 from counterfoil.journal.part_erasure import any_erased
 from counterfoil.kernel import jsontext
 from counterfoil.runs.conversation.history import add_user_message
-from counterfoil.runs.storage.writer import Pen
+from counterfoil.runs.storage.writer import RunWriter
 from counterfoil.tools.spec import ToolSpec
 
 LISTED_AT_FIRST = 20
@@ -52,18 +52,18 @@ def instructions(brief: Brief) -> tuple[Instructions, ...]:
     return (Instructions(path=f"answers.{brief.engine}", text=f"{task}{delegating}\n\n{citations.INSTRUCTIONS}"),)
 
 
-def add_opening(pen: Pen, brief: Brief) -> None:
+def add_opening(writer: RunWriter, brief: Brief) -> None:
     """The evidence, as a message of its own, which is erased with any document that it shows."""
     evidence = Evidence(brief)
     if brief.engine == "standard":
-        found = [each for handle in brief.opening if (each := evidence.find(pen.tx, handle))]
+        found = [each for handle in brief.opening if (each := evidence.find(writer.tx, handle))]
         sources, text = [each.source for each in found], "Passages:\n" + _lines(each.shown() for each in found)
     else:
-        sources = evidence.sources(pen.tx, brief.opening)
+        sources = evidence.sources(writer.tx, brief.opening)
         heading = f"Sources, {len(sources)} of {len(brief.sources)}. A passage has 2,000 characters at most.\n"
         text = heading + _lines(each.listed() for each in sources)
-    if not any_erased(pen.tx, pen.run.tenant, shown := revisions_of(sources)):  # If so, the run fails unsent.
-        add_user_message(pen, pen.put_text(text, shown))
+    if not any_erased(writer.tx, writer.run.tenant, shown := revisions_of(sources)):  # If so, the run fails unsent.
+        add_user_message(writer, writer.put_text(text, shown))
 
 
 def _lines(values: Iterable[Any]) -> str:

@@ -29,7 +29,7 @@ class _Piece(NamedTuple):
     part: str
 
 
-class Explorer:
+class CodeRunner:
     def __init__(self, lease: Lease, indexes: Indexes) -> None:
         self._lease = lease
         self._searcher = Searcher(indexes)
@@ -67,8 +67,8 @@ class Explorer:
     def _run(self, ctx: ToolContext) -> Result:
         from counterfoil.answers.sandbox import RESET, Sandbox
 
-        with self._lease.commit() as pen:
-            run, contents = pen.run, pen.contents
+        with self._lease.commit() as writer:
+            run, contents = writer.run, writer.contents
             assert run.accepted.brief is not None
             evidence = self._evidence = self._evidence or Evidence(Brief(**contents.json(run.accepted.brief)))
             earlier: list[_Piece] = []

@@ -4,17 +4,17 @@ from functools import partial
 
 from counterfoil.answers import citations
 from counterfoil.answers.evidence import Brief, Evidence
-from counterfoil.answers.run_code_tool import Explorer
+from counterfoil.answers.run_code_tool import CodeRunner
 from counterfoil.answers.start import check_sandbox, switched_off
 from counterfoil.kernel.errors import Error, Invalid, Unavailable
 from counterfoil.runs.engine import finish
 from counterfoil.runs.engine.kinds import Kind
 from counterfoil.runs.engine.lease import Lease
 from counterfoil.runs.engine.steps import Stop
-from counterfoil.runs.engine.tool_preflight import Subject
+from counterfoil.runs.engine.tool_preflight import CallSnapshot
 from counterfoil.runs.state.states import State
 from counterfoil.runs.storage.access import OWNER_GONE, owner_of
-from counterfoil.runs.storage.writer import Known, Pen
+from counterfoil.runs.storage.writer import RunSnapshot, RunWriter
 from counterfoil.search.index_reader import Indexes
 from counterfoil.tools.interface import Tool
 
@@ -25,51 +25,51 @@ _WITHDRAWN = Error(
 )
 
 
-class Answering(Kind):
+class AnswerKind(Kind):
     advice = "Raise {limit} under [answers], and ask again."
 
     def __init__(self, lease: Lease, indexes: Indexes) -> None:
         super().__init__(lease)
         self._evidence: Evidence | None = None
-        self._explorer = Explorer(lease, indexes)
+        self._explorer = CodeRunner(lease, indexes)
 
-    def proceed(self, pen: Pen) -> Stop | None:
+    def proceed(self, writer: RunWriter) -> Stop | None:
         """Comes before every request, so no text is sent or returned once its owner may not read it."""
-        run, owner = pen.run, owner_of(pen)
+        run, owner = writer.run, owner_of(writer)
         if owner is None:
             return Stop(State.FAILED, Error(OWNER_GONE.code, OWNER_GONE.message))
         assert run.accepted.brief is not None
-        pen.tx.caller = owner
-        evidence = self._evidence = self._evidence or Evidence(Brief(**pen.contents.json(run.accepted.brief)))
-        if evidence.withdrawn(pen.tx, run.quoted):
+        writer.tx.caller = owner
+        evidence = self._evidence = self._evidence or Evidence(Brief(**writer.contents.json(run.accepted.brief)))
+        if evidence.withdrawn(writer.tx, run.quoted):
             return Stop(State.FAILED, _WITHDRAWN)
         if off := switched_off(self.lease.runtime.folder, evidence.brief.engine):
             return Stop(State.FAILED, off)
         if not evidence.brief.sources:
-            return Stop(State.SUCCEEDED, output=citations.no_answer(pen, evidence))
+            return Stop(State.SUCCEEDED, output=citations.no_answer(writer, evidence))
 
         single = evidence.brief.engine == "standard"
         if run.answered:
-            accept = partial(citations.accept, pen, evidence)
-            return finish.of_answer(pen, accept=accept, corrections=0 if single else finish.MAX_CORRECTIONS)
+            accept = partial(citations.accept, writer, evidence)
+            return finish.of_answer(writer, accept=accept, corrections=0 if single else finish.MAX_CORRECTIONS)
         if single:
-            return Stop(State.FAILED, _why_no_answer(pen)) if run.attempts else None
+            return Stop(State.FAILED, _why_no_answer(writer)) if run.attempts else None
         try:
             check_sandbox()
         except Unavailable as error:  # Another process may have it, so the run goes back to the queue.
             raise Invalid(error.code, error.message, error.hint) from None
         return None
 
-    def tool(self, known: Known, subject: Subject) -> Tool:
+    def tool(self, snapshot: RunSnapshot, subject: CallSnapshot) -> Tool:
         return Tool(spec=subject.spec, invoke=self._explorer.run_code)
 
     def close(self) -> None:
         self._explorer.close()
 
 
-def _why_no_answer(pen: Pen) -> Error:
+def _why_no_answer(writer: RunWriter) -> Error:
     """The standard engine has one request, and does not repeat it."""
-    if not pen.run.failures:
+    if not writer.run.failures:
         return Error("invalid_output", "The model called a tool, though it was given none.", "Ask again.")
-    detail = pen.contents.json(pen.run.failures[-1].detail)
-    return Error(pen.run.failures[-1].code, detail["message"], detail["hint"] or "Ask again.")
+    detail = writer.contents.json(writer.run.failures[-1].detail)
+    return Error(writer.run.failures[-1].code, detail["message"], detail["hint"] or "Ask again.")

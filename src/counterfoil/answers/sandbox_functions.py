@@ -15,7 +15,7 @@ from counterfoil.knowledge.contract import MAX_QUERY_CHARACTERS
 from counterfoil.runs.engine import child_runs, sampling
 from counterfoil.runs.engine.lease import Lease
 from counterfoil.runs.state.entries import CallDelegated
-from counterfoil.runs.storage.writer import Pen, read_trusted
+from counterfoil.runs.storage.writer import RunWriter, read_trusted
 from counterfoil.store.transactions import Tx
 from counterfoil.tools.interface import ToolContext, ToolError
 
@@ -70,15 +70,15 @@ class Functions:
             return self._shown(self._searcher.search(tx, self._evidence.sources(tx), words, most) if most else [])
 
     def ask(self, place: int, /, question: object, text: object) -> str:
-        with self._lease.commit() as pen:
-            room = pen.manifest.limits.max_history_bytes
+        with self._lease.commit() as writer:
+            room = writer.manifest.limits.max_history_bytes
             assert room is not None
             message = f"Text:\n{_text('text', text, room)}\n\nQuestion: {_text('question', question, room)}"
             if len(message.encode()) > room:
                 raise ToolError(f"The question and the text may be {room:,} bytes at most.")
-            if (reply := sampling.recorded_reply(pen, self._call, place)) is not None:
+            if (reply := sampling.recorded_reply(writer, self._call, place)) is not None:
                 return reply
-            self._check_still_readable(pen)
+            self._check_still_readable(writer)
         how: dict[str, Any] = {"place": place, "sources": self._quoted, "stop": self._ctx.stop}
         return sampling.sample(self._lease, self._call, prompts.LEAF, [("user", message)], LEAF_OUTPUT_TOKENS, **how)
 
@@ -90,33 +90,33 @@ class Functions:
             isinstance(id, str) and id in brief.sources for id in chosen
         ):
             raise ToolError("sources must be a list of the ids that sources() gives.")
-        with self._lease.commit() as pen:
-            if child := pen.run.calls[self._call].children.get(place):
-                return self._answer_of(pen, child)
-            self._check_still_readable(pen)
+        with self._lease.commit() as writer:
+            if child := writer.run.calls[self._call].children.get(place):
+                return self._answer_of(writer, child)
+            self._check_still_readable(writer)
             narrowed = {id: brief.sources[id] for id in chosen}
             opening = tuple(narrowed)[: prompts.LISTED_AT_FIRST]
             brief = brief.model_copy(update={"sources": narrowed, "opening": opening, "delegations": 0})
-            draft = draft_of(pen.manifest, brief, asked, {}, sources=tuple(self._quoted))
+            draft = draft_of(writer.manifest, brief, asked, {}, sources=tuple(self._quoted))
 
-        def start(pen: Pen) -> None:
-            call = pen.run.calls[self._call]
-            if call.stage == "running" and place not in call.children and not pen.run.cancel_requested:
-                child_runs.start(self._lease.runtime, pen, call, draft, place)
+        def start(writer: RunWriter) -> None:
+            call = writer.run.calls[self._call]
+            if call.stage == "running" and place not in call.children and not writer.run.cancel_requested:
+                child_runs.start(self._lease.runtime, writer, call, draft, place)
 
         raise child_runs.Suspended(start)
 
     def _spending(self, function: Callable[..., Any], /, *given: object, **named: object) -> Any:
         """The allowance is spent, on the record, before the attempt is so much as looked at."""
         place, allowance = next(self._places), self._evidence.brief.delegations
-        with self._lease.commit() as pen:
-            call = pen.run.calls[self._call]
+        with self._lease.commit() as writer:
+            call = writer.run.calls[self._call]
             refusal = None
-            if pen.run.accepted.parent:
+            if writer.run.accepted.parent:
                 refusal = "A child cannot delegate."
             elif place not in call.delegations:
-                if sum(len(each.delegations) for each in pen.run.calls.values()) < allowance:
-                    pen.add(CallDelegated(call=call.id, place=place))
+                if sum(len(each.delegations) for each in writer.run.calls.values()) < allowance:
+                    writer.add(CallDelegated(call=call.id, place=place))
                 else:
                     refusal = f"The allowance for ask and delegate, which is {allowance}, has been spent."
         if refusal:
@@ -154,21 +154,21 @@ class Functions:
             raise ToolError("The answer's owner has been disabled.")
         tx.caller = owner
 
-    def _check_still_readable(self, pen: Pen) -> None:
+    def _check_still_readable(self, writer: RunWriter) -> None:
         """What the code hands on may be any text that it has read."""
-        self._as_owner(pen.tx)
-        if self._evidence.withdrawn(pen.tx, {*pen.run.quoted, *self._quoted}):
+        self._as_owner(writer.tx)
+        if self._evidence.withdrawn(writer.tx, {*writer.run.quoted, *self._quoted}):
             raise ToolError("A source that was read has been withdrawn.")
 
     def _shown(self, found: Sequence[Excerpt]) -> list[dict[str, str]]:
         self._quoted += set(revisions_of(each.source for each in found))
         return [each.shown() for each in found]
 
-    def _answer_of(self, pen: Pen, id: str) -> dict[str, Any]:
-        child = read_trusted(pen.tx, self._lease.runtime.keys, id, pen.run.tenant).run
+    def _answer_of(self, writer: RunWriter, id: str) -> dict[str, Any]:
+        child = read_trusted(writer.tx, self._lease.runtime.keys, id, writer.run.tenant).run
         output = child.last_move.output
-        if output is None or not isinstance(given := pen.contents.value(output), dict):
-            raise ToolError(child_runs.why_no_answer(pen.contents, child))
+        if output is None or not isinstance(given := writer.contents.value(output), dict):
+            raise ToolError(child_runs.why_no_answer(writer.contents, child))
         self._quoted += [
             output.text.part,
             *child.quoted,

@@ -12,7 +12,7 @@ from counterfoil.answers.lookup import MIN_COVERAGE
 from counterfoil.context.manifest import Manifest
 from counterfoil.context.model_pinning import pin_model
 from counterfoil.context.pinning import Pinned, limits_of, pin_tools
-from counterfoil.events.catalogue.snapshot_cache import Shelf
+from counterfoil.events.catalogue.snapshot_cache import SnapshotCache
 from counterfoil.journal import objects
 from counterfoil.kernel import jsontext, waiter
 from counterfoil.kernel.caller import Caller
@@ -28,7 +28,7 @@ from counterfoil.project.settings import AgentSettings, AnswerSettings
 from counterfoil.runs.contract.runs import RunView
 from counterfoil.runs.engine.runtime import Runtime
 from counterfoil.runs.handlers import control, start
-from counterfoil.runs.handlers.start import Draft
+from counterfoil.runs.handlers.start import NewRun
 from counterfoil.search.analyzer import query_terms
 from counterfoil.search.index_reader import Reader
 from counterfoil.search.ranking import best, bm25, coverage
@@ -44,7 +44,7 @@ Entries = list[dict[str, str]]
 
 
 def standard(
-    runtime: Runtime, caller: Caller, observe: Observer, call: Call, shelf: Shelf, request: AskModel
+    runtime: Runtime, caller: Caller, observe: Observer, call: Call, snapshots: SnapshotCache, request: AskModel
 ) -> RunView:
     def gather(entries: Entries, settings: AnswerSettings) -> Brief:
         found: Hits = call("knowledge.search", query=request.question, limit=_PASSAGES, collection=request.collection)
@@ -52,10 +52,10 @@ def standard(
             observe(Notice(f"Warning: {found.warning}"))
         return _best_passages(found, entries, request.question, settings.max_prompt_bytes)
 
-    return _answer(runtime, caller, observe, shelf, request, "standard", gather)
+    return _answer(runtime, caller, observe, snapshots, request, "standard", gather)
 
 
-def rlm(runtime: Runtime, caller: Caller, observe: Observer, shelf: Shelf, request: AskModel) -> RunView:
+def rlm(runtime: Runtime, caller: Caller, observe: Observer, snapshots: SnapshotCache, request: AskModel) -> RunView:
     def gather(entries: Entries, settings: AnswerSettings) -> Brief:
         check_sandbox()
         with runtime.store.read(caller) as tx:
@@ -65,7 +65,7 @@ def rlm(runtime: Runtime, caller: Caller, observe: Observer, shelf: Shelf, reque
         limits = {"delegations": settings.max_delegations, "sandbox": settings.sandbox}
         return Brief.model_validate({"engine": "rlm", "sources": sources, "opening": opening} | limits)
 
-    return _answer(runtime, caller, observe, shelf, request, "rlm", gather)
+    return _answer(runtime, caller, observe, snapshots, request, "rlm", gather)
 
 
 def switched_off(folder: Folder, engine: Engine) -> Conflict | None:
@@ -80,17 +80,17 @@ def check_sandbox() -> None:
         raise missing_extra("rlm", "The rlm engine")
 
 
-def draft_of(manifest: Manifest, brief: Brief, question: str, options: dict[str, Any], **more: Any) -> Draft:
+def draft_of(manifest: Manifest, brief: Brief, question: str, options: dict[str, Any], **more: Any) -> NewRun:
     told = manifest.model_copy(update={"instructions": prompts.instructions(brief)})
     opening, written = partial(prompts.add_opening, brief=brief), brief.model_dump(mode="json")
-    return Draft(Pinned(told), question, options, kind="answer", brief=written, inherit=opening, **more)
+    return NewRun(Pinned(told), question, options, kind="answer", brief=written, inherit=opening, **more)
 
 
 def _answer(
     runtime: Runtime,
     caller: Caller,
     observe: Observer,
-    shelf: Shelf,
+    snapshots: SnapshotCache,
     request: AskModel,
     engine: Engine,
     gather: Callable[[Entries, AnswerSettings], Brief],
@@ -103,10 +103,10 @@ def _answer(
         manifest = _pin(runtime.folder, engine)
         if manifest.model and waiter.driven_here(waited_for=not request.detach):
             check_ready(manifest.model, runtime.folder)
-        entries = [] if request.collection else _catalogue(shelf, observe)
+        entries = [] if request.collection else _catalogue(snapshots, observe)
         brief = gather(entries, runtime.folder.settings().answers)
 
-        def draft(tx: Tx) -> Draft:
+        def draft(tx: Tx) -> NewRun:
             # The file may be replaced, so it is kept as the operator's other text is: once, by its digest.
             used = any(isinstance(id, int) for id in brief.sources.values())
             kept = objects.publish(tx, "catalogues", 1, jsontext.encode(entries)) if used else None
@@ -148,9 +148,11 @@ def _pin(folder: Folder, engine: Engine) -> Manifest:
     return pin_tools(folder, tools).manifest.model_copy(update=fixed)
 
 
-def _catalogue(shelf: Shelf, observe: Observer) -> Entries:
+def _catalogue(snapshots: SnapshotCache, observe: Observer) -> Entries:
     try:
-        return [{name: getattr(each, name) for name in ("id", "title", "text", "locator")} for each in shelf.citable()]
+        return [
+            {name: getattr(each, name) for name in ("id", "title", "text", "locator")} for each in snapshots.citable()
+        ]
     except Invalid as error:
         observe(Notice(f"Warning: the catalogue was left out. {error.message}"))
         return []

@@ -6,7 +6,7 @@ from functools import partial
 from sqlalchemy import select
 
 from counterfoil.app.dispatch import dispatch
-from counterfoil.app.services import Wiring
+from counterfoil.app.services import Services
 from counterfoil.erasure.retention import expire
 from counterfoil.erasure.verification import finish_deferred
 from counterfoil.events.intake.deletion import apply_retention
@@ -21,32 +21,32 @@ from counterfoil.workers.chores import Chore
 EMBEDDING_BATCH = 256
 
 
-def chores(wiring: Wiring) -> list[Chore]:
+def chores(services: Services) -> list[Chore]:
     return [
-        Chore("schedules", 5, lambda: schedules.fire_due(wiring.runtime)),
+        Chore("schedules", 5, lambda: schedules.fire_due(services.runtime)),
         # Each chore has a thread of its own, so a consumer that hangs holds up no other topic.
-        *(Chore(f"outbox {topic}", 3, partial(_drain, wiring, topic)) for topic in wiring.consumers),
-        Chore("ledger", 5, restore_log.Mirror(wiring.stores.values(), wiring.ledger_file).catch_up),
-        Chore("embeddings", 10, lambda: _embed(wiring)),
-        Chore("intake", 300, lambda: apply_retention(wiring.intake, wiring.folder)),
-        Chore("memory embeddings", 10, lambda: embed_pending(wiring.store, wiring.indexes, wiring.embedders)),
-        Chore("erasures", 30, lambda: finish_deferred(wiring.store, wiring.keys, wiring.folder)),
-        Chore("retention", 600, lambda: expire(wiring.store, wiring.keys, wiring.folder)),
+        *(Chore(f"outbox {topic}", 3, partial(_drain, services, topic)) for topic in services.consumers),
+        Chore("ledger", 5, restore_log.Mirror(services.stores.values(), services.ledger_file).catch_up),
+        Chore("embeddings", 10, lambda: _embed(services)),
+        Chore("intake", 300, lambda: apply_retention(services.intake, services.folder)),
+        Chore("memory embeddings", 10, lambda: embed_pending(services.store, services.indexes, services.embedders)),
+        Chore("erasures", 30, lambda: finish_deferred(services.store, services.keys, services.folder)),
+        Chore("retention", 600, lambda: expire(services.store, services.keys, services.folder)),
     ]
 
 
-def _drain(wiring: Wiring, topic: str) -> int:
-    return outbox.drain(wiring.store, {topic: wiring.consumers[topic]})
+def _drain(services: Services, topic: str) -> int:
+    return outbox.drain(services.store, {topic: services.consumers[topic]})
 
 
-def _embed(wiring: Wiring) -> bool:
-    if wiring.folder.settings().embeddings is None:
+def _embed(services: Services) -> bool:
+    if services.folder.settings().embeddings is None:
         return False
-    done = [dispatch(wiring, each, knowledge.EMBED, {"limit": EMBEDDING_BATCH}) for each in _operators(wiring)]
+    done = [dispatch(services, each, knowledge.EMBED, {"limit": EMBEDDING_BATCH}) for each in _operators(services)]
     return any(each.embedded for each in done)
 
 
-def _operators(wiring: Wiring) -> Iterator[Local]:
-    with wiring.store.read() as tx:
+def _operators(services: Services) -> Iterator[Local]:
+    with services.store.read() as tx:
         names: list[str] = list(tx.execute(select(tenants.c.tenant)).scalars())
     return (Local(tenant=name) for name in names)

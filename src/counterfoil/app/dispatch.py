@@ -1,7 +1,7 @@
 """The one way in: validate, authenticate, authorise, then call the handler.
 
 A handler's parameters are filled by name. `request`, `caller`, `observe` and `call` belong to this call, and any other
-name is a part of the `Wiring`. A handler that names `tx` runs inside one transaction, the same in which its caller was
+name is a part of the `Services`. A handler that names `tx` runs inside one transaction, the same in which its caller was
 authenticated. Any other runs with none open.
 """
 
@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from counterfoil.app import registry
-from counterfoil.app.services import Wiring
+from counterfoil.app.services import Services
 from counterfoil.kernel.caller import Caller, Credential, Local
 from counterfoil.kernel.contract import Contract, problems
 from counterfoil.kernel.errors import Error, Forbidden, Invalid, Unavailable, suggest
@@ -33,7 +33,7 @@ Send: TypeAlias = Callable[[Credential, Operation[..., Any], Mapping[str, Any], 
 
 
 def dispatch(
-    wiring: Wiring,
+    services: Services,
     credential: Credential,
     operation: Operation[..., R],
     fields: Mapping[str, Any],
@@ -48,22 +48,22 @@ def dispatch(
         fields, key = _place_key(operation, fields, key)
 
     def call(name: str, /, **fields: Any) -> Any:
-        return dispatch(wiring, credential, registry.find(name), fields, observe)
+        return dispatch(services, credential, registry.find(name), fields, observe)
 
     handler, wanted = handler_of(operation.handler)
     given: dict[str, Any] = {"request": validate(operation, fields), "observe": observe, "call": call}
-    given |= {"wiring": wiring, "credential": credential}
+    given |= {"wiring": services, "credential": credential}
 
     def handle() -> R:
-        result: R = handler(**{name: given[name] if name in given else getattr(wiring, name) for name in wanted})
+        result: R = handler(**{name: given[name] if name in given else getattr(services, name) for name in wanted})
         return result
 
     if not needs_caller(operation):
         return handle()
     if key is not None:
-        return _once(wiring, credential, operation, key, given, handle)
+        return _once(services, credential, operation, key, given, handle)
     writes = "tx" in wanted and operation.effect is not Effect.READ
-    with wiring.store.write() if writes else wiring.store.read() as tx:
+    with services.store.write() if writes else services.store.read() as tx:
         tx.caller = given["caller"] = admit(tx, credential, operation)
         if "tx" in wanted:
             given["tx"] = tx
@@ -117,7 +117,7 @@ def _place_key(
 
 
 def _once(
-    wiring: Wiring,
+    services: Services,
     credential: Credential,
     operation: Operation[..., R],
     key: str,
@@ -125,10 +125,10 @@ def _once(
     handle: Callable[[], R],
 ) -> R:
     """A handler that takes `tx` commits with its key and its reply. For any other, the key is committed first."""
-    from counterfoil.app.idempotency import Once
+    from counterfoil.app.idempotency import IdempotentCall
 
-    once = Once(operation, given["request"], key, wiring.folder.settings().server.retention)
-    with wiring.store.write() as tx:
+    once = IdempotentCall(operation, given["request"], key, services.folder.settings().server.retention)
+    with services.store.write() as tx:
         caller = tx.caller = given["caller"] = admit(tx, credential, operation)
         if (earlier := once.begin(tx)) is not None:
             return earlier
@@ -139,11 +139,11 @@ def _once(
         result = handle()
     except Error as error:
         if error.refusal:
-            with wiring.store.write(caller) as tx:
+            with services.store.write(caller) as tx:
                 once.refused(tx)
         raise
     # The work is done, so the caller must hear of it. The key stays bound even if the reply cannot be kept.
-    with suppress(Unavailable), wiring.store.write(caller) as tx:
+    with suppress(Unavailable), services.store.write(caller) as tx:
         once.finish(tx, result)
     return result
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from counterfoil.admin.drill.trial_log import CallEnding, Ending, Orders, note
 from counterfoil.app.client.project import Project
-from counterfoil.app.services import Wiring
+from counterfoil.app.services import Services
 from counterfoil.kernel import crash_points
 from counterfoil.kernel.caller import Local
 from counterfoil.kernel.clock import parse_duration, system_clock
@@ -30,9 +30,9 @@ class _Child:
         self.orders = orders
         self.skipped = timedelta()
         folder = Folder(orders.root, orders.working, orders.scratch / "data")
-        self.wiring = Wiring(folder, clock=self.now, database_url=f"sqlite:///{folder.data / 'counterfoil.db'}")
-        self.wiring.toolbox.wrap = self.witnessed
-        self.operator = Project(self.wiring, Local())
+        self.services = Services(folder, clock=self.now, database_url=f"sqlite:///{folder.data / 'counterfoil.db'}")
+        self.services.toolbox.wrap = self.witnessed
+        self.operator = Project(self.services, Local())
         self.user = self.operator.as_user(orders.user)
 
     def now(self) -> datetime:
@@ -114,7 +114,7 @@ def main() -> None:
 
 def warm_up() -> None:
     """Do what every run would otherwise do on first use. It starts no thread and opens no file, so a fork is safe."""
-    for module in ("runs.deciding", "runs.inspecting", "store.sqlite", "models.wires"):
+    for module in ("runs.handlers.decisions", "runs.handlers.show", "store.sqlite", "models.formats.registry"):
         import_module(f"counterfoil.{module}")
     models = [*Record.__subclasses__()]
     for model in models:
@@ -126,7 +126,7 @@ def warm_up() -> None:
 def _obey(orders: Orders) -> None:
     try:
         child = _Child(orders)
-        with closing(child.wiring):
+        with closing(child.services):
             child.obey()
     except Error as error:
         note(orders.scratch, "error", [type(error).__name__, error.code, error.message, error.hint])

@@ -25,7 +25,7 @@ _REQUEST, _REPLY = 0, 1
 
 
 @dataclass(frozen=True)
-class Once(Generic[R]):
+class IdempotentCall(Generic[R]):
     operation: Operation[..., R]
     request: Contract
     key: str

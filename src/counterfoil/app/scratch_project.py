@@ -9,7 +9,7 @@ from pathlib import Path
 
 from counterfoil.app.client.project import Client
 from counterfoil.app.dispatch import dispatch
-from counterfoil.app.services import Wiring
+from counterfoil.app.services import Services
 from counterfoil.kernel.caller import Local
 from counterfoil.kernel.operation import Call
 from counterfoil.kernel.progress import Observer
@@ -20,6 +20,6 @@ from counterfoil.project.folder import Folder
 def scratch_store(folder: Folder, observe: Observer) -> Iterator[Call]:
     with (
         tempfile.TemporaryDirectory(prefix="counterfoil-") as data,
-        closing(Wiring(replace(folder, data=Path(data)), database_url=f"sqlite:///{data}/scratch.db")) as wiring,
+        closing(Services(replace(folder, data=Path(data)), database_url=f"sqlite:///{data}/scratch.db")) as services,
     ):
-        yield Client(partial(dispatch, wiring), Local(), observe).call
+        yield Client(partial(dispatch, services), Local(), observe).call

@@ -14,19 +14,19 @@ from counterfoil.project.folder import Folder
 
 if TYPE_CHECKING:
     from counterfoil.evals.datasets import Scratch
-    from counterfoil.events.catalogue.snapshot_cache import Shelf
+    from counterfoil.events.catalogue.snapshot_cache import SnapshotCache
     from counterfoil.journal.keys import Keyring
     from counterfoil.journal.outbox import Consumers, Message
     from counterfoil.journal.restore_log_file import LedgerFile
-    from counterfoil.knowledge.visible_rows import Audiences
+    from counterfoil.knowledge.visible_rows import VisibilityCache
     from counterfoil.memory.quotations import Documents
     from counterfoil.memory.ranking_columns import ColumnCache
-    from counterfoil.memory.scope import PlaceOfRun
+    from counterfoil.memory.scope import ScopeOfRun
     from counterfoil.observability.tracing import Tracing
     from counterfoil.procedures.validation import Operations
     from counterfoil.runs.engine.kinds import Kind
     from counterfoil.runs.engine.lease import Lease
-    from counterfoil.runs.engine.runtime import Runtime, Witness
+    from counterfoil.runs.engine.runtime import Runtime, Tracer
     from counterfoil.runs.state.entries import RunKind
     from counterfoil.search.embedders import Embedders
     from counterfoil.search.index_reader import Indexes
@@ -44,15 +44,15 @@ class provided(Generic[T]):
     def __init__(self, build: Callable[[Any], T]) -> None:
         self._build = build
 
-    def __get__(self, wiring: Wiring, owner: type) -> T:
-        with wiring._building:
-            if self._build.__name__ not in vars(wiring):
-                vars(wiring)[self._build.__name__] = self._build(wiring)
-            part: T = vars(wiring)[self._build.__name__]
+    def __get__(self, services: Services, owner: type) -> T:
+        with services._building:
+            if self._build.__name__ not in vars(services):
+                vars(services)[self._build.__name__] = self._build(services)
+            part: T = vars(services)[self._build.__name__]
             return part
 
 
-class Wiring:
+class Services:
     def __init__(
         self,
         folder: Folder,
@@ -121,13 +121,13 @@ class Wiring:
             partial(dispatch, self),
             self.consumers,
             self._kind,
-            self.witness,
+            self.tracer,
         )
 
-    def witness(self) -> Witness:
-        from counterfoil.runs.engine.runtime import Witness
+    def tracer(self) -> Tracer:
+        from counterfoil.runs.engine.runtime import Tracer
 
-        return self._tracing.witness() if self.folder.settings().telemetry else Witness()
+        return self._tracing.tracer() if self.folder.settings().telemetry else Tracer()
 
     @provided
     def _tracing(self) -> Tracing:
@@ -158,10 +158,10 @@ class Wiring:
         return {EPISODE: write_episode, APPROVAL_REQUESTED: notify}
 
     @provided
-    def place_of_run(self) -> PlaceOfRun:
-        from counterfoil.runs.handlers.memory_scope import place_of_run
+    def scope_of_run(self) -> ScopeOfRun:
+        from counterfoil.runs.handlers.memory_scope import scope_of_run
 
-        return place_of_run
+        return scope_of_run
 
     @provided
     def documents(self) -> Documents:
@@ -190,10 +190,10 @@ class Wiring:
         return embedders
 
     @provided
-    def audiences(self) -> Audiences:
-        from counterfoil.knowledge.visible_rows import Audiences
+    def audiences(self) -> VisibilityCache:
+        from counterfoil.knowledge.visible_rows import VisibilityCache
 
-        return Audiences()
+        return VisibilityCache()
 
     @provided
     def scratch(self) -> Scratch:
@@ -202,10 +202,10 @@ class Wiring:
         return partial(scratch_store, self.folder)
 
     @provided
-    def shelf(self) -> Shelf:
-        from counterfoil.events.catalogue.snapshot_cache import Shelf
+    def snapshots(self) -> SnapshotCache:
+        from counterfoil.events.catalogue.snapshot_cache import SnapshotCache
 
-        return Shelf(self.folder, self._clock or system_clock)
+        return SnapshotCache(self.folder, self._clock or system_clock)
 
     @provided
     def chores(self) -> list[Chore]:
@@ -244,11 +244,11 @@ class Wiring:
         from counterfoil.runs.engine.kinds import Kind, SingleCall
 
         if name == "answer":
-            from counterfoil.answers.run_kind import Answering
+            from counterfoil.answers.run_kind import AnswerKind
 
-            return Answering(lease, self.indexes)
+            return AnswerKind(lease, self.indexes)
         if name == "procedure":
-            from counterfoil.procedures.run_kind import Performing
+            from counterfoil.procedures.run_kind import ProcedureKind
 
-            return Performing(lease, self.operations)
+            return ProcedureKind(lease, self.operations)
         return SingleCall(lease) if name == "call" else Kind(lease)

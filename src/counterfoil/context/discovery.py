@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from counterfoil.context.file_reader import Reading
+from counterfoil.context.file_reader import FileReader
 from counterfoil.context.instructions import find_instructions
 from counterfoil.context.skills import find_skills
 from counterfoil.context.sources import Discovered
@@ -15,7 +15,7 @@ def discover(folder: Folder, instruction_files: Sequence[str] = INSTRUCTION_FILE
 
     Raises `Invalid` for a file outside the project or one that may hold secrets, a repeated skill name, or a limit.
     """
-    reading = Reading(folder)
+    reading = FileReader(folder)
     instructions = find_instructions(reading, folder.working, instruction_files)
     skills = find_skills(reading)
     warnings = tuple(dict.fromkeys(reading.warnings))

@@ -16,7 +16,7 @@ _WIDEST_ENCODING = 8  # A line end saved as CRLF in UTF-32.
 _PRIVATE_NAMES = {".counterfoil", ".mcp.json"}
 
 
-class Reading:
+class FileReader:
     """One pass of discovery, and what it has cost so far."""
 
     def __init__(self, folder: Folder) -> None:

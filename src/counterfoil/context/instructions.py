@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from counterfoil.context.file_reader import Reading, is_file
+from counterfoil.context.file_reader import FileReader, is_file
 from counterfoil.context.sources import Instructions
 from counterfoil.kernel.errors import Invalid
 
@@ -18,7 +18,7 @@ _PUNCTUATION = ".,;:!?)]}\"'*_"
 _PATH_LIKE = re.compile(r"^(\.\.?|~)/|/[^/]*\.[a-z]+$|\.(md|mdx|markdown|txt|rst|json|ya?ml|toml)$", re.IGNORECASE)
 
 
-def find_instructions(reading: Reading, working: Path, names: Sequence[str]) -> tuple[Instructions, ...]:
+def find_instructions(reading: FileReader, working: Path, names: Sequence[str]) -> tuple[Instructions, ...]:
     """From the root down to `working`. Each file is followed by those that it is the first to import."""
     below = working.resolve().relative_to(reading.root)
     seen: set[Path] = set()
@@ -31,7 +31,7 @@ def find_instructions(reading: Reading, working: Path, names: Sequence[str]) -> 
     )
 
 
-def _with_imports(reading: Reading, path: Path, seen: set[Path], depth: int) -> Iterator[Instructions]:
+def _with_imports(reading: FileReader, path: Path, seen: set[Path], depth: int) -> Iterator[Instructions]:
     if path in seen:
         return
     seen.add(path)
@@ -62,7 +62,7 @@ def _mentions(text: str) -> Iterator[str]:
             yield from _MENTION.findall(prose)
 
 
-def _target(reading: Reading, importer: Path, written: str) -> Path | None:
+def _target(reading: FileReader, importer: Path, written: str) -> Path | None:
     whole = written.replace("\\ ", " ")
     bare = whole.partition("#")[0].rstrip(_PUNCTUATION)
     # An editor and a file system may spell the same accent differently.

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
-from counterfoil.context.file_reader import Reading, trimmed
+from counterfoil.context.file_reader import FileReader, trimmed
 from counterfoil.context.sources import Skill
 from counterfoil.kernel.errors import Invalid
 from counterfoil.kernel.jsontext import well_formed
@@ -22,7 +22,7 @@ _CLOSING = re.compile(r"^(---|\.\.\.)[ \t]*$", re.MULTILINE)
 _ENTRY = re.compile(r"^([\w-]+)[ \t]*:(.*(?:\n(?![\w-]+[ \t]*:|#).*)*)", re.MULTILINE)
 
 
-def find_skills(reading: Reading) -> tuple[Skill, ...]:
+def find_skills(reading: FileReader) -> tuple[Skill, ...]:
     folders: dict[Path, str] = {}
     for place in SKILL_FOLDERS:
         for folder in reading.entries(reading.root / place):
@@ -38,7 +38,7 @@ def find_skills(reading: Reading) -> tuple[Skill, ...]:
     return tuple(skills[name] for name in sorted(skills))
 
 
-def _load(reading: Reading, real: Path, folder_name: str) -> Skill:
+def _load(reading: FileReader, real: Path, folder_name: str) -> Skill:
     path = reading.name(real)
     front_matter, body = _split(reading.text(real), path)
     fields = _as_yaml(front_matter)

@@ -8,7 +8,7 @@ from sqlalchemy import Row, select
 from counterfoil.erasure.contract import AddHold, HoldView
 from counterfoil.erasure.lineage import legible_entries, parts_named, parts_of
 from counterfoil.erasure.progress import lock_tenant
-from counterfoil.erasure.related_runs import Kin
+from counterfoil.erasure.related_runs import RelatedRuns
 from counterfoil.erasure.tables import holds
 from counterfoil.identity.authentication import names_of
 from counterfoil.journal.entries import Entry
@@ -64,7 +64,7 @@ def protected(tx: Tx, owners: Collection[str]) -> dict[str, str]:
     """Each part of these users' that is under a hold, with a held run that needs it."""
     ours = holds.c.tenant == tx.caller.tenant
     held = tx.execute(select(runs.c.id, runs.c.owner).join(holds, holds.c.run == runs.c.id).where(ours)).all()
-    kin, found = Kin(tx), dict[str, str]()
+    kin, found = RelatedRuns(tx), dict[str, str]()
     for id in (run.id for run in held if run.owner in owners):
         named = (part for entry in legible_entries(tx, id) for part in parts_named(entry))
         found |= dict.fromkeys([*named, *parts_of(tx, kin.with_ancestors([id]))], id)

@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import select
 
 from counterfoil.erasure.copy_search import INTACT, Found, Search, where_in
-from counterfoil.erasure.related_runs import Kin
+from counterfoil.erasure.related_runs import RelatedRuns
 from counterfoil.journal import chains, entries
 from counterfoil.journal.part_erasure import derived_from
 from counterfoil.journal.tables import parts
@@ -17,7 +17,7 @@ from counterfoil.memory.contract import ADD
 from counterfoil.memory.tables import memories
 from counterfoil.runs.state.fold import Run
 from counterfoil.runs.storage.tables import calls, runs
-from counterfoil.runs.storage.writer import read_run
+from counterfoil.runs.storage.writer import read_unchecked
 from counterfoil.store.transactions import Tx
 
 _RUNS = select(runs.c.id, runs.c.owner, runs.c.state, runs.c.due_at, runs.c.created_at)
@@ -42,7 +42,7 @@ def trace(tx: Tx, sources: Collection[str], search: Search, *, whole: Collection
     A memory that such a run wrote goes if `search` finds the words in it, or if the run is in `whole`, which `None`
     makes true of every run. Only a memory that goes leads on to the runs that recalled it. Without `follow`, none goes.
     """
-    reach, kin = Reach(copies=derived_from(tx, sources)), Kin(tx)
+    reach, kin = Reach(copies=derived_from(tx, sources)), RelatedRuns(tx)
     fresh = {id for id in sources if id.startswith("run_")} | _chains_of(tx, reach.copies)
     while found := {run.id: run for run in runs_called(tx, kin.with_heirs(fresh) - reach.runs.keys())}:
         reach.runs |= found
@@ -72,7 +72,7 @@ def runs_called(tx: Tx, ids: Collection[str]) -> list[Found]:
 def folded(tx: Tx, id: str) -> Run | None:
     """`None` if its record is damaged, which must not stand in the way of erasing it."""
     try:
-        return read_run(tx, id, tx.caller.tenant).run
+        return read_unchecked(tx, id, tx.caller.tenant).run
     except Corrupt:
         return None
 

@@ -16,7 +16,7 @@ _WITH_FIRST_ENTRY = select(runs.c.id, runs.c.conversation, runs.c.created_at, en
 )
 
 
-class Kin:
+class RelatedRuns:
     """Reads each conversation once."""
 
     def __init__(self, tx: Tx) -> None:

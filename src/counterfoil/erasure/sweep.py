@@ -218,11 +218,11 @@ def _signal(tx: Tx, keys: Keyring, id: str, exposed: Iterable[Found]) -> set[str
     running = set()
     for run in sorted((run for run in exposed if not State(run.state).final), key=lambda run: run.id):
         try:
-            with edit_run(tx, keys, run.id) as pen:
-                if not pen.run.state.final:
-                    pen.add(ErasureNoted(erasure=id), tx.caller)
+            with edit_run(tx, keys, run.id) as writer:
+                if not writer.run.state.final:
+                    writer.add(ErasureNoted(erasure=id), tx.caller)
                 # One that has ended since it was listed may have written more, so it needs another sweep as well.
-                if pen.run.state is State.RUNNING or pen.run.state.final:
+                if writer.run.state is State.RUNNING or writer.run.state.final:
                     running.add(run.id)
         except Corrupt:  # Nobody can take it up again, but a driver that has it in hand may write more.
             if _is_driven(tx, run):

@@ -19,7 +19,7 @@ from counterfoil.erasure.copy_search import (
     retained_copies,
     where_in,
 )
-from counterfoil.erasure.related_runs import Kin
+from counterfoil.erasure.related_runs import RelatedRuns
 from counterfoil.erasure.restatements import Statements
 from counterfoil.erasure.sweep import Target
 from counterfoil.journal.tables import parts
@@ -29,7 +29,7 @@ from counterfoil.knowledge import withdrawn_documents
 from counterfoil.knowledge.tables import revisions
 from counterfoil.memory.records import searchable
 from counterfoil.memory.tables import memories
-from counterfoil.search.quotation import Wording
+from counterfoil.search.quotation import QuotationMatcher
 from counterfoil.store.compaction import probes_of
 from counterfoil.store.transactions import Tx
 
@@ -46,7 +46,7 @@ def of_memory(tx: Tx, memory: Found) -> Target:
         statements.add_note(
             memory.text, memory.value, tx.execute(select(memories.c.text).where(*theirs)).scalars().all()
         )
-    wording = Wording([searchable(memory._mapping)])
+    wording = QuotationMatcher([searchable(memory._mapping)])
     target = Target(
         "memory", memory.id, {memory.id}, Search(statements.repeated_in), wording.probes(), memory.stored_at
     )
@@ -64,7 +64,7 @@ def of_memory(tx: Tx, memory: Found) -> Target:
 
 def of_document(tx: Tx, document: history.Revision) -> Target:
     stored = revisions_of(tx, document)
-    wording = Wording(withdrawn_documents.texts_of(tx, stored))
+    wording = QuotationMatcher(withdrawn_documents.texts_of(tx, stored))
     target = Target("document", document.id, set(stored), quoting(wording), wording.probes(), min(stored.values()))
     target.copies = own_copies(tx, wording.quoted_in)
     target.parts = retained_copies(tx, wording.quoted_in)
@@ -90,7 +90,7 @@ def revisions_of(tx: Tx, document: history.Revision) -> dict[str, datetime]:
     return {each.id: each.at for each in tx.execute(stored)}
 
 
-def quoting(wording: Wording) -> Search:
+def quoting(wording: QuotationMatcher) -> Search:
     return Search(lambda content, _prompt: wording.quoted_in(content))
 
 
@@ -125,7 +125,7 @@ def _turns_repeating(tx: Tx, memory: Found, statements: Statements) -> list[Foun
 def _add_origin(tx: Tx, target: Target, memory: Found, statements: Statements) -> None:
     """The words that a run made the memory from, which may differ from its own, and may be in an earlier turn."""
     search, copied = target.search, memory.method == "run"
-    search.makers = {memory.origin} if copied else Kin(tx).with_ancestors([memory.origin])
+    search.makers = {memory.origin} if copied else RelatedRuns(tx).with_ancestors([memory.origin])
     makers = {memory.origin, *(part.chain for part in search.parts_in(tx, search.makers))}
     target.sources |= makers
     target.since = min([target.since, *(run.created_at for run in lineage.runs_called(tx, makers))])

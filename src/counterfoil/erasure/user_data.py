@@ -14,7 +14,7 @@ from counterfoil.knowledge.tables import documents, revisions
 from counterfoil.memory import records
 from counterfoil.memory.tables import memories
 from counterfoil.runs.storage.tables import daily_spend, runs
-from counterfoil.search.quotation import Wording
+from counterfoil.search.quotation import QuotationMatcher
 from counterfoil.store.transactions import Tx
 
 OWNED = (request_keys, daily_spend)
@@ -52,8 +52,9 @@ def everything_of(tx: Tx, name: str) -> Target:
         "user",
         user.id,
         sources={*(each.id for each in theirs), *their_revisions, *(() if lasting else [user.id])},
-        probes=Wording([each.text for each in theirs]).probes() | Wording([] if lasting else [user.name]).probes(),
-        search=quoting(Wording(withdrawn_documents.texts_of(tx, their_revisions))),
+        probes=QuotationMatcher([each.text for each in theirs]).probes()
+        | QuotationMatcher([] if lasting else [user.name]).probes(),
+        search=quoting(QuotationMatcher(withdrawn_documents.texts_of(tx, their_revisions))),
         since=user.created_at,
         whole=set(their_runs),
         parts=set(tx.execute(other_parts).scalars()),

@@ -11,7 +11,7 @@ from counterfoil.knowledge.contract import Embed, Embedded
 from counterfoil.knowledge.passages import searchable
 from counterfoil.knowledge.revisions import PUBLISHED, Published, index_of, verified_passages
 from counterfoil.knowledge.tables import documents
-from counterfoil.knowledge.visible_rows import Audiences
+from counterfoil.knowledge.visible_rows import VisibilityCache
 from counterfoil.search.embedders import Embedders
 from counterfoil.search.index_reader import Indexes
 from counterfoil.search.posting_blocks import Array
@@ -23,7 +23,7 @@ def embed(
     store: Store,
     caller: Caller,
     indexes: Indexes,
-    audiences: Audiences,
+    audiences: VisibilityCache,
     embedders: Embedders,
     observe: Observer,
     request: Embed,

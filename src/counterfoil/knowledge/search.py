@@ -20,7 +20,7 @@ from counterfoil.knowledge.revisions import (
     verified_passages,
 )
 from counterfoil.knowledge.tables import documents
-from counterfoil.knowledge.visible_rows import Audiences, Visible
+from counterfoil.knowledge.visible_rows import VisibilityCache, Visible
 from counterfoil.search.analyzer import query_terms
 from counterfoil.search.embedders import Embedders, keywords_only
 from counterfoil.search.index_reader import Indexes
@@ -40,7 +40,7 @@ def search(
     store: Store,
     caller: Caller,
     indexes: Indexes,
-    audiences: Audiences,
+    audiences: VisibilityCache,
     vectors: Vectors,
     embedders: Embedders,
     request: Search,

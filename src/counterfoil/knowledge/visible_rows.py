@@ -70,7 +70,7 @@ class _Snapshot(NamedTuple):
     first_rows: Array
 
 
-class Audiences:
+class VisibilityCache:
     """One process's cache. Each query first brings it to the version that its own transaction sees."""
 
     def __init__(self) -> None:

@@ -26,7 +26,7 @@ from counterfoil.memory.contract import (
     Method,
 )
 from counterfoil.memory.dates import When
-from counterfoil.memory.scope import Place
+from counterfoil.memory.scope import RunScope
 from counterfoil.memory.tables import memories
 from counterfoil.memory.writer import Draft
 from counterfoil.project.atomic_write import write_atomically
@@ -89,7 +89,7 @@ class _Import:
     def parse(self, line: Line) -> tuple[_Line, Draft]:
         given = self._read(line)
         try:
-            place = Place(given.agent, given.thread, given.run)
+            place = RunScope(given.agent, given.thread, given.run)
             return given, writer.draft(given, self._settings, place, given.method, self._now)
         except Invalid as error:
             raise Invalid("invalid_line", f"{line.place}: {error.message}", f"Add the field {given.scope}.") from None

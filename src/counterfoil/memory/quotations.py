@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple, Protocol
 
 from counterfoil.memory.records import Stored, searchable
-from counterfoil.search.quotation import Wording
+from counterfoil.search.quotation import QuotationMatcher
 from counterfoil.store.transactions import Tx
 
 
@@ -17,7 +17,7 @@ class Documents(Protocol):
     def withdrawn(self, tx: Tx, revisions: Collection[str]) -> set[str]:
         """Those whose document has since been removed, or closed to the caller."""
 
-    def wording(self, tx: Tx, revisions: Collection[str]) -> Wording: ...
+    def wording(self, tx: Tx, revisions: Collection[str]) -> QuotationMatcher: ...
 
 
 class Withdrawn(NamedTuple):

@@ -12,8 +12,8 @@ from counterfoil.memory.contract import Hit, Hits, Recall
 from counterfoil.memory.quotations import Documents, withdrawn_among
 from counterfoil.memory.ranking_columns import ColumnCache
 from counterfoil.memory.ranking_cues import read_question
-from counterfoil.memory.recall_candidates import Scene
-from counterfoil.memory.scope import PlaceOfRun, place_of
+from counterfoil.memory.recall_candidates import Candidates
+from counterfoil.memory.scope import ScopeOfRun, place_of
 from counterfoil.memory.scoring import Scores
 from counterfoil.memory.tables import memories
 from counterfoil.search.embedders import Embedders, keywords_only
@@ -35,7 +35,7 @@ def recall(
     columns: ColumnCache,
     vectors: Vectors,
     embedders: Embedders,
-    place_of_run: PlaceOfRun,
+    scope_of_run: ScopeOfRun,
     documents: Documents,
     request: Recall,
 ) -> Hits:
@@ -46,7 +46,7 @@ def recall(
     with store.read(caller) as tx:
         reader = indexes.open(tx, index)
         known = columns.current(tx, caller.id, reader)
-        visible = known.visible(place_of(tx, place_of_run, request).scopes(), request.kind, tx.now, request.as_of)
+        visible = known.visible(place_of(tx, scope_of_run, request).scopes(), request.kind, tx.now, request.as_of)
         similarities, floor, pending = None, 0.0, 0
         if embedder and vector is not None:
             try:
@@ -60,7 +60,7 @@ def recall(
         postings = _postings(reader, question.terms)
 
         def ranked() -> tuple[Scores, Sequence[int], Sequence[records.Stored]]:
-            scene = Scene.of(known, reader.lengths, visible)
+            scene = Candidates.of(known, reader.lengths, visible)
             scores = Scores(scene, question, postings, request.as_of or tx.now, similarities, floor)
             rows = best(scores.totals, request.limit)
             return scores, rows, tx.execute(_BY_ROW, {"owner": caller.id, "rows": rows}).all()

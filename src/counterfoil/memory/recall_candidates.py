@@ -19,7 +19,7 @@ _SCENES_KEPT = 4
 _REACH = 2
 
 
-class Scene:
+class Candidates:
     """Its arrays have a place for each row number. `size` stands for no row, where a turn has none before it."""
 
     def __init__(self, columns: Columns, lengths: Array, visible: Array) -> None:
@@ -56,9 +56,9 @@ class Scene:
         """Where `scoring` keeps the parts of a score that depend on no query."""
 
     @classmethod
-    def of(cls, columns: Columns, lengths: Array, visible: Array) -> "Scene":
+    def of(cls, columns: Columns, lengths: Array, visible: Array) -> "Candidates":
         """Most queries see just what the last one did, so the last few are kept for as long as the columns are."""
-        kept: list[Scene] = columns.derived.get("scenes", [])
+        kept: list[Candidates] = columns.derived.get("scenes", [])
         if (scene := next((each for each in kept if np.array_equal(each.visible, visible)), None)) is None:
             scene = cls(columns, lengths, visible)
             columns.derived["scenes"] = [scene, *kept[: _SCENES_KEPT - 1]]

@@ -10,7 +10,7 @@ from counterfoil.store.transactions import Tx
 GLOBAL = "global"
 
 
-class Place(NamedTuple):
+class RunScope(NamedTuple):
     agent: str | None = None
     thread: str | None = None
     run: str | None = None
@@ -27,8 +27,8 @@ class Place(NamedTuple):
         return f"{scope}:{name}"
 
 
-PlaceOfRun: TypeAlias = Callable[[Tx, str], Place]
+ScopeOfRun: TypeAlias = Callable[[Tx, str], RunScope]
 
 
-def place_of(tx: Tx, place_of_run: PlaceOfRun, request: AddMemory | Recall) -> Place:
-    return place_of_run(tx, tx.caller.run) if tx.caller.run else Place(request.agent, request.thread, request.run)
+def place_of(tx: Tx, scope_of_run: ScopeOfRun, request: AddMemory | Recall) -> RunScope:
+    return scope_of_run(tx, tx.caller.run) if tx.caller.run else RunScope(request.agent, request.thread, request.run)

@@ -7,7 +7,7 @@ import numpy as np
 
 from counterfoil.memory.ranking_columns import LEVELS, code_of
 from counterfoil.memory.ranking_cues import Cue, Date, Question
-from counterfoil.memory.recall_candidates import Scene
+from counterfoil.memory.recall_candidates import Candidates
 from counterfoil.memory.scope import GLOBAL
 from counterfoil.search.posting_blocks import Array
 from counterfoil.search.ranking import Postings, bm25
@@ -52,7 +52,7 @@ _THE_USER = (None, "user", "User", "human", "Human", "me")
 class Scores:
     def __init__(
         self,
-        scene: Scene,
+        scene: Candidates,
         question: Question,
         postings: Sequence[Postings],
         now: datetime,
@@ -78,7 +78,7 @@ class Scores:
         return {name: part for name, part in sorted(parts.items(), key=lambda each: -each[1]) if part}
 
 
-def _matches(scene: Scene, postings: Sequence[Postings]) -> dict[str, Array]:
+def _matches(scene: Candidates, postings: Sequence[Postings]) -> dict[str, Array]:
     words = _shares(bm25(postings, scene.lengths, scene.visible))
     window, thread = _shares(scene.in_windows(postings)), _shares(scene.in_threads(postings))
     window[scene.notes] = thread[scene.notes] = words[scene.notes]  # A note is all the context that it has.
@@ -86,13 +86,13 @@ def _matches(scene: Scene, postings: Sequence[Postings]) -> dict[str, Array]:
     return {"words": words, "window": window, "thread": thread, "reply": reply}
 
 
-def _meanings(scene: Scene, similarities: Array, words: Array) -> dict[str, Array]:
+def _meanings(scene: Candidates, similarities: Array, words: Array) -> dict[str, Array]:
     """A record with no vector yet is judged by its words."""
     meaning = np.where(np.isnan(similarities), words, _shares(np.nan_to_num(similarities).clip(min=0)))
     return {"meaning": meaning, "meaning_nearby": scene.window_means(meaning)}
 
 
-def _asked_for(scene: Scene, question: Question) -> dict[str, Array]:
+def _asked_for(scene: Candidates, question: Question) -> dict[str, Array]:
     columns = scene.columns
     parts = {name: scene.having(cue) for cue, name in _ANSWERS.items() if cue in question.wants}
     if question.dates:
@@ -123,14 +123,14 @@ def _nearness(days: Array, date: Date) -> Array:
     return nearness
 
 
-def _recency(scene: Scene, now: datetime) -> Array:
+def _recency(scene: Candidates, now: datetime) -> Array:
     ages = (to_ticks(now) - scene.columns["at"][scene.notes]).clip(min=0) / (_HALF_LIFE / timedelta(microseconds=1))
     recency = np.zeros(scene.size, np.float32)
     recency[scene.notes] = np.exp2(-ages.clip(max=60))
     return recency
 
 
-def _standing(scene: Scene) -> tuple[dict[str, Array], Array]:
+def _standing(scene: Candidates) -> tuple[dict[str, Array], Array]:
     """The parts that no query changes, and their sum."""
     if scene.standing is None:
         columns, turns = scene.columns, scene.turns

@@ -17,7 +17,7 @@ from counterfoil.memory.dates import EARLIEST
 from counterfoil.memory.quotations import Documents
 from counterfoil.memory.ranking_cues import cues_of
 from counterfoil.memory.records import Stored, folded, index_of, searchable
-from counterfoil.memory.scope import Place, PlaceOfRun, place_of
+from counterfoil.memory.scope import RunScope, ScopeOfRun, place_of
 from counterfoil.memory.tables import memories
 from counterfoil.project.folder import Folder
 from counterfoil.project.settings import Settings
@@ -41,10 +41,10 @@ class Kept(NamedTuple):
     repeated: list[tuple[Draft, Stored]]
 
 
-def add(tx: Tx, folder: Folder, place_of_run: PlaceOfRun, documents: Documents, request: AddMemory) -> Added:
+def add(tx: Tx, folder: Folder, scope_of_run: ScopeOfRun, documents: Documents, request: AddMemory) -> Added:
     if tx.caller.run and request.verification != "unverified":
         raise Forbidden("cannot_verify", "An agent cannot vouch for a memory. Leave out verification.")
-    settings, place = folder.settings(), place_of(tx, place_of_run, request)
+    settings, place = folder.settings(), place_of(tx, scope_of_run, request)
     record = draft(request, settings, place, "tool" if tx.caller.run else "add", tx.now)
     if run := tx.caller.run:  # Reading the documents, to see which it does quote, would keep other writers waiting.
         record |= {"origin": run, "revisions": sorted(documents.given_to(tx, run)) or None}
@@ -69,7 +69,7 @@ def add(tx: Tx, folder: Folder, place_of_run: PlaceOfRun, documents: Documents, 
     return Added(**view, repeated=repeated, evicted=evicted)
 
 
-def draft(given: AddMemory, settings: Settings, place: Place, method: Method, now: datetime) -> Draft:
+def draft(given: AddMemory, settings: Settings, place: RunScope, method: Method, now: datetime) -> Draft:
     kind, at = given.chosen_kind, given.at or now
     text = given.text or given.name or f"{given.subject} {given.predicate} {given.value}"
     about = [folded(given.subject), _predicate(given.predicate)] if given.subject and given.predicate else None

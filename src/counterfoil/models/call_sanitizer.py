@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import count
 
 from counterfoil.kernel.jsontext import BadJson, decode, encode, well_formed
-from counterfoil.models.contract import ProposedCall, Reply, Said, Stop, Usage
+from counterfoil.models.contract import AssistantMessage, ProposedCall, Reply, StopReason, Usage
 
 _PLAIN = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _UNFINISHED = {
@@ -17,7 +17,7 @@ _UNFINISHED = {
 }
 
 
-class Screen:
+class CallSanitizer:
     """Screens the calls of one reply. With `any_name`, a tool's name need not be one that providers accept."""
 
     def __init__(
@@ -49,14 +49,16 @@ class Screen:
         self._problems[call_id] = problem
         return ProposedCall(call_id, name, written)
 
-    def reply(self, said: Said, fragment: bytes, stop: Stop, usage: Usage | None, response_id: str | None) -> Reply:
+    def reply(
+        self, said: AssistantMessage, fragment: bytes, stop: StopReason, usage: Usage | None, response_id: str | None
+    ) -> Reply:
         """The reply whose calls were admitted here. `said` is what `fragment` reads back as."""
         if said.calls and usage and usage.output == self._token_limit:
             stop = "length"  # llama.cpp's Responses API calls a reply complete even when the limit cut it off.
         calls = tuple(replace(call, problem=_UNFINISHED.get(stop) or self._problems[call.id]) for call in said.calls)
         if stop not in _UNFINISHED:
             stop = "tool_calls" if calls else "end"  # Local servers often report the other one.
-        return Reply(Said(said.text, calls), fragment, stop, usage, response_id)
+        return Reply(AssistantMessage(said.text, calls), fragment, stop, usage, response_id)
 
     def _distinct(self, given_id: object) -> str:
         given = [given_id] if isinstance(given_id, str) and _PLAIN.fullmatch(given_id) else []

@@ -7,7 +7,7 @@ from datetime import timedelta
 from counterfoil.kernel.errors import Invalid
 from counterfoil.models.contract import Failure, Reply
 from counterfoil.models.credentials import Credentials
-from counterfoil.models.deadline import Patience
+from counterfoil.models.deadline import Deadline
 from counterfoil.project.folder import Folder
 from counterfoil.project.model_settings import ModelSettings
 
@@ -31,18 +31,18 @@ def ask(
     the calling thread, and what they raise is passed on. `stop` abandons the attempt, and `timeout` caps all of it.
     `folder` is the project, whose settings have the values of a pinned model's headers.
     """
-    patience = Patience(settings.timeout if timeout is None else timeout, stop)
-    if patience.ran_out():
-        return patience.failure(sent=False)
+    deadline = Deadline(settings.timeout if timeout is None else timeout, stop)
+    if deadline.ran_out():
+        return deadline.failure(sent=False)
     if settings.api == "scripted":
         from counterfoil.models.scripted import answer
 
-        return answer(settings, body, step, taken_ids, patience, on_text)
+        return answer(settings, body, step, taken_ids, deadline, on_text)
     if isinstance(credentials := _credentials(settings, folder), Failure):
         return credentials
     from counterfoil.models.http.attempt import Attempt
 
-    return Attempt(settings, credentials, taken_ids, patience, on_text, on_response_id).send(body)
+    return Attempt(settings, credentials, taken_ids, deadline, on_text, on_response_id).send(body)
 
 
 def retrieve(
@@ -62,8 +62,8 @@ def retrieve(
         return credentials
     from counterfoil.models.http.attempt import Attempt
 
-    patience = Patience(settings.timeout if timeout is None else timeout, stop)
-    return Attempt(settings, credentials, taken_ids, patience).poll(response_id)
+    deadline = Deadline(settings.timeout if timeout is None else timeout, stop)
+    return Attempt(settings, credentials, taken_ids, deadline).poll(response_id)
 
 
 def check_ready(settings: ModelSettings, folder: Folder | None = None) -> None:

@@ -11,7 +11,7 @@ from counterfoil.project.model_settings import ModelSettings
 Glue: TypeAlias = tuple[str, ...]
 """The protocol's own syntax around n pieces of content: n + 1 strings. It never holds anyone's text."""
 
-Stop: TypeAlias = Literal["end", "tool_calls", "length", "refusal", "malformed_call"]
+StopReason: TypeAlias = Literal["end", "tool_calls", "length", "refusal", "malformed_call"]
 """`malformed_call`: the model tried to call a tool, and wrote something that is no call."""
 
 # The codes of the failures that a run mends by itself.
@@ -48,7 +48,7 @@ class ProposedCall:
 
 
 @dataclass(frozen=True)
-class Said:
+class AssistantMessage:
     """An assistant message, without what only its own API understands."""
 
     text: str
@@ -57,10 +57,10 @@ class Said:
 
 @dataclass(frozen=True)
 class Reply:
-    said: Said
+    said: AssistantMessage
     fragment: bytes
     """The message as later requests must carry it, thinking blocks unchanged."""
-    stop: Stop
+    stop: StopReason
     usage: Usage | None
     """`None` when the provider reported none."""
     response_id: str | None = None
@@ -80,7 +80,7 @@ class Failure:
     request_id: str | None = None
 
 
-class Wire(Protocol):
+class WireFormat(Protocol):
     """One API's request format. A request is `head + b",".join(messages) + tail`.
 
     A message is glue around content. The content of a user message or of a tool result is a JSON string
@@ -98,10 +98,10 @@ class Wire(Protocol):
     def results(self, calls: Sequence[tuple[str, bool]]) -> Glue:
         """The glue around the results of one reply's calls, each given as its id and whether it is an error."""
 
-    def read(self, fragment: bytes) -> Said:
+    def read(self, fragment: bytes) -> AssistantMessage:
         """What a stored assistant fragment says."""
 
-    def write(self, said: Said) -> bytes:
+    def write(self, said: AssistantMessage) -> bytes:
         """An assistant fragment in this format, for a thread that began on another API or model."""
 
     def unbound(self, fragment: bytes) -> bytes:

@@ -8,7 +8,7 @@ from counterfoil.kernel.clock import format_duration
 from counterfoil.models.contract import Failure
 
 
-class Patience:
+class Deadline:
     """Runs out at a deadline, or when `stop` is set."""
 
     def __init__(self, timeout: timedelta, stop: threading.Event | None) -> None:

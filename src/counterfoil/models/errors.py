@@ -45,7 +45,7 @@ _CHECK_ADDRESS = "Check the model's base_url, which usually ends in /v1, and tha
 
 
 @dataclass(frozen=True)
-class Diagnosis:
+class ErrorClassifier:
     """Failures of calls to one provider. No message holds a secret, a URL's query or a control character."""
 
     settings: ModelSettings

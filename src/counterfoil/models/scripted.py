@@ -10,9 +10,9 @@ from counterfoil.kernel.clock import Duration
 from counterfoil.kernel.contract import Record, problems
 from counterfoil.kernel.errors import Invalid
 from counterfoil.kernel.jsontext import encode
-from counterfoil.models.call_sanitizer import Screen
-from counterfoil.models.contract import Failure, Reply, Stop, Usage
-from counterfoil.models.deadline import Patience
+from counterfoil.models.call_sanitizer import CallSanitizer
+from counterfoil.models.contract import Failure, Reply, StopReason, Usage
+from counterfoil.models.deadline import Deadline
 from counterfoil.models.formats.base import Json
 from counterfoil.models.formats.registry import wire_for
 from counterfoil.project.model_settings import ModelSettings
@@ -47,7 +47,7 @@ class Turn(Record):
     calls: tuple[ScriptedCall, ...] = ()
     thinking: str = ""
     delay: Duration | None = None
-    stop: Stop | None = None
+    stop: StopReason | None = None
     usage: Usage | None = None
     """Left out, it is estimated from the sizes of the request and the reply. Null reports none."""
 
@@ -115,15 +115,15 @@ def answer(
     body: bytes,
     step: int,
     taken_ids: Set[str],
-    patience: Patience,
+    deadline: Deadline,
     on_text: Callable[[str], None] | None,
 ) -> Reply | Failure:
     if isinstance(settings.script, str):
         raise TypeError("the script's file must be read before the model is asked")
     turn = turn_at(settings.script or (), step).played(step, body)
-    if turn.delay and not patience.wait(turn.delay.total_seconds()):
-        return patience.failure(sent=True)
-    reply = wire_for(settings).reply({"choices": [turn.as_chat_choice()]}, Screen(taken_ids, any_name=True))
+    if turn.delay and not deadline.wait(turn.delay.total_seconds()):
+        return deadline.failure(sent=True)
+    reply = wire_for(settings).reply({"choices": [turn.as_chat_choice()]}, CallSanitizer(taken_ids, any_name=True))
     if on_text and reply.said.text:
         on_text(reply.said.text)
     return replace(reply, usage=turn.usage)

@@ -13,10 +13,10 @@ from counterfoil.kernel.errors import missing_extra
 from counterfoil.models.formats.registry import wire_for
 from counterfoil.project.model_settings import ModelSettings
 from counterfoil.project.settings import TelemetrySettings
-from counterfoil.runs.engine.runtime import Witness
+from counterfoil.runs.engine.runtime import Tracer
 from counterfoil.runs.state import entries as e
 from counterfoil.runs.state.states import State
-from counterfoil.runs.storage.writer import Pen
+from counterfoil.runs.storage.writer import RunWriter
 from counterfoil.store.schema import to_ticks
 
 try:
@@ -51,7 +51,7 @@ class Tracing:
             self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(url, timeout=EXPORT_SECONDS)))
         self._tracer = trace.get_tracer("counterfoil", tracer_provider=self._provider)
 
-    def witness(self) -> Witness:
+    def tracer(self) -> Tracer:
         return _Spell(self._tracer, content=self._content)
 
     def close(self) -> None:
@@ -59,7 +59,7 @@ class Tracing:
             self._provider.shutdown()
 
 
-class _Spell(Witness):
+class _Spell(Tracer):
     def __init__(self, tracer: trace.Tracer, *, content: bool) -> None:
         self._tracer = tracer
         self._content = content
@@ -67,27 +67,27 @@ class _Spell(Witness):
         """By `_RUN`, a call's id, or the number of a model request."""
         self._now: int | None = None
 
-    def saw(self, pen: Pen) -> None:
-        for recorded in pen.added:
+    def saw(self, writer: RunWriter) -> None:
+        for recorded in writer.added:
             self._now = to_ticks(recorded.at) * 1000
             match entry := recorded.entry:
                 case e.RunTaken():
-                    self._taken(pen)
+                    self._taken(writer)
                 case e.RunMoved():
                     facts = {"counterfoil.run.state": entry.state.value, "counterfoil.run.reason": entry.reason}
                     self._close(_RUN, facts, entry.reason if entry.state is State.FAILED else None)
                 case e.ModelRequested():
-                    self._requested(pen, entry)
+                    self._requested(writer, entry)
                 case e.ModelReplied():
-                    self._replied(pen, entry)
+                    self._replied(writer, entry)
                 case e.ModelFailed():
                     self._close(entry.number, {}, entry.code)
                 case e.CallDispatched():
-                    self._dispatched(pen, entry)
+                    self._dispatched(writer, entry)
                 case e.CallUnknown():
                     self._close(entry.call, {}, f"unknown_after_{entry.cause}")
                 case e.CallFinished():
-                    shown = None if entry.hooks_due else self._text(pen, entry.result.text)  # A hook may replace it.
+                    shown = None if entry.hooks_due else self._text(writer, entry.result.text)  # A hook may replace it.
                     result = {"gen_ai.tool.call.result": shown}
                     self._close(entry.call, result, None if entry.ending == "succeeded" else "tool_error")
 
@@ -96,14 +96,18 @@ class _Spell(Witness):
         for key in list(self._open):
             self._close(key, {}, "abandoned")
 
-    def _taken(self, pen: Pen) -> None:
-        agent = pen.manifest.agent
-        facts = {"counterfoil.tenant": pen.run.tenant, "user.id": pen.run.accepted.owner, "gen_ai.agent.name": agent}
-        facts["gen_ai.provider.name"] = _provider(pen.known.model) if pen.manifest.model else None
-        self._begin(_RUN, pen, "invoke_agent" if agent else "invoke_workflow", agent or "tools.call", facts)
+    def _taken(self, writer: RunWriter) -> None:
+        agent = writer.manifest.agent
+        facts = {
+            "counterfoil.tenant": writer.run.tenant,
+            "user.id": writer.run.accepted.owner,
+            "gen_ai.agent.name": agent,
+        }
+        facts["gen_ai.provider.name"] = _provider(writer.snapshot.model) if writer.manifest.model else None
+        self._begin(_RUN, writer, "invoke_agent" if agent else "invoke_workflow", agent or "tools.call", facts)
 
-    def _requested(self, pen: Pen, entry: e.ModelRequested) -> None:
-        model = pen.known.model_of(entry.number)
+    def _requested(self, writer: RunWriter, entry: e.ModelRequested) -> None:
+        model = writer.snapshot.model_of(entry.number)
         server = urlsplit(model.base_url or "")
         facts: dict[str, Any] = {
             "gen_ai.provider.name": _provider(model),
@@ -113,11 +117,11 @@ class _Spell(Witness):
             "server.address": server.hostname,
             "counterfoil.request.number": entry.number,
         }
-        if prompt := self._text(pen, pen.run.accepted.prompt):
+        if prompt := self._text(writer, writer.run.accepted.prompt):
             self._open[_RUN].set_attribute("gen_ai.input.messages", _message("user", prompt))
-        self._begin(entry.number, pen, "chat", model.model, facts, trace.SpanKind.CLIENT)
+        self._begin(entry.number, writer, "chat", model.model, facts, trace.SpanKind.CLIENT)
 
-    def _replied(self, pen: Pen, entry: e.ModelReplied) -> None:
+    def _replied(self, writer: RunWriter, entry: e.ModelReplied) -> None:
         reason = _FINISH_REASONS[entry.stop]
         facts: dict[str, Any] = {
             "gen_ai.response.id": entry.response_id,
@@ -127,34 +131,34 @@ class _Spell(Witness):
             "gen_ai.usage.cache_read.input_tokens": entry.usage.cache_read,
             "gen_ai.usage.cache_creation.input_tokens": entry.usage.cache_write,
         }
-        if fragment := self._bytes(pen, entry.message):
-            said = wire_for(pen.known.model_of(entry.number)).read(fragment).text
+        if fragment := self._bytes(writer, entry.message):
+            said = wire_for(writer.snapshot.model_of(entry.number)).read(fragment).text
             facts["gen_ai.output.messages"] = _message("assistant", said, finish_reason=reason)
         self._close(entry.number, facts)
 
-    def _dispatched(self, pen: Pen, entry: e.CallDispatched) -> None:
-        call = pen.run.calls[entry.call]
+    def _dispatched(self, writer: RunWriter, entry: e.CallDispatched) -> None:
+        call = writer.run.calls[entry.call]
         assert call.accepted is not None
-        arguments = self._bytes(pen, call.accepted.arguments)
+        arguments = self._bytes(writer, call.accepted.arguments)
         facts = {
             "gen_ai.tool.name": call.proposal.tool,
             "gen_ai.tool.call.id": call.id,
             "gen_ai.tool.call.arguments": arguments and arguments.decode(),
             "counterfoil.tool.effect": call.accepted.effect,
         }
-        self._begin(call.id, pen, "execute_tool", call.proposal.tool, facts)
+        self._begin(call.id, writer, "execute_tool", call.proposal.tool, facts)
 
     def _begin(
         self,
         key: str | int,
-        pen: Pen,
+        writer: RunWriter,
         operation: str,
         subject: str | None,
         facts: dict[str, Any],
         kind: trace.SpanKind = trace.SpanKind.INTERNAL,
     ) -> None:
         parent = trace.set_span_in_context(self._open[_RUN]) if _RUN in self._open else None
-        given = _given(facts | {"gen_ai.operation.name": operation, "counterfoil.run.id": pen.run.id})
+        given = _given(facts | {"gen_ai.operation.name": operation, "counterfoil.run.id": writer.run.id})
         name = f"{operation} {subject or ''}".rstrip()
         self._open[key] = self._tracer.start_span(name, parent, kind, given, start_time=self._now)
 
@@ -165,13 +169,13 @@ class _Spell(Witness):
                 span.set_status(trace.StatusCode.ERROR)
             span.end(self._now)
 
-    def _bytes(self, pen: Pen, ref: PartRef) -> bytes | None:
+    def _bytes(self, writer: RunWriter, ref: PartRef) -> bytes | None:
         """Content, if that is switched on. The transaction is over, so it is only what the driver has at hand."""
-        part = pen.known.parts.get(ref.part)
+        part = writer.snapshot.parts.get(ref.part)
         return part.content if self._content and isinstance(part, Part) else None
 
-    def _text(self, pen: Pen, ref: PartRef) -> str | None:
-        content = self._bytes(pen, ref)
+    def _text(self, writer: RunWriter, ref: PartRef) -> str | None:
+        content = self._bytes(writer, ref)
         return None if content is None else str(json.loads(content))
 
 

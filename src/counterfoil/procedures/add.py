@@ -11,7 +11,7 @@ from counterfoil.kernel.contract import problems
 from counterfoil.kernel.errors import Forbidden, Invalid
 from counterfoil.memory import writer
 from counterfoil.memory.contract import MAX_RECORD_BYTES, AddMemory
-from counterfoil.memory.scope import Place
+from counterfoil.memory.scope import RunScope
 from counterfoil.procedures import versions
 from counterfoil.procedures.contract import AddProcedure, Procedure
 from counterfoil.procedures.definition import Definition
@@ -63,7 +63,7 @@ def _keep(tx: Tx, settings: Settings, definition: Definition, origin: str | None
     terms = definition.model_dump(mode="json")
     name, steps = terms.pop("name"), terms.pop("steps")
     text = definition.description.replace("\0", "").strip() or name
-    memory = writer.draft(AddMemory(text=text, name=name, steps=steps), settings, Place(), "add", tx.now)
+    memory = writer.draft(AddMemory(text=text, name=name, steps=steps), settings, RunScope(), "add", tx.now)
 
     versions.lock(tx)
     theirs = (procedures.c.owner == tx.caller.id, procedures.c.name == name)

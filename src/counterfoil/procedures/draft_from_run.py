@@ -10,7 +10,7 @@ from counterfoil.runs.contract.runs import SHOW
 from counterfoil.runs.state.states import State
 from counterfoil.runs.storage.access import find_run
 from counterfoil.runs.storage.contents import Contents
-from counterfoil.runs.storage.writer import read_run
+from counterfoil.runs.storage.writer import read_unchecked
 from counterfoil.store.transactions import Tx
 from counterfoil.tools.interface import Described
 
@@ -28,9 +28,9 @@ def draft_from(tx: Tx, prefix: str) -> tuple[str, dict[str, Any]]:
         raise Forbidden("not_the_owner", "Only a run's owner can draft a procedure from it.", "Ask them to.")
     if row.state != State.SUCCEEDED:
         raise Conflict("run_not_succeeded", f"{row.id} is {row.state}.", "Choose a run that succeeded.")
-    known, contents, draft = read_run(tx, row.id, row.tenant), Contents(tx, row.tenant), _Draft()
-    for call in known.run.calls.values():
-        spec = known.manifest.tool(call.proposal.tool)
+    snapshot, contents, draft = read_unchecked(tx, row.id, row.tenant), Contents(tx, row.tenant), _Draft()
+    for call in snapshot.run.calls.values():
+        spec = snapshot.manifest.tool(call.proposal.tool)
         if (
             spec
             and spec.kind not in ("skill", "builtin")

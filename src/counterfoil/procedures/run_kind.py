@@ -12,12 +12,12 @@ from counterfoil.procedures.validation import Operations
 from counterfoil.runs.engine.kinds import Kind
 from counterfoil.runs.engine.lease import Lease
 from counterfoil.runs.engine.steps import Stop
-from counterfoil.runs.engine.tool_preflight import Subject, not_permitted
+from counterfoil.runs.engine.tool_preflight import CallSnapshot, not_permitted
 from counterfoil.runs.state.entries import CallProposed, Value
 from counterfoil.runs.state.states import State
 from counterfoil.runs.storage.access import OWNER_GONE, owner_of
 from counterfoil.runs.storage.contents import as_text
-from counterfoil.runs.storage.writer import Known, Pen
+from counterfoil.runs.storage.writer import RunSnapshot, RunWriter
 from counterfoil.tools.hooks import WITHHELD
 from counterfoil.tools.interface import Tool, ToolError
 from counterfoil.tools.policy import permits
@@ -32,29 +32,29 @@ class Brief(Record):
     expect: dict[str, Any] | None = None
 
 
-class Performing(Kind):
+class ProcedureKind(Kind):
     def __init__(self, lease: Lease, operations: Operations) -> None:
         super().__init__(lease)
         self._operations = operations
 
-    def proceed(self, pen: Pen) -> Stop | None:
+    def proceed(self, writer: RunWriter) -> Stop | None:
         """The run's Nth call is the Nth step, so where it has got to is in its record and nowhere else."""
-        assert pen.run.accepted.brief is not None
-        brief = Brief.model_validate(pen.contents.json(pen.run.accepted.brief))
-        definition, specs = brief.definition, {spec.name: spec for spec in pen.manifest.tools}
+        assert writer.run.accepted.brief is not None
+        brief = Brief.model_validate(writer.contents.json(writer.run.accepted.brief))
+        definition, specs = brief.definition, {spec.name: spec for spec in writer.manifest.tools}
         values: dict[str, Any] = {INPUT: brief.input}
         parts: dict[str, str] = {}
-        for step, call in zip(definition.steps, pen.run.calls.values(), strict=False):
+        for step, call in zip(definition.steps, writer.run.calls.values(), strict=False):
             result = call.result
             assert result is not None
-            text = pen.contents.json(result.text)
+            text = writer.contents.json(result.text)
             if call.stage != "succeeded":
-                return _failed(pen, Error(f"step_{call.stage}", f"The step {step.id} did not succeed: {text}"))
+                return _failed(writer, Error(f"step_{call.stage}", f"The step {step.id} did not succeed: {text}"))
             if text == WITHHELD:
-                return _failed(pen, Error("result_withheld", f"A hook withheld the result of the step {step.id}."))
-            values[step.id], parts[step.id] = pen.contents.value(result), result.text.part
+                return _failed(writer, Error("result_withheld", f"A hook withheld the result of the step {step.id}."))
+            values[step.id], parts[step.id] = writer.contents.value(result), result.text.part
         if fault := validation.fault_after(definition, specs, values, next(reversed(values))):
-            return _failed(pen, fault)
+            return _failed(writer, fault)
 
         def written(template: Any, value: Any) -> tuple[str, bool, list[str]]:
             return *as_text(value), [parts[path[0]] for path in references(template) if path[0] in parts]
@@ -62,20 +62,20 @@ class Performing(Kind):
         if len(parts) == len(definition.steps):
             template = {FROM: definition.steps[-1].id} if definition.output is None else definition.output
             text, structured, sources = written(template, output := resolved(template, values))
-            value = Value(text=pen.put_text(text, sources), structured=structured)
+            value = Value(text=writer.put_text(text, sources), structured=structured)
             if problem := Schema(brief.expect or {}, "expect").problem(output):
                 unexpected = Error("unexpected_output", f"The output is not what was expected: {problem}.")
-                return replace(_failed(pen, unexpected), output=value)
+                return replace(_failed(writer, unexpected), output=value)
             return Stop(State.SUCCEEDED, output=value)
-        if lacking := self._lacking(pen, definition):
-            return _failed(pen, lacking)
+        if lacking := self._lacking(writer, definition):
+            return _failed(writer, lacking)
         step = definition.steps[len(parts)]
         arguments = {name: resolved(value, values) for name, value in step.arguments.items()}
         text, _, sources = written(list(step.arguments.values()), arguments)
-        pen.add(CallProposed(call=new_id("call"), tool=step.action, arguments=pen.put(text, sources)))
+        writer.add(CallProposed(call=new_id("call"), tool=step.action, arguments=writer.put(text, sources)))
         return None
 
-    def tool(self, known: Known, subject: Subject) -> Tool | Changed:
+    def tool(self, snapshot: RunSnapshot, subject: CallSnapshot) -> Tool | Changed:
         """Until a step has been sent, each action must be there and allowed: the run may have queued for long."""
         runtime = self.lease.runtime
         try:
@@ -83,7 +83,7 @@ class Performing(Kind):
         except Invalid as error:
             return Changed(f"its policy cannot be read. {error.message}".rstrip("."))
         live = {}
-        for spec in [subject.spec] if known.run.ledger.tool_calls else known.manifest.tools:
+        for spec in [subject.spec] if snapshot.run.ledger.tool_calls else snapshot.manifest.tools:
             found = Changed("counterfoil.toml no longer lists it")
             tool = runtime.toolbox.live(settings, spec) if validation.is_offered(settings, spec) else found
             if isinstance(tool, Changed):
@@ -93,17 +93,17 @@ class Performing(Kind):
             live[spec.name] = tool
         return live[subject.spec.name]
 
-    def _lacking(self, pen: Pen, definition: Definition) -> Error | None:
-        if (owner := owner_of(pen)) is None:
+    def _lacking(self, writer: RunWriter, definition: Definition) -> Error | None:
+        if (owner := owner_of(writer)) is None:
             return Error(OWNER_GONE.code, OWNER_GONE.message)
-        scopes = pen.run.accepted.scopes
+        scopes = writer.run.accepted.scopes
         caller = replace(owner, scopes=None if scopes is None else frozenset(scopes))
-        return validation.missing_capability(caller, definition, pen.manifest.tools, self._operations)
+        return validation.missing_capability(caller, definition, writer.manifest.tools, self._operations)
 
 
-def _failed(pen: Pen, problem: Error) -> Stop:
+def _failed(writer: RunWriter, problem: Error) -> Stop:
     def writes(stage: str) -> str:
-        calls = pen.run.calls.values()
+        calls = writer.run.calls.values()
         return ", ".join(str(call.proposal.tool) for call in calls if call.stage == stage and call.has_effect)
 
     stands = [f"These took effect, and nothing undoes them: {done}."] if (done := writes("succeeded")) else []

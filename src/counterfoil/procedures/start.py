@@ -15,8 +15,8 @@ from counterfoil.runs.contract.approvals_and_calls import signature
 from counterfoil.runs.contract.runs import RunView
 from counterfoil.runs.engine.runtime import Runtime
 from counterfoil.runs.handlers import control, start
-from counterfoil.runs.handlers.start import Draft
-from counterfoil.runs.storage.writer import Pen
+from counterfoil.runs.handlers.start import NewRun
+from counterfoil.runs.storage.writer import RunWriter
 from counterfoil.store.transactions import Tx
 from counterfoil.tools.schemas import Schema
 
@@ -49,16 +49,16 @@ def _admit(runtime: Runtime, caller: Caller, operations: Operations, request: Ru
     brief = Brief(procedure=chosen.id, definition=definition, input=given, expect=options.get("expect"))
     pinned = pin_tools(runtime.folder, list(specs.values()))
 
-    def count_as_evaluation(pen: Pen) -> None:
+    def count_as_evaluation(writer: RunWriter) -> None:
         earlier = select(func.count()).where(evaluations.c.procedure == chosen.id).scalar_subquery()
-        row = {"run": pen.run.id, "tenant": caller.tenant, "procedure": chosen.id, "number": earlier + 1}
-        pen.tx.execute(evaluations.insert().values(row))
+        row = {"run": writer.run.id, "tenant": caller.tenant, "procedure": chosen.id, "number": earlier + 1}
+        writer.tx.execute(evaluations.insert().values(row))
 
-    def draft(tx: Tx) -> Draft:
+    def draft(tx: Tx) -> NewRun:
         versions.lock(tx)
         if _choose(tx, chosen.name, chosen.version, evaluating).id != chosen.id:
             raise Conflict("procedure_changed", f"{versions.label(chosen)} has just been replaced.", "Try again.")
-        return Draft(
+        return NewRun(
             pinned,
             prompt,
             options,

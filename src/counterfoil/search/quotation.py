@@ -38,7 +38,7 @@ _COURTESIES = b"""anything assist contact else feel free further glad happy hell
 _COMMON = {word.decode() for word in (*STOP_WORDS, *_COURTESIES.split())}
 
 
-class Wording:
+class QuotationMatcher:
     """Some texts, held in memory for just long enough to look for them."""
 
     def __init__(self, texts: Sequence[str] = ()) -> None:

@@ -11,7 +11,7 @@ from counterfoil.runs.engine.lease import may_take
 from counterfoil.runs.engine.process_lock import live_workers
 from counterfoil.runs.engine.runtime import Runtime
 from counterfoil.runs.storage.tables import runs
-from counterfoil.workers.executor import Taking
+from counterfoil.workers.executor import Executor
 from counterfoil.workers.queue import Queue
 
 ROUND_SECONDS = 1.0
@@ -21,11 +21,11 @@ RESPITE_SECONDS = 3.0
 BATCH = 200
 
 
-class Feeder:
-    def __init__(self, runtime: Runtime, queue: Queue, taking: Taking, lease: timedelta) -> None:
+class Enqueuer:
+    def __init__(self, runtime: Runtime, queue: Queue, executor: Executor, lease: timedelta) -> None:
         self._runtime = runtime
         self._queue = queue
-        self._taking = taking
+        self._executor = executor
         self._lease = lease
         self._quiet = False
         """At the last look, no run was in anyone's hands or would be due within a lease."""
@@ -60,24 +60,24 @@ class Feeder:
                     if news:  # It may have been offered already, by a worker with no free slot.
                         self._queue.wake()
                     news = more
-                if self._taking.freed_a_slot():
+                if self._executor.freed_a_slot():
                     self._quiet = False
                     self._queue.wake()
                 next_second = ROUND_SECONDS - (time.monotonic() - last_round) % ROUND_SECONDS
-                news |= wait(BUSY_SECONDS if news or self._taking.busy() else next_second)
+                news |= wait(BUSY_SECONDS if news or self._executor.busy() else next_second)
 
     def _feed(self, *, reap: bool) -> bool:
         """Offer a batch of due runs, and with `reap`, take back what dead workers had. True means: look again."""
         folder, due = self._runtime.folder, []
         with self._runtime.store.read() as tx:
             claimants = self._queue.claimants(tx) if reap else set()
-            if dead := claimants - {self._taking.worker}:
+            if dead := claimants - {self._executor.worker}:
                 dead -= {worker.id for worker in live_workers(tx, folder)}
             self._quiet = (reap or self._quiet) and not claimants
             with tx.execute(self._due, {"horizon": tx.now + self._lease}) as rows:
                 for row in rows:
                     self._quiet = False
-                    if self._taking.wants(row.id) and may_take(tx, folder, row):
+                    if self._executor.wants(row.id) and may_take(tx, folder, row):
                         due.append(row)
                     if len(due) == BATCH:
                         break

@@ -11,13 +11,13 @@ from counterfoil.kernel.errors import Corrupt
 from counterfoil.models.client import check_ready
 from counterfoil.observability import logs
 from counterfoil.runs.engine import quarantine
-from counterfoil.runs.engine.driver import Recall, drive
+from counterfoil.runs.engine.driver import Shutdown, drive
 from counterfoil.runs.engine.lease import may_take
 from counterfoil.runs.engine.process_lock import live_workers
 from counterfoil.runs.engine.runtime import Runtime
 from counterfoil.runs.state.states import State
 from counterfoil.runs.storage.tables import runs
-from counterfoil.runs.storage.writer import Known, read_run
+from counterfoil.runs.storage.writer import RunSnapshot, read_unchecked
 from counterfoil.tools.toolbox import Changed
 from counterfoil.workers import heartbeat
 
@@ -26,9 +26,9 @@ LONGEST_PAUSE_SECONDS = 60.0
 SUSPECT_AFTER_DEATHS = 2
 
 
-class Taking:
+class Executor:
     def __init__(self, runtime: Runtime, worker: str) -> None:
-        self.recall = Recall()
+        self.shutdown = Shutdown()
         self.taken = 0
         self._runtime = runtime
         self.worker = worker
@@ -43,7 +43,7 @@ class Taking:
         """Never raises: a run that cannot be driven here stays due, and is offered again after a growing pause."""
         with self._counted():
             try:
-                if not self.recall.issued:
+                if not self.shutdown.issued:
                     self._take_unless_damaged(run_id)
             except BaseException as error:
                 logs.failure("run.put_off", error, run=run_id, seconds=self._postpone(run_id))
@@ -80,12 +80,12 @@ class Taking:
             row = tx.execute(select(runs).where(runs.c.id == run_id)).first()
             if row is None or not may_take(tx, self._runtime.folder, row):
                 return
-            known = read_run(tx, run_id, row.tenant)
-        run, model = known.run, known.manifest.model and known.model
+            snapshot = read_unchecked(tx, run_id, row.tenant)
+        run, model = snapshot.run, snapshot.manifest.model and snapshot.model
         if model and run.state is State.QUEUED and run.last_move.reason and not run.cancel_requested:
             # Its record already says what is lacking, and would say so again at every try.
             check_ready(model, self._runtime.folder)
-        if better := self._better_worker(known):
+        if better := self._better_worker(snapshot):
             logs.info("run.left", run=run_id, to=better, seconds=self._postpone(run_id))
         elif run.deaths + (run.state is State.RUNNING) < SUSPECT_AFTER_DEATHS:
             self._drive(run_id)
@@ -102,7 +102,7 @@ class Taking:
         began = time.monotonic()
         logs.info("run.taken", run=run_id)
         with self._runtime.drafts.observing(run_id) as observe:
-            drive(self._runtime, run_id, observe, self.recall)
+            drive(self._runtime, run_id, observe, self.shutdown)
         with self._changed:
             self.taken += 1
             self._put_off.pop(run_id, None)
@@ -111,9 +111,9 @@ class Taking:
         seconds = round(time.monotonic() - began, 3)
         logs.info("run.released", run=run_id, state=row.state, reason=row.last_move.get("reason"), seconds=seconds)
 
-    def _better_worker(self, known: Known) -> str | None:
+    def _better_worker(self, snapshot: RunSnapshot) -> str | None:
         """A live worker that has every tool as the run pinned it, if this one does not."""
-        runtime, pinned = self._runtime, heartbeat.local(known.manifest.tools)
+        runtime, pinned = self._runtime, heartbeat.local(snapshot.manifest.tools)
         settings = runtime.folder.settings()
         if not any(isinstance(runtime.toolbox.live(settings, spec), Changed) for spec in pinned):
             return None

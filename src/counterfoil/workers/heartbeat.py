@@ -23,12 +23,12 @@ from counterfoil.tools.spec import ToolSpec
 REMEMBERED = timedelta(hours=1)
 
 
-class Presence:
+class Heartbeat:
     def __init__(self, runtime: Runtime, queue: str) -> None:
         self.id = new_id("wrk")
         self.leaving = False
         self._runtime = runtime
-        self._holder = process_lock.Holder(runtime.folder)
+        self._holder = process_lock.ProcessLock(runtime.folder)
         self._row = {"host": socket.gethostname(), "pid": os.getpid(), "holder": self._holder.token, "queue": queue}
 
     def renew(self, lease: timedelta) -> None:

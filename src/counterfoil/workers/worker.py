@@ -11,8 +11,8 @@ from counterfoil.observability import logs
 from counterfoil.runs.engine.runtime import Runtime
 from counterfoil.workers import heartbeat
 from counterfoil.workers.chores import Chore, repeat
-from counterfoil.workers.enqueuer import Feeder
-from counterfoil.workers.executor import Taking
+from counterfoil.workers.enqueuer import Enqueuer
+from counterfoil.workers.executor import Executor
 from counterfoil.workers.queue import Kind, launched
 
 TIDY_SECONDS = 60.0
@@ -23,11 +23,11 @@ SHORTEST_STALL_SECONDS = 4.0
 @dataclass(frozen=True)
 class Worker:
     id: str
-    taking: Taking
+    executor: Executor
 
     def hurry(self) -> None:
         """Give up the steps under way now, without their grace."""
-        self.taking.recall.issue(0)
+        self.executor.shutdown.issue(0)
 
 
 @contextmanager
@@ -43,34 +43,34 @@ def working(runtime: Runtime, chores: Sequence[Chore] = (), *, concurrency: int 
     runtime.store.backend.limit_stalls(max(settings.lease.total_seconds(), SHORTEST_STALL_SECONDS))
     with runtime.store.read() as tx:
         heartbeat.require_trusted_key(tx, runtime.keys)
-    presence = heartbeat.Presence(runtime, kind.queue)
-    taking = Taking(runtime, presence.id)
-    renew = partial(presence.renew, settings.lease)
+    own_heartbeat = heartbeat.Heartbeat(runtime, kind.queue)
+    executor = Executor(runtime, own_heartbeat.id)
+    renew = partial(own_heartbeat.renew, settings.lease)
 
     with ExitStack() as stack:
-        stack.callback(_quietly, presence.end)
+        stack.callback(_quietly, own_heartbeat.end)
         renew()
         stack.enter_context(_threads([partial(_beat, renew, settings.lease.total_seconds() / 3)]))
-        queue = stack.enter_context(launched(runtime.store, presence.id, kind, taking.take))
+        queue = stack.enter_context(launched(runtime.store, own_heartbeat.id, kind, executor.take))
 
         def tidy() -> bool:
-            taking.forget_pauses()
+            executor.forget_pauses()
             return queue.tidy(partial(heartbeat.queues_in_use, runtime))
 
         jobs = [partial(repeat, chore) for chore in (Chore("tidy", TIDY_SECONDS, tidy), *chores)]
-        with _threads([Feeder(runtime, queue, taking, settings.lease).go, *jobs]) as stop:
-            logs.info("worker.started", worker=presence.id, concurrency=slots, store=runtime.store.backend.name)
+        with _threads([Enqueuer(runtime, queue, executor, settings.lease).go, *jobs]) as stop:
+            logs.info("worker.started", worker=own_heartbeat.id, concurrency=slots, store=runtime.store.backend.name)
             try:
-                yield Worker(presence.id, taking)
+                yield Worker(own_heartbeat.id, executor)
             finally:
                 grace = settings.grace.total_seconds()
-                logs.info("worker.stopping", worker=presence.id, grace=grace)
-                taking.recall.issue(grace)
+                logs.info("worker.stopping", worker=own_heartbeat.id, grace=grace)
+                executor.shutdown.issue(grace)
                 stop.set()
-                presence.leaving = True
+                own_heartbeat.leaving = True
                 _quietly(renew)
-                taking.wait_until_idle(grace + LAST_COMMIT_SECONDS)
-    logs.info("worker.stopped", worker=presence.id)
+                executor.wait_until_idle(grace + LAST_COMMIT_SECONDS)
+    logs.info("worker.stopped", worker=own_heartbeat.id)
 
 
 def _beat(renew: Callable[[], None], seconds: float, stop: threading.Event) -> None:

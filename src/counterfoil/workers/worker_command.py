@@ -29,4 +29,4 @@ def work(runtime: Runtime, chores: Sequence[Chore], request: Work) -> Worked:
         with working(runtime, chores, concurrency=request.concurrency) as worker:
             told.get()
             stopping = worker
-    return Worked(id=worker.id, taken=worker.taking.taken)
+    return Worked(id=worker.id, taken=worker.executor.taken)

@@ -9,7 +9,7 @@ from counterfoil import Conflict, Corrupt
 from counterfoil.journal.tables import chains, entries, parts
 from counterfoil.runs.storage.tables import calls, runs
 from counterfoil.testing import call
-from counterfoil.workers.executor import Taking
+from counterfoil.workers.executor import Executor
 from tests.support.shop import MANAGERS, REFUND_A1
 
 
@@ -90,7 +90,7 @@ def test_a_worker_holds_such_a_run_and_it_goes_on_once_it_is_mended(pair):
     first = written(pair, pair.bad)[0]
     damage(pair, pair.bad, "entry")
 
-    Taking(pair.wiring.runtime, "worker").take(pair.bad.id)
+    Executor(pair.services.runtime, "worker").take(pair.bad.id)
     assert [run.id for run in pair.runs.list(state="held").items] == [pair.bad.id]
 
     with pair.tx() as tx:

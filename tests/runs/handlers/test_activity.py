@@ -86,7 +86,7 @@ def ask(shop, settings="", order="A1"):
 
 
 def deliver(shop):
-    return outbox.drain(shop.wiring.store, shop.wiring.consumers)
+    return outbox.drain(shop.services.store, shop.services.consumers)
 
 
 def test_the_webhook_is_signed_links_to_the_approval_and_has_no_arguments(sqlite_shop, hook):
@@ -139,7 +139,7 @@ def test_a_webhook_that_hangs_holds_up_no_episode(sqlite_shop, hook, monkeypatch
     ask(sqlite_shop, "[agents.chat]\nmemory = true\ntools = []")
     sqlite_shop.runs.start("Hello", agent="chat")
 
-    with worker_in(sqlite_shop, [replace(chore, seconds=0.05) for chore in sqlite_shop.wiring.chores]):
+    with worker_in(sqlite_shop, [replace(chore, seconds=0.05) for chore in sqlite_shop.services.chores]):
         try:
             until(lambda: hook.received and sqlite_shop.memory.list().items)
             assert [message.error for message in sqlite_shop.outbox.list().items] == [None]

@@ -101,7 +101,7 @@ def test_a_wait_outlasts_a_restart_of_postgres_or_names_its_run_and_never_the_ad
     with postgres.running(postgres.find_binaries()) as database:
         monkeypatch.setenv("COUNTERFOIL_DATABASE_URL", database.url())
         shop = Shop(World(tmp_path.resolve(), database.url()))
-        token, backend, troubled = token_of(shop, "clerk"), shop.wiring.store.backend, []
+        token, backend, troubled = token_of(shop, "clerk"), shop.services.store.backend, []
 
         def explain(error, explain=backend.explain):
             troubled.append(threading.current_thread().name)

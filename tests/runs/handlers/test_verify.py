@@ -32,7 +32,7 @@ def approved_refund(shop):
 def erase(shop, marker):
     with shop.tx() as tx:
         doomed = [row.id for row in tx.execute(select(parts)) if row.content and marker.encode() in row.content]
-        return part_erasure.destroy(tx, shop.wiring.keys, {*doomed, *part_erasure.derived_from(tx, doomed)})
+        return part_erasure.destroy(tx, shop.services.keys, {*doomed, *part_erasure.derived_from(tx, doomed)})
 
 
 @pytest.fixture
@@ -188,7 +188,7 @@ def test_any_change_to_a_stored_run_fails_verification_and_is_named(shop):
     for named, tamper in TAMPERING.items():
         with shop.tx() as tx, tx.connection.begin_nested() as attempt:
             tamper(tx, run)
-            (found,) = verify_store(tx, shop.wiring.keys, VerifyStore()).problems
+            (found,) = verify_store(tx, shop.services.keys, VerifyStore()).problems
             attempt.rollback()
         assert (found.chain, named in found.message) == (run.id, True), found.message
     assert shop.cli("verify").status == 0

@@ -102,7 +102,7 @@ def test_nor_what_a_schedule_asks_that_they_made_for_someone_else(office):
     boss = office.as_user("boss")
     boss.call("schedules.add", cron="0 * * * *", prompt="Refund A1", user="clerk")
     clock.advance("1h")
-    schedules.fire_due(office.wiring.runtime)
+    schedules.fire_due(office.services.runtime)
     (pending,) = office.runs.wait(office.runs.list().items[0].id).approvals
 
     assert refused(boss, pending).code == "same_person"

@@ -10,7 +10,7 @@ from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
 from counterfoil.testing import call, say, together
-from counterfoil.workers.executor import Taking
+from counterfoil.workers.executor import Executor
 from tests.support.serving import server_process
 from tests.support.shop import MANAGERS, REFUND_A1
 
@@ -87,7 +87,7 @@ def test_chat_shows_the_models_words_before_they_are_in_the_record(shop, served,
         run = shop.clerk.runs.start("Hello", thread="t")
         page = open_as(served, "clerk", "/chat?thread=t")
         threads.submit(provider.handle_request)
-        threads.submit(Taking(shop.wiring.runtime, "worker").take, run.id)
+        threads.submit(Executor(shop.services.runtime, "worker").take, run.id)
 
         for word, so_far in (("Let me <b>", "Let me <b>"), ("look.", "Let me <b>look.")):
             words.put(word)

@@ -117,7 +117,7 @@ def test_a_copy_of_the_cookie_is_useless_after_signing_out(shop, served):
 
 def test_the_operators_link_works_once_from_this_machine_until_it_expires(served, monkeypatch):
     def new_code():
-        return served.gate.greetings[0](served.url).rpartition("code=")[2]
+        return served.dispatcher.greetings[0](served.url).rpartition("code=")[2]
 
     tab = Tab(served)
     assert tab.post("/enter", data={"code": ""}).status_code == 401

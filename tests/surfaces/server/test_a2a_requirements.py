@@ -158,14 +158,14 @@ def test_streams_begin_with_the_task_have_the_same_events_and_end_with_it(shop, 
     assert list(staying) == events
     assert (state(working), state(done)) == ("WORKING", "COMPLETED")
     assert made["artifactUpdate"]["artifact"]["parts"][0]["text"] == "Hello."
-    eventually(lambda: shop.served.gate._streams.held == 0)  # Each has given up its seat.
+    eventually(lambda: shop.served.dispatcher._streams.held == 0)  # Each has given up its seat.
 
 
 def test_a_wait_that_cannot_be_kept_up_is_an_error_and_never_an_unfinished_answer(shop, peer, monkeypatch):
     """3.1.6, 3.2.2."""
     runs = peer.result("ListTasks", {})["totalSize"]
     with monkeypatch.context() as patch:
-        patch.setattr(shop.served.gate._streams, "_total", 0)
+        patch.setattr(shop.served.dispatcher._streams, "_total", 0)
         assert [peer.refusal(each, a2a_message("Hi")) for each in ("SendMessage", "SendStreamingMessage")] == [429] * 2
         assert peer.send("SubscribeToTask", {"id": shop.waiting.id}).headers["retry-after"] == "1"
     assert peer.result("ListTasks", {})["totalSize"] == runs

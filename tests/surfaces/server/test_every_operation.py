@@ -25,7 +25,7 @@ class Surfaces:
 
     def __init__(self, shop, served, monkeypatch):
         self.shop, self.served, self.monkeypatch = shop, served, monkeypatch
-        self.operations = served.gate.operations
+        self.operations = served.dispatcher.operations
 
     def python(self, token, operation, fields, client=None):
         try:
@@ -63,7 +63,7 @@ class Surfaces:
         return self.mcp_modern(token, operation, fields, LEGACY)
 
     def a2a(self, token, operation, fields):
-        if operation.name not in agent_card.operations(self.served.gate):
+        if operation.name not in agent_card.operations(self.served.dispatcher):
             return NOT_OFFERED
         message = a2a_message({"data": {"skill": operation.name, "arguments": fields}})
         reply = a2a(self.served, token, "SendMessage", message).json()
@@ -121,7 +121,7 @@ def test_every_example_gives_the_same_result_on_every_surface(shop, surfaces):
             compared[surface] += 1
     assert compared["http"] == compared["connect"] == len(surfaces.operations)
     assert min(compared["command"], compared["mcp_modern"], compared["mcp_legacy"]) > 0.8 * len(surfaces.operations)
-    assert compared["a2a"] == len(agent_card.operations(surfaces.served.gate))
+    assert compared["a2a"] == len(agent_card.operations(surfaces.served.dispatcher))
 
 
 def test_no_request_has_a_field_for_who_is_acting_at_any_depth(surfaces):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tests.support.serving import serving, token_of
 
-AGENT = Path(__file__).parents[2] / "examples" / "gateway" / "agent.py"
+AGENT = Path(__file__).parents[3] / "examples" / "gateway" / "agent.py"
 
 
 def test_a_pydantic_ai_agent_makes_an_approved_refund_through_the_gateway(sqlite_world):

@@ -13,7 +13,7 @@ import pytest
 
 import counterfoil
 from counterfoil.surfaces.shared import async_dispatcher
-from counterfoil.surfaces.shared.run_watcher import Lookout, Watch
+from counterfoil.surfaces.shared.run_watcher import RunWatcher, Watch
 from tests.support.serving import bearer, server_process, serving
 
 
@@ -70,12 +70,12 @@ def test_a_stream_is_refused_to_others_and_ends_when_its_token_is_revoked(shop, 
 
 
 def test_those_who_would_not_look_for_an_hour_hear_at_once_that_their_run_has_ended(shop, monkeypatch):
-    monkeypatch.setattr(async_dispatcher.Gate, "least_pause", lambda *_: 3600)
+    monkeypatch.setattr(async_dispatcher.AsyncDispatcher, "least_pause", lambda *_: 3600)
     run = shop.as_user("clerk").runs.start("Hi")
     with serving(shop) as served, ThreadPoolExecutor(2) as threads:
         waiting = threads.submit(served.post, "runs.wait", shop.clerk, id=run.id)
         following = threads.submit(served.http.get, f"/v1/runs/{run.id}/events", headers=bearer(shop.clerk))
-        until(lambda: len(served.gate.lookout._watches) == 2)
+        until(lambda: len(served.dispatcher.run_watcher._watches) == 2)
 
         shop.runs.wait(run.id)
 
@@ -86,7 +86,7 @@ def test_those_who_would_not_look_for_an_hour_hear_at_once_that_their_run_has_en
 def test_the_lookout_outlives_a_look_that_fails_unexpectedly():
     looks, woken = iter([lambda: 1 / 0, lambda: {"run_a": 1}]), threading.Event()
 
-    with Lookout(lambda runs: next(looks, dict)()).watching("run_a", Watch(woken.set)):
+    with RunWatcher(lambda runs: next(looks, dict)()).watching("run_a", Watch(woken.set)):
         assert woken.wait(10)
 
 
@@ -99,14 +99,14 @@ def test_callers_who_wait_drive_nothing_starve_nobody_and_cancel_nothing_by_leav
         waiters = [socket.create_connection(("127.0.0.1", served.port)) for _ in range(20)]
         for connection in waiters:
             connection.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode())
-        until(lambda: len(served.gate._waiters) == 20)
+        until(lambda: len(served.dispatcher._waiters) == 20)
 
         assert served.post("project.run", shop.clerk, prompt="One too many").status_code == 429
         assert served.post("runs.start", shop.clerk, prompt="Detached").status_code == 200
         assert [each["state"] for each in served.post("runs.list", shop.clerk).json()["items"]] == ["queued"] * 2
         for connection in waiters:
             connection.close()
-        until(lambda: not served.gate._waiters)
+        until(lambda: not served.dispatcher._waiters)
 
         with ThreadPoolExecutor(1) as thread:
             waiting = thread.submit(served.post, "runs.wait", shop.clerk, id=run.id)
@@ -118,7 +118,7 @@ def test_a_server_that_stops_tells_those_who_wait_which_run_goes_on(shop, served
     with ThreadPoolExecutor(1) as thread:
         waiting = thread.submit(served.post, "project.run", shop.clerk, prompt="Hi")
         until(lambda: shop.runs.list().items)
-        served.gate.stop()
+        served.dispatcher.stop()
         error = waiting.result().json()["error"]
     (run,) = shop.runs.list().items
     assert (error["code"], run.state) == ("server_stopping", "queued")

@@ -59,7 +59,7 @@ def test_a_client_keeps_its_key_when_it_becomes_another_caller(shop):
 def test_a_request_that_was_cut_off_is_not_run_again(shop, monkeypatch):
     run = shop.run("Hi")
     with monkeypatch.context() as patch:
-        patch.setattr("counterfoil.app.idempotency.Once.finish", lambda *_: 1 / 0)
+        patch.setattr("counterfoil.app.idempotency.IdempotentCall.finish", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             shop.with_key("k").runs.fork(run.id)
 
@@ -71,7 +71,7 @@ def test_a_new_token_is_made_once_and_its_secret_is_never_stored(shop):
     made = shop.with_key("k").tokens.create("clerk")
     assert refusal(shop.with_key("k").tokens.create, user="clerk") == "reply_not_kept"
     assert len(shop.tokens.list().items) == 4
-    files = [path for path in shop.wiring.folder.data.rglob("*") if path.is_file()]
+    files = [path for path in shop.services.folder.data.rglob("*") if path.is_file()]
     assert any(made.id.encode() in path.read_bytes() for path in files)
     assert not any(made.token.encode() in path.read_bytes() for path in files)
 
@@ -96,7 +96,7 @@ def test_erasing_the_requester_s_content_reaches_an_approver_s_reply(shop):
     with shop.tx() as tx:
         theirs = select(parts.c.id).where(parts.c.owner == shop.as_user("clerk").users.whoami().id)
         ids = set(tx.execute(theirs).scalars())
-        part_erasure.destroy(tx, shop.wiring.keys, ids | part_erasure.derived_from(tx, ids))
+        part_erasure.destroy(tx, shop.services.keys, ids | part_erasure.derived_from(tx, ids))
         assert not any(b"PRIVATE" in (row.content or b"") for row in tx.execute(select(parts)))
     assert refusal(approve, id=id) == "reply_not_kept"
     assert shop.verify().ok

@@ -96,7 +96,7 @@ def test_the_list_is_short_and_follows_the_caller_s_scopes(shop, served):
         (False, True),
     ]
 
-    public = {name_of(each) for each in served.gate.operations.values() if each.exposure is Exposure.PUBLIC}
+    public = {name_of(each) for each in served.dispatcher.operations.values() if each.exposure is Exposure.PUBLIC}
     assert listed(served, None).keys() == public
     narrow = token_of(shop, "clerk", scopes=["knowledge:read"])
     assert listed(served, narrow).keys() - public == {"answers_ask", "knowledge_search", "knowledge_show"}

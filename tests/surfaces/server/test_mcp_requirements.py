@@ -161,7 +161,7 @@ def test_a_call_is_a_task_if_its_work_is_long_and_not_because_it_was_slow_to_sta
     monkeypatch.setattr(server, "WORK_SECONDS_BEFORE_A_TASK", 0)
     with ThreadPoolExecutor(1) as thread:
         quick, id = thread.submit(call, "A1"), queued(shop)
-        eventually(lambda: shop.served.gate._streams.held)  # It is waiting, and has not given up on the queue.
+        eventually(lambda: shop.served.dispatcher._streams.held)  # It is waiting, and has not given up on the queue.
         shop.runs.cancel(id)
         assert quick.result()["resultType"] == "complete"
 
@@ -190,7 +190,7 @@ def test_a_task_s_messages_name_it_and_its_result_is_final_or_an_error(shop, mon
     id = mcp(shop.served, shop.clerk, "tools/call", params, revision=LEGACY)["result"]["task"]["taskId"]
     request = mcp_request(shop.clerk, "tasks/result", {"taskId": id, "_meta": {"progressToken": 1}}, revision=LEGACY)
     with monkeypatch.context() as patch:
-        patch.setattr(shop.served.gate._streams, "_total", 0)
+        patch.setattr(shop.served.dispatcher._streams, "_total", 0)
         assert [each["error"]["code"] for each in messages(shop.served, "POST", **request)] == [-32603]
 
     shop.runs.wait(id)
@@ -208,7 +208,7 @@ def test_a_cancellation_is_answered_only_once_the_write_under_way_has_ended(shop
         try:
             eventually((shop.root / "shipping").exists)
             cancelling = threads.submit(mcp, shop.served, shop.clerk, "tasks/cancel", {"taskId": id}, revision=LEGACY)
-            eventually(lambda: shop.served.gate._streams.held or cancelling.done())
+            eventually(lambda: shop.served.dispatcher._streams.held or cancelling.done())
         finally:
             (shop.root / "shipping").unlink()
         assert cancelling.result()["result"]["status"] == "cancelled"

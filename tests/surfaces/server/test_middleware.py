@@ -8,8 +8,8 @@ from counterfoil.app import registry
 from counterfoil.kernel.errors import Throttled
 from counterfoil.kernel.operation import Exposure
 from counterfoil.project.settings import Settings
-from counterfoil.surfaces.shared.async_dispatcher import Gate
-from counterfoil.surfaces.shared.rate_limits import Rate
+from counterfoil.surfaces.shared.async_dispatcher import AsyncDispatcher
+from counterfoil.surfaces.shared.rate_limits import RateLimit
 from tests.support.serving import bearer, serving
 
 PATHS = ["/v1/runs/list", "/v1/runs/run_1/events", "/openapi.json", "/healthz", "/metrics", "/mcp", "/a2a", "/nowhere"]
@@ -22,11 +22,11 @@ def code(response):
 
 
 def test_a_crowd_looks_at_the_store_less_often_and_a_quiet_crowd_less_often_still():
-    gate, now = Gate(None, Settings), time.monotonic()
-    gate._streams.held = 1
-    assert gate.least_pause(now - 3600) == 0.1
-    gate._streams.held = 200
-    assert (gate.least_pause(now + 3600), gate.least_pause(now - 3600)) == (4, 20)
+    dispatcher, now = AsyncDispatcher(None, Settings), time.monotonic()
+    dispatcher._streams.held = 1
+    assert dispatcher.least_pause(now - 3600) == 0.1
+    dispatcher._streams.held = 200
+    assert (dispatcher.least_pause(now + 3600), dispatcher.least_pause(now - 3600)) == (4, 20)
 
 
 def test_every_path_refuses_other_hosts_and_origins(shop):
@@ -74,7 +74,7 @@ def test_public_only_serves_nothing_else_and_makes_no_database(sqlite_world):
                 assert code(served.post(name, "cft_any")) == (404, "unknown_operation")
         assert served.http.get("/v1/runs/run_1/events").status_code == 404
         assert served.http.get("/healthz").status_code == 200
-    assert not sqlite_world.wiring.folder.data.exists()
+    assert not sqlite_world.services.folder.data.exists()
 
 
 @pytest.mark.parametrize("chunked", [False, True])
@@ -106,7 +106,7 @@ def test_writes_are_limited_for_each_user_and_posts_for_all_strangers_together(s
 
 def test_a_limit_lifts_when_it_said_it_would():
     now = 0.0
-    rate = Rate(1, lambda: now)
+    rate = RateLimit(1, lambda: now)
     rate.spend("ann")
     now = 20.5
     with pytest.raises(Throttled) as refusal:

@@ -69,7 +69,7 @@ def test_a_file_over_the_servers_limit_is_skipped_and_its_rate_limit_is_waited_f
 
         def sleep(seconds):
             waits.append(seconds)
-            served.gate._rate._times.clear()
+            served.dispatcher._rate._times.clear()
 
         monkeypatch.setattr(uploads, "sleep", sleep)
         ran = laptop.cli("knowledge", "add", "handbook/deep", "handbook/leave.md", "--url", served.url, "--json")

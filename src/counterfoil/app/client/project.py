@@ -15,7 +15,7 @@ from counterfoil.answers import contract as answers
 from counterfoil.app import contract as project
 from counterfoil.app import registry
 from counterfoil.app.dispatch import Send, dispatch
-from counterfoil.app.services import Wiring
+from counterfoil.app.services import Services
 from counterfoil.erasure import contract as erasure
 from counterfoil.evals import contract as evals
 from counterfoil.events.catalogue import contract as catalogue
@@ -318,18 +318,18 @@ class _Closing(Client, ABC):
 class Project(_Closing):
     """An open project, acting as its operator. Close it, or use it in a `with` block."""
 
-    def __init__(self, wiring: Wiring, credential: Credential) -> None:
-        super().__init__(partial(dispatch, wiring), credential)
-        self._wiring = wiring
+    def __init__(self, services: Services, credential: Credential) -> None:
+        super().__init__(partial(dispatch, services), credential)
+        self._services = services
 
     def working(self, *, concurrency: int | None = None) -> AbstractContextManager[object]:
         """A worker inside this process, with the host application's tools, for as long as a `with` block lasts."""
         from counterfoil.workers.worker import working
 
-        return working(self._wiring.runtime, self._wiring.chores, concurrency=concurrency)
+        return working(self._services.runtime, self._services.chores, concurrency=concurrency)
 
     def close(self) -> None:
-        self._wiring.close()
+        self._services.close()
 
 
 class Connection(_Closing):
@@ -363,5 +363,5 @@ def open(
     `tools` are the host application's own, offered beside those in tools.py. `database_url` overrides the project's
     store, and `clock` the database's time, for tests.
     """
-    wiring = Wiring(Folder.find(directory), tools=tools, clock=clock, database_url=database_url)
-    return Project(wiring, Local(tenant=tenant))
+    services = Services(Folder.find(directory), tools=tools, clock=clock, database_url=database_url)
+    return Project(services, Local(tenant=tenant))

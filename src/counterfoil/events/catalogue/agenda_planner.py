@@ -7,16 +7,16 @@ from counterfoil.events.catalogue.contract import MakePlan, Plan, Planned
 from counterfoil.events.catalogue.index import in_order_of_time
 from counterfoil.events.catalogue.lookups import not_over
 from counterfoil.events.catalogue.records import Item
-from counterfoil.events.catalogue.snapshot_cache import Shelf
+from counterfoil.events.catalogue.snapshot_cache import SnapshotCache
 from counterfoil.search.ranking import best
 
 NO_SEAT = "A plan reserves no seat and buys no ticket. The programme may change."
 _ENOUGH_OF_AN_INTEREST = 0.51
 
 
-def plan(shelf: Shelf, request: MakePlan) -> Plan:
+def plan(snapshots: SnapshotCache, request: MakePlan) -> Plan:
     """Interests take turns, so that a broad one does not crowd out the rest."""
-    listing, now = shelf.catalogue(), shelf.now()
+    listing, now = snapshots.catalogue(), snapshots.now()
     events = [listing.event(request.event)] if request.event else not_over(listing.events, now) or listing.events
     finder = listing.finder
     visible = finder.among(event=[event.id for event in events if not event.cancelled], kind=["item"], standing=["on"])

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from counterfoil.events.catalogue.contract import Topic
-from counterfoil.events.catalogue.index import Listing
+from counterfoil.events.catalogue.index import CatalogueIndex
 from counterfoil.events.catalogue.passages import (
     Passage,
     dates_in_words,
@@ -25,7 +25,7 @@ class Sentence(NamedTuple):
     cites: str | None = None
 
 
-def on_topic(listing: Listing, event: Event, topic: Topic, now: datetime, weekday: int | None) -> list[Sentence]:
+def on_topic(listing: CatalogueIndex, event: Event, topic: Topic, now: datetime, weekday: int | None) -> list[Sentence]:
     if event.cancelled or topic == "dates":
         return [_dates(event, now)]
     if topic == "venue":
@@ -54,7 +54,7 @@ def on_topic(listing: Listing, event: Event, topic: Topic, now: datetime, weekda
     return [*listed, Sentence(more)] if total > len(listed) else listed
 
 
-def about(listing: Listing, passage: Passage, now: datetime) -> Sentence:
+def about(listing: CatalogueIndex, passage: Passage, now: datetime) -> Sentence:
     match passage.record:
         case Item() as item:
             return _item(listing, passage.event, item)
@@ -98,7 +98,7 @@ def _price(event: Event, ticket: Ticket, now: datetime) -> Sentence:
     return Sentence(text.rstrip() + ".", passage_id(event, "ticket", ticket))
 
 
-def _item(listing: Listing, event: Event, item: Item) -> Sentence:
+def _item(listing: CatalogueIndex, event: Event, item: Item) -> Sentence:
     names = ", ".join(listing.speaker_names[event.id, id] for id in item.speakers)
     facts = "cancelled" if item.cancelled or event.cancelled else item_in_words(item)
     facts += (f", in {item.room}" if item.room else "") + (f", with {names}" if names else "")

@@ -11,7 +11,7 @@ from counterfoil.events.catalogue.formats import frab, sessionize, site_data
 from counterfoil.events.catalogue.formats.loose_values import records, stated, text
 from counterfoil.events.catalogue.formats.schedule_builder import Schedule
 from counterfoil.events.catalogue.records import PARTS, Catalogue, Event
-from counterfoil.events.catalogue.snapshot_cache import CATALOGUE_FILE, Shelf
+from counterfoil.events.catalogue.snapshot_cache import CATALOGUE_FILE, SnapshotCache
 from counterfoil.events.catalogue.snapshot_publisher import heading, importing, publish, source_for, summarised, text_of
 from counterfoil.events.catalogue.snapshots import describe, parsed, validated
 from counterfoil.kernel.errors import Conflict, Invalid
@@ -20,24 +20,26 @@ from counterfoil.project.folder import Folder
 _TYPESCRIPT = (".ts", ".mts", ".tsx", ".js", ".mjs")
 
 
-def import_events(shelf: Shelf, folder: Folder, request: ImportEvents) -> Imported:
+def import_events(snapshots: SnapshotCache, folder: Folder, request: ImportEvents) -> Imported:
     texts = {file: text_of(folder, file) for file in (request.file, *request.more)}
-    gathered = _Gathered(request, shelf.catalogue().snapshot if request.merge and shelf.has_catalogue() else None)
+    gathered = _Gathered(
+        request, snapshots.catalogue().snapshot if request.merge and snapshots.has_catalogue() else None
+    )
     for file, written in texts.items():
         with importing(file):
             gathered.read(file, written)
-    whole = {**heading(gathered.stated, texts.values(), request, shelf.now()), **gathered.records()}
+    whole = {**heading(gathered.stated, texts.values(), request, snapshots.now()), **gathered.records()}
     snapshot = validated(Catalogue, whole, ", ".join(texts))
 
     before: Sequence[Event] = ()
     with suppress(Invalid):  # Importing is also how a damaged snapshot is mended.
-        before = shelf.catalogue().snapshot.events if shelf.has_catalogue() else ()
+        before = snapshots.catalogue().snapshot.events if snapshots.has_catalogue() else ()
     written_by_hand = [event.id for event in before if event.tickets or event.calls]
     if written_by_hand and not (request.replace or gathered.has_catalogue):
         message = f"{written_by_hand[0]} has prices or calls, and a schedule has none, so they would be lost."
         raise Conflict("would_lose_data", message, "To keep them, add --merge. To drop them, add --replace.")
     return Imported(
-        **snapshot.dated(shelf.now()),
+        **snapshot.dated(snapshots.now()),
         previous=publish(folder, CATALOGUE_FILE, snapshot),
         file=CATALOGUE_FILE,
         counts=snapshot.counts(),

@@ -14,7 +14,7 @@ from counterfoil.events.catalogue.snapshots import Source
 from counterfoil.kernel.errors import Invalid, NotFound, suggest
 
 if TYPE_CHECKING:
-    from counterfoil.events.catalogue.keyword_search import Finder
+    from counterfoil.events.catalogue.keyword_search import KeywordIndex
 
 P = TypeVar("P", bound=Part)
 
@@ -44,7 +44,7 @@ class Facets(Generic[P]):
         return [self._all[row] for row in rows]
 
 
-class Listing:
+class CatalogueIndex:
     def __init__(self, snapshot: Catalogue) -> None:
         self.snapshot = snapshot
         self.events = sorted(snapshot.events, key=lambda event: (event.begins, event.id))
@@ -113,11 +113,11 @@ class Listing:
         return {passage.id: passage for passage in self.passages}
 
     @cached_property
-    def finder(self) -> Finder:
+    def finder(self) -> KeywordIndex:
         """Its rows are those of `passages`."""
-        from counterfoil.events.catalogue.keyword_search import Finder
+        from counterfoil.events.catalogue.keyword_search import KeywordIndex
 
-        return Finder(
+        return KeywordIndex(
             [names_of(passage.event) if passage.kind == "event" else [passage.title] for passage in self.passages],
             (passage.body for passage in self.passages),
             event=[[passage.event.id] for passage in self.passages],

@@ -13,7 +13,7 @@ from counterfoil.search.ranking import best, bm25
 _NAME_WEIGHT = 2.0
 
 
-class Finder:
+class KeywordIndex:
     """Each record has names (its title and aliases) and a body. Its row is its position."""
 
     def __init__(

@@ -22,7 +22,7 @@ from counterfoil.events.catalogue.contract import (
 from counterfoil.events.catalogue.field_types import folded
 from counterfoil.events.catalogue.pagination import Counted
 from counterfoil.events.catalogue.records import Event
-from counterfoil.events.catalogue.snapshot_cache import Shelf
+from counterfoil.events.catalogue.snapshot_cache import SnapshotCache
 from counterfoil.events.catalogue.views import CallView, EventView, ItemView, RecordingView, SpeakerView, TicketView
 from counterfoil.kernel.operation import Exposure, Operation
 from counterfoil.project.folder import Folder
@@ -34,8 +34,8 @@ _EXPORT = " Nothing can be submitted here: take it with proposals.export to the 
 _EXCERPT = 300
 
 
-def events(shelf: Shelf, request: ListEvents) -> Counted[EventView]:
-    listing, now = shelf.catalogue(), shelf.now()
+def events(snapshots: SnapshotCache, request: ListEvents) -> Counted[EventView]:
+    listing, now = snapshots.catalogue(), snapshots.now()
     wanted = [
         each for each in nearest_first(listing.events, now) if not request.state or each.state(now) == request.state
     ]
@@ -43,8 +43,8 @@ def events(shelf: Shelf, request: ListEvents) -> Counted[EventView]:
     return Counted[EventView](**page, **listing.snapshot.dated(now))
 
 
-def event(shelf: Shelf, request: ShowEvent) -> EventDetail:
-    listing, now = shelf.catalogue(), shelf.now()
+def event(snapshots: SnapshotCache, request: ShowEvent) -> EventDetail:
+    listing, now = snapshots.catalogue(), snapshots.now()
     found = listing.event(request.id)
     return EventDetail(
         **dict(EventView.of(listing, found, now)),
@@ -54,39 +54,39 @@ def event(shelf: Shelf, request: ShowEvent) -> EventDetail:
     )
 
 
-def agenda(shelf: Shelf, request: ListAgenda) -> Counted[ItemView]:
-    listing = shelf.catalogue()
+def agenda(snapshots: SnapshotCache, request: ListAgenda) -> Counted[ItemView]:
+    listing = snapshots.catalogue()
     named = {facet: folded(name) for facet in ("room", "track", "speaker") if (name := getattr(request, facet))}
     day = str(request.day) if request.day else None
     rows = listing.agenda.having(event=listing.id_of(request.event), day=day, **named)
     page = request.page(rows, lambda row: ItemView.of(listing, *row))
-    return Counted[ItemView](**page, **listing.snapshot.dated(shelf.now()))
+    return Counted[ItemView](**page, **listing.snapshot.dated(snapshots.now()))
 
 
-def speakers(shelf: Shelf, request: OfEvent) -> Counted[SpeakerView]:
-    listing = shelf.catalogue()
+def speakers(snapshots: SnapshotCache, request: OfEvent) -> Counted[SpeakerView]:
+    listing = snapshots.catalogue()
     rows = listing.speakers.having(event=listing.id_of(request.event))
     page = request.page(rows, lambda row: SpeakerView.of(listing, *row))
-    return Counted[SpeakerView](**page, **listing.snapshot.dated(shelf.now()))
+    return Counted[SpeakerView](**page, **listing.snapshot.dated(snapshots.now()))
 
 
-def tickets(shelf: Shelf, request: ListTickets) -> Prices:
-    listing, now = shelf.catalogue(), shelf.now()
+def tickets(snapshots: SnapshotCache, request: ListTickets) -> Prices:
+    listing, now = snapshots.catalogue(), snapshots.now()
     at = request.at or now
     rows = listing.tickets.having(event=listing.id_of(request.event))
     page = request.page(rows, lambda row: TicketView.of(listing, *row, at))
     return Prices(**page, **listing.snapshot.dated(now), at=at, notice=AVAILABILITY)
 
 
-def recordings(shelf: Shelf, request: OfEvent) -> Counted[RecordingView]:
-    listing = shelf.catalogue()
+def recordings(snapshots: SnapshotCache, request: OfEvent) -> Counted[RecordingView]:
+    listing = snapshots.catalogue()
     rows = listing.recordings.having(event=listing.id_of(request.event))
     page = request.page(rows, lambda row: RecordingView.of(listing, *row))
-    return Counted[RecordingView](**page, **listing.snapshot.dated(shelf.now()))
+    return Counted[RecordingView](**page, **listing.snapshot.dated(snapshots.now()))
 
 
-def search(shelf: Shelf, request: Search) -> Counted[Match]:
-    listing = shelf.catalogue()
+def search(snapshots: SnapshotCache, request: Search) -> Counted[Match]:
+    listing = snapshots.catalogue()
 
     def match(scored: tuple[int, float]) -> Match:
         passage = listing.passages[scored[0]]
@@ -106,11 +106,11 @@ def search(shelf: Shelf, request: Search) -> Counted[Match]:
         kind=[request.kind] if request.kind else None,
     )
     rows, total = listing.finder.ranked(request.query, visible, request.stop)
-    return Counted[Match](**request.page(rows, match, total), **listing.snapshot.dated(shelf.now()))
+    return Counted[Match](**request.page(rows, match, total), **listing.snapshot.dated(snapshots.now()))
 
 
-def participate(shelf: Shelf, folder: Folder, request: OfEvent) -> Participation:
-    listing, now, intake = shelf.catalogue(), shelf.now(), folder.settings().intake
+def participate(snapshots: SnapshotCache, folder: Folder, request: OfEvent) -> Participation:
+    listing, now, intake = snapshots.catalogue(), snapshots.now(), folder.settings().intake
     chosen = [listing.event(request.event)] if request.event else not_over(listing.events, now)
     calls = [(event, call) for event in chosen for call in event.calls]
     taking = [event for event in not_over(chosen, now) if event.registration][: request.limit]
@@ -123,8 +123,8 @@ def participate(shelf: Shelf, folder: Folder, request: OfEvent) -> Participation
     )
 
 
-def discover(shelf: Shelf, folder: Folder) -> Overview:
-    listing, now = shelf.catalogue(), shelf.now()
+def discover(snapshots: SnapshotCache, folder: Folder) -> Overview:
+    listing, now = snapshots.catalogue(), snapshots.now()
     topics = Counter(topic for event in listing.events for topic in event.topics)
     declared = (each for each in vars(contract).values() if isinstance(each, Operation))
     return Overview(

@@ -8,11 +8,11 @@ from typing import Any, get_args
 from counterfoil.events.catalogue.answer_sentences import Sentence, about, on_topic
 from counterfoil.events.catalogue.contract import Cited, Question, Reply, Topic
 from counterfoil.events.catalogue.field_types import folded
-from counterfoil.events.catalogue.index import Listing, names_of
+from counterfoil.events.catalogue.index import CatalogueIndex, names_of
 from counterfoil.events.catalogue.lookups import nearest_first, not_over
 from counterfoil.events.catalogue.passages import Kind, Passage
 from counterfoil.events.catalogue.records import Event
-from counterfoil.events.catalogue.snapshot_cache import Shelf
+from counterfoil.events.catalogue.snapshot_cache import SnapshotCache
 
 NO_ANSWER = "The catalogue does not say."
 
@@ -45,11 +45,11 @@ _ENOUGH_OF_THE_SUBJECT = 0.66
 _MOST_CHOICES = 10
 
 
-def ask(shelf: Shelf, request: Question) -> Reply:
-    return answer(shelf.catalogue(), shelf.now(), request, first_citation=1)
+def ask(snapshots: SnapshotCache, request: Question) -> Reply:
+    return answer(snapshots.catalogue(), snapshots.now(), request, first_citation=1)
 
 
-def answer(listing: Listing, now: datetime, request: Question, *, first_citation: int) -> Reply:
+def answer(listing: CatalogueIndex, now: datetime, request: Question, *, first_citation: int) -> Reply:
     named, rest = _events_named(listing, folded(request.question))
     events = [listing.event(request.event)] if request.event else named
     topic: Topic = next((topic for topic, pattern in _TOPICS.items() if pattern.search(rest)), "other")
@@ -78,7 +78,7 @@ def answer(listing: Listing, now: datetime, request: Question, *, first_citation
     return reply([*caveat, *on_topic(listing, candidates[0], topic, now, weekday)], understood)
 
 
-def _events_named(listing: Listing, question: str) -> tuple[list[Event], str]:
+def _events_named(listing: CatalogueIndex, question: str) -> tuple[list[Event], str]:
     """The events whose names fit the question best, and the question without the words that named them.
 
     A name counts without its year too. Of two that both fit, the longer wins, and an event's own beats its organiser's.
@@ -101,7 +101,7 @@ def _events_named(listing: Listing, question: str) -> tuple[list[Event], str]:
     return events, " ".join(word for word in rest if word != events[0].start[:4])
 
 
-def _events_with_words(listing: Listing, words: str) -> list[Event]:
+def _events_with_words(listing: CatalogueIndex, words: str) -> list[Event]:
     """Those with all of `words` in one name: people say "the retreat" for Example Retreat."""
     wanted = set(words.split())
     return [event for event in listing.events if any(wanted <= set(folded(name).split()) for name in names_of(event))]
@@ -119,7 +119,7 @@ def _as_typed(subject: str, question: str) -> str:
     return " ".join(word for word in question.split() if not set(subject.split()).isdisjoint(folded(word).split()))
 
 
-def _matches(listing: Listing, subject: str, events: Sequence[Event], topic: Topic) -> list[Passage]:
+def _matches(listing: CatalogueIndex, subject: str, events: Sequence[Event], topic: Topic) -> list[Passage]:
     if topic not in _KINDS:
         return []
     finder = listing.finder
@@ -128,7 +128,9 @@ def _matches(listing: Listing, subject: str, events: Sequence[Event], topic: Top
     return [listing.passages[row] for row, score in rows if score >= rows[0][1] / 2]
 
 
-def _worded(listing: Listing, now: datetime, sentences: Sequence[Sentence], first_citation: int) -> dict[str, Any]:
+def _worded(
+    listing: CatalogueIndex, now: datetime, sentences: Sequence[Sentence], first_citation: int
+) -> dict[str, Any]:
     cited = list(dict.fromkeys(sentence.cites for sentence in sentences if sentence.cites))
     lines = [f"{text} [{cited.index(cites) + first_citation}]" if cites else text for text, cites in sentences]
     dated = listing.snapshot.dated(now)

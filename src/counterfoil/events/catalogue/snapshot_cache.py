@@ -6,11 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from counterfoil.events.catalogue.index import Listing
+from counterfoil.events.catalogue.index import CatalogueIndex
 from counterfoil.events.catalogue.passages import Passage
 from counterfoil.events.catalogue.records import Catalogue
 from counterfoil.events.catalogue.snapshots import MAX_BYTES, parsed, validated
-from counterfoil.events.directory.index import Register
+from counterfoil.events.directory.index import DirectoryIndex
 from counterfoil.events.directory.records import Directory
 from counterfoil.kernel.clock import Clock
 from counterfoil.kernel.text import decode_text
@@ -49,18 +49,22 @@ class _Slot(Generic[T]):
             return self._held[1]
 
 
-class Shelf:
+class SnapshotCache:
     """For any number of threads. What it hands out never changes, so one lookup sees one snapshot."""
 
     def __init__(self, folder: Folder, clock: Clock) -> None:
         self.now = clock
-        self._catalogue = _Slot(folder, CATALOGUE_FILE, lambda raw: Listing(validated(Catalogue, raw, CATALOGUE_FILE)))
-        self._directory = _Slot(folder, DIRECTORY_FILE, lambda raw: Register(validated(Directory, raw, DIRECTORY_FILE)))
+        self._catalogue = _Slot(
+            folder, CATALOGUE_FILE, lambda raw: CatalogueIndex(validated(Catalogue, raw, CATALOGUE_FILE))
+        )
+        self._directory = _Slot(
+            folder, DIRECTORY_FILE, lambda raw: DirectoryIndex(validated(Directory, raw, DIRECTORY_FILE))
+        )
 
-    def catalogue(self) -> Listing:
+    def catalogue(self) -> CatalogueIndex:
         return self._catalogue.current()
 
-    def directory(self) -> Register:
+    def directory(self) -> DirectoryIndex:
         return self._directory.current()
 
     def has_catalogue(self) -> bool:

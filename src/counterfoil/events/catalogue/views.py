@@ -25,7 +25,7 @@ from counterfoil.events.catalogue.snapshots import Source
 from counterfoil.kernel.contract import View
 
 if TYPE_CHECKING:
-    from counterfoil.events.catalogue.index import Listing
+    from counterfoil.events.catalogue.index import CatalogueIndex
 
 
 class EventView(View):
@@ -49,7 +49,7 @@ class EventView(View):
     source: Source
 
     @classmethod
-    def of(cls, listing: Listing, event: Event, now: datetime) -> Self:
+    def of(cls, listing: CatalogueIndex, event: Event, now: datetime) -> Self:
         worked_out = {
             "state": event.state(now),
             "end": event.end or event.start,
@@ -67,7 +67,7 @@ class PartView(View):
 
     @classmethod
     def _of(
-        cls, listing: Listing, event: Event, record: Item | Speaker | Ticket | Recording | Call, **more: object
+        cls, listing: CatalogueIndex, event: Event, record: Item | Speaker | Ticket | Recording | Call, **more: object
     ) -> Self:
         return cls.model_validate(vars(record) | {"event": event.id, "source": listing.source(event, record)} | more)
 
@@ -89,7 +89,7 @@ class ItemView(PartView):
     cancelled: bool
 
     @classmethod
-    def of(cls, listing: Listing, event: Event, item: Item, **more: object) -> Self:
+    def of(cls, listing: CatalogueIndex, event: Event, item: Item, **more: object) -> Self:
         speakers = [listing.speaker_names[event.id, id] for id in item.speakers]
         cancelled = item.cancelled or event.cancelled
         return cls._of(listing, event, item, day=item.listed_on, speakers=speakers, cancelled=cancelled, **more)
@@ -104,7 +104,7 @@ class SpeakerView(PartView):
     """The titles of their agenda items."""
 
     @classmethod
-    def of(cls, listing: Listing, event: Event, speaker: Speaker) -> Self:
+    def of(cls, listing: CatalogueIndex, event: Event, speaker: Speaker) -> Self:
         theirs = listing.agenda.having(event=event.id, speaker_id=speaker.id)
         return cls._of(listing, event, speaker, items=[item.title for _, item in theirs])
 
@@ -121,7 +121,7 @@ class TicketView(PartView):
     registration: Registration | None
 
     @classmethod
-    def of(cls, listing: Listing, event: Event, ticket: Ticket, now: datetime) -> Self:
+    def of(cls, listing: CatalogueIndex, event: Event, ticket: Ticket, now: datetime) -> Self:
         return cls._of(listing, event, ticket, state=event.state_of(ticket, now), registration=event.registration)
 
 
@@ -131,7 +131,7 @@ class RecordingView(PartView):
     item: str | None
 
     @classmethod
-    def of(cls, listing: Listing, event: Event, recording: Recording) -> Self:
+    def of(cls, listing: CatalogueIndex, event: Event, recording: Recording) -> Self:
         return cls._of(listing, event, recording)
 
 
@@ -146,5 +146,5 @@ class CallView(PartView):
     """Where proposals go, if not to this project's intake."""
 
     @classmethod
-    def of(cls, listing: Listing, event: Event, call: Call, now: datetime) -> Self:
+    def of(cls, listing: CatalogueIndex, event: Event, call: Call, now: datetime) -> Self:
         return cls._of(listing, event, call, state=event.state_of(call, now))

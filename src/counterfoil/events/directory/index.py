@@ -11,10 +11,10 @@ from counterfoil.events.directory.records import Directory, Discipline, Tool
 from counterfoil.kernel.errors import Invalid, NotFound, suggest
 
 if TYPE_CHECKING:
-    from counterfoil.events.catalogue.keyword_search import Finder
+    from counterfoil.events.catalogue.keyword_search import KeywordIndex
 
 
-class Register:
+class DirectoryIndex:
     def __init__(self, snapshot: Directory) -> None:
         self.snapshot = snapshot
         self.sources = snapshot.sources_by_id()
@@ -55,11 +55,11 @@ class Register:
         return found[0]
 
     @cached_property
-    def finder(self) -> Finder:
+    def finder(self) -> KeywordIndex:
         """Its rows are those of `tools`."""
-        from counterfoil.events.catalogue.keyword_search import Finder
+        from counterfoil.events.catalogue.keyword_search import KeywordIndex
 
-        return Finder(
+        return KeywordIndex(
             [[tool.name] for tool in self.tools],
             ("\n".join([tool.name, tool.summary, *tool.tags]) for tool in self.tools),
             discipline=[tool.disciplines for tool in self.tools],

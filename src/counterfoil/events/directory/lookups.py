@@ -1,23 +1,23 @@
 """The directory's lookups."""
 
 from counterfoil.events.catalogue.pagination import Counted, Offset
-from counterfoil.events.catalogue.snapshot_cache import Shelf
+from counterfoil.events.catalogue.snapshot_cache import SnapshotCache
 from counterfoil.events.directory.contract import DisciplineView, ListTools, ShowTool, ToolDetail, ToolView
-from counterfoil.events.directory.index import Register
+from counterfoil.events.directory.index import DirectoryIndex
 from counterfoil.events.directory.records import Tool
 
 _EVERY_WORD = 0.999
 
 
-def disciplines(shelf: Shelf, request: Offset) -> Counted[DisciplineView]:
-    register = shelf.directory()
+def disciplines(snapshots: SnapshotCache, request: Offset) -> Counted[DisciplineView]:
+    register = snapshots.directory()
     counted = register.in_discipline
     page = request.page(register.disciplines, lambda each: DisciplineView(**dict(each), tools=len(counted[each.id])))
-    return Counted[DisciplineView](**page, **register.snapshot.dated(shelf.now()))
+    return Counted[DisciplineView](**page, **register.snapshot.dated(snapshots.now()))
 
 
-def tools(shelf: Shelf, request: ListTools) -> Counted[ToolView]:
-    register = shelf.directory()
+def tools(snapshots: SnapshotCache, request: ListTools) -> Counted[ToolView]:
+    register = snapshots.directory()
     discipline = register.discipline(request.discipline).id if request.discipline else None
     if request.query:
         visible = register.finder.among(discipline=[discipline] if discipline else None)
@@ -26,15 +26,15 @@ def tools(shelf: Shelf, request: ListTools) -> Counted[ToolView]:
     else:
         listed = register.in_discipline[discipline] if discipline else register.tools
         page = request.page(listed, lambda tool: view(register, tool))
-    return Counted[ToolView](**page, **register.snapshot.dated(shelf.now()))
+    return Counted[ToolView](**page, **register.snapshot.dated(snapshots.now()))
 
 
-def tool(shelf: Shelf, request: ShowTool) -> ToolDetail:
-    register = shelf.directory()
+def tool(snapshots: SnapshotCache, request: ShowTool) -> ToolDetail:
+    register = snapshots.directory()
     found = register.tool(request.id)
     derived = register.derived.get(found.id, [])
-    return ToolDetail(**dict(view(register, found)), **register.snapshot.dated(shelf.now()), derived=derived)
+    return ToolDetail(**dict(view(register, found)), **register.snapshot.dated(snapshots.now()), derived=derived)
 
 
-def view(register: Register, tool: Tool) -> ToolView:
+def view(register: DirectoryIndex, tool: Tool) -> ToolView:
     return ToolView.model_validate(vars(tool) | {"source": register.sources[tool.source]})

@@ -15,40 +15,40 @@ from counterfoil.events.catalogue.snapshots import Dated
 from counterfoil.events.catalogue.times import days_in_words, offset_of
 from counterfoil.events.catalogue.views import CallView, EventView, ItemView, RecordingView, SpeakerView, TicketView
 from counterfoil.surfaces.cli.formatting import brief
-from counterfoil.surfaces.cli.terminal import Screen
+from counterfoil.surfaces.cli.terminal import Terminal
 
 
-def on_import(screen: Screen, imported: Imported, then: str = "catalogue events") -> None:
-    screen.line(f"Published {imported.file}, version {imported.version}.")
-    screen.table((), [(name, count) for name, count in imported.counts.items() if count], indent="  ")
+def on_import(terminal: Terminal, imported: Imported, then: str = "catalogue events") -> None:
+    terminal.line(f"Published {imported.file}, version {imported.version}.")
+    terminal.table((), [(name, count) for name, count in imported.counts.items() if count], indent="  ")
     for warning in imported.warnings:
-        screen.aside(f"Warning: {warning}")
+        terminal.aside(f"Warning: {warning}")
     if imported.removed:
         gone = brief(", ".join(imported.removed), 200)
-        screen.aside(
+        terminal.aside(
             f"No longer published: {gone}. What was there is in {imported.previous}; --merge would have kept it."
         )
-    screen.line(f"Next: {screen.command(then)}")
+    terminal.line(f"Next: {terminal.command(then)}")
 
 
-def on_discover(screen: Screen, overview: Overview) -> None:
-    screen.line(f"{overview.title or 'The catalogue'}, version {overview.version}")
-    screen.fields({**overview.counts, "topics": overview.topics, "intake": "on" if overview.intake else "off"})
+def on_discover(terminal: Terminal, overview: Overview) -> None:
+    terminal.line(f"{overview.title or 'The catalogue'}, version {overview.version}")
+    terminal.fields({**overview.counts, "topics": overview.topics, "intake": "on" if overview.intake else "off"})
     if overview.upcoming:
-        screen.line()
-        screen.table(_EVENT, map(_event, overview.upcoming))
-    screen.line(f"\nNext: {screen.command('catalogue events')}")
-    note_snapshot(screen, overview)
+        terminal.line()
+        terminal.table(_EVENT, map(_event, overview.upcoming))
+    terminal.line(f"\nNext: {terminal.command('catalogue events')}")
+    note_snapshot(terminal, overview)
 
 
-def on_events(screen: Screen, page: Counted[EventView]) -> None:
-    screen.page(page, _EVENT, map(_event, page.items), empty="No such events.")
-    note_snapshot(screen, page)
+def on_events(terminal: Terminal, page: Counted[EventView]) -> None:
+    terminal.page(page, _EVENT, map(_event, page.items), empty="No such events.")
+    note_snapshot(terminal, page)
 
 
-def on_event(screen: Screen, event: EventDetail) -> None:
-    screen.line(f"{event.title} ({event.state})")
-    screen.fields(
+def on_event(terminal: Terminal, event: EventDetail) -> None:
+    terminal.line(f"{event.title} ({event.state})")
+    terminal.fields(
         {
             "id": event.id,
             "dates": f"{days_in_words(event.start, event.end)} ({event.timezone})",
@@ -61,87 +61,87 @@ def on_event(screen: Screen, event: EventDetail) -> None:
         }
     )
     if event.summary:
-        screen.prose("\n" + event.summary)
+        terminal.prose("\n" + event.summary)
     for header, rows in ((_TICKET, list(map(_ticket, event.tickets))), (_CALL, list(map(_call, event.calls)))):
         if rows:
-            screen.line()
-            screen.table(header[1:], [row[1:] for row in rows])
-    note_snapshot(screen, event)
+            terminal.line()
+            terminal.table(header[1:], [row[1:] for row in rows])
+    note_snapshot(terminal, event)
 
 
-def on_agenda(screen: Screen, page: Counted[ItemView]) -> None:
+def on_agenda(terminal: Terminal, page: Counted[ItemView]) -> None:
     rows = [(*_item(item), item.speakers) for item in page.items]
-    screen.page(page, (*_ITEM, "SPEAKERS"), rows, empty="No such agenda items.")
-    note_snapshot(screen, page)
+    terminal.page(page, (*_ITEM, "SPEAKERS"), rows, empty="No such agenda items.")
+    note_snapshot(terminal, page)
 
 
-def on_speakers(screen: Screen, page: Counted[SpeakerView]) -> None:
+def on_speakers(terminal: Terminal, page: Counted[SpeakerView]) -> None:
     rows = [(each.name, each.event, brief("; ".join(each.items))) for each in page.items]
-    screen.page(page, ("NAME", "EVENT", "SPEAKS ON"), rows, empty="No speakers are published.")
-    note_snapshot(screen, page)
+    terminal.page(page, ("NAME", "EVENT", "SPEAKS ON"), rows, empty="No speakers are published.")
+    note_snapshot(terminal, page)
 
 
-def on_tickets(screen: Screen, prices: Prices) -> None:
-    screen.page(prices, _TICKET, map(_ticket, prices.items), empty="No prices are published.")
+def on_tickets(terminal: Terminal, prices: Prices) -> None:
+    terminal.page(prices, _TICKET, map(_ticket, prices.items), empty="No prices are published.")
     if prices.items:
-        screen.line("\n" + prices.notice)
+        terminal.line("\n" + prices.notice)
         links = {ticket.event: ticket.registration.url for ticket in prices.items if ticket.registration}
-        screen.table((), links.items(), indent="  ")
-    note_snapshot(screen, prices)
+        terminal.table((), links.items(), indent="  ")
+    note_snapshot(terminal, prices)
 
 
-def on_recordings(screen: Screen, page: Counted[RecordingView]) -> None:
+def on_recordings(terminal: Terminal, page: Counted[RecordingView]) -> None:
     rows = [(each.event, brief(each.title), each.url) for each in page.items]
-    screen.page(page, ("EVENT", "TITLE", "ADDRESS"), rows, empty="No recordings are published.")
-    note_snapshot(screen, page)
+    terminal.page(page, ("EVENT", "TITLE", "ADDRESS"), rows, empty="No recordings are published.")
+    note_snapshot(terminal, page)
 
 
-def on_participate(screen: Screen, ways: Participation) -> None:
-    screen.page(ways, _CALL, map(_call, ways.items), empty="No call for proposals is published.")
+def on_participate(terminal: Terminal, ways: Participation) -> None:
+    terminal.page(ways, _CALL, map(_call, ways.items), empty="No call for proposals is published.")
     for event in ways.events:
-        screen.line(f"Register for {event.title}: {event.registration and event.registration.url}")
-    screen.line(f"Draft a proposal: {screen.command('proposals draft talk')}")
+        terminal.line(f"Register for {event.title}: {event.registration and event.registration.url}")
+    terminal.line(f"Draft a proposal: {terminal.command('proposals draft talk')}")
     if ways.intake:
-        screen.prose(f"Proposals can be submitted here, and are kept for {ways.intake.retention}.")
-    note_snapshot(screen, ways)
+        terminal.prose(f"Proposals can be submitted here, and are kept for {ways.intake.retention}.")
+    note_snapshot(terminal, ways)
 
 
-def on_search(screen: Screen, page: Counted[Match]) -> None:
+def on_search(terminal: Terminal, page: Counted[Match]) -> None:
     rows = [(match.kind, match.event, brief(match.title)) for match in page.items]
-    screen.page(page, ("KIND", "EVENT", "TITLE"), rows, empty="Nothing matches.")
-    note_snapshot(screen, page)
+    terminal.page(page, ("KIND", "EVENT", "TITLE"), rows, empty="Nothing matches.")
+    note_snapshot(terminal, page)
 
 
-def on_ask(screen: Screen, reply: Reply) -> None:
-    screen.prose(reply.answer)
+def on_ask(terminal: Terminal, reply: Reply) -> None:
+    terminal.prose(reply.answer)
     if reply.citations:
-        screen.line()
-        screen.table((), [(f"[{n}]", each.source, each.locator) for n, each in enumerate(reply.citations, 1)])
+        terminal.line()
+        terminal.table((), [(f"[{n}]", each.source, each.locator) for n, each in enumerate(reply.citations, 1)])
     if reply.choices:
-        screen.aside(f"Ask again, and add: --event {reply.choices[0]}")
+        terminal.aside(f"Ask again, and add: --event {reply.choices[0]}")
 
 
-def on_plan(screen: Screen, plan: Plan) -> None:
+def on_plan(terminal: Terminal, plan: Plan) -> None:
     if plan.calendar is not None:
-        screen.raw(plan.calendar.encode())
+        terminal.raw(plan.calendar.encode())
     else:
         numbers = {item.id: number for number, item in enumerate(plan.items, 1)}
         rows = [
             (number, *_item(item), item.interests, [numbers[id] for id in item.clashes])
             for number, item in enumerate(plan.items, 1)
         ]
-        screen.page(plan, ("", *_ITEM, "FOR", "CLASHES WITH"), rows, empty="No agenda item matches.")
+        terminal.page(plan, ("", *_ITEM, "FOR", "CLASHES WITH"), rows, empty="No agenda item matches.")
     if plan.items and plan.unmatched:
-        screen.aside(f"Nothing matches: {', '.join(plan.unmatched)}.")
-    screen.aside(plan.notice)
-    note_snapshot(screen, plan)
+        terminal.aside(f"Nothing matches: {', '.join(plan.unmatched)}.")
+    terminal.aside(plan.notice)
+    note_snapshot(terminal, plan)
 
 
-def note_snapshot(screen: Screen, result: Dated, noun: str = "catalogue") -> None:
+def note_snapshot(terminal: Terminal, result: Dated, noun: str = "catalogue") -> None:
     if result.invented:
-        screen.aside(f"This is an invented example. To publish your own: {screen.command(f'{noun} import FILE')}")
+        terminal.aside(f"This is an invented example. To publish your own: {terminal.command(f'{noun} import FILE')}")
     elif result.stale:
-        screen.aside(f"This was published on {result.published_at:%Y-%m-%d}, and may be out of date.")
+        terminal.aside(f"This was published on {result.published_at:%Y-%m-%d}, and may be out of date.")
 
 
 _EVENT = ("ID", "STATE", "DATES", "TITLE")

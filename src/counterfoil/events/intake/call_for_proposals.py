@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from counterfoil.events.catalogue.contract import IntakeTerms
-from counterfoil.events.catalogue.index import Listing
+from counterfoil.events.catalogue.index import CatalogueIndex
 from counterfoil.events.catalogue.passages import window_in_words
 from counterfoil.events.catalogue.records import Call, Event
 from counterfoil.events.intake.contract import Draft
@@ -29,7 +29,7 @@ def policy_of(settings: IntakeSettings) -> str:
     return digest(IntakeTerms.of(settings).model_dump_json().encode())
 
 
-def call_for(listing: Listing, draft: Draft, now: datetime) -> tuple[Event | None, Call | None]:
+def call_for(listing: CatalogueIndex, draft: Draft, now: datetime) -> tuple[Event | None, Call | None]:
     """The call that best fits a talk or a workshop: an open one first, and one that is taken here. Others need none."""
     try:
         event = listing.event(draft.event) if draft.event else None

@@ -1,7 +1,7 @@
 """Drafts. Each handler is a function of its request and the catalogue: nothing is stored, and nothing is sent."""
 
 from counterfoil.events.catalogue.field_types import as_markdown
-from counterfoil.events.catalogue.snapshot_cache import Shelf
+from counterfoil.events.catalogue.snapshot_cache import SnapshotCache
 from counterfoil.events.catalogue.views import CallView
 from counterfoil.events.intake.call_for_proposals import call_for, require_open, terms_in_force
 from counterfoil.events.intake.contract import Compose, Draft, Drafted, Export, Exported, Kind, Previewed
@@ -23,8 +23,8 @@ def draft(request: Compose) -> Drafted:
     return Drafted(draft=whole, ready=not missing(whole), missing=missing(whole), notice=NOTHING_SENT)
 
 
-def preview(shelf: Shelf, folder: Folder, request: Compose) -> Previewed:
-    whole, listing, now = request.whole(), shelf.catalogue(), shelf.now()
+def preview(snapshots: SnapshotCache, folder: Folder, request: Compose) -> Previewed:
+    whole, listing, now = request.whole(), snapshots.catalogue(), snapshots.now()
     shown = obstacle = None
     try:
         event, call = call_for(listing, whole, now)

@@ -3,7 +3,7 @@
 from sqlalchemy import func, select
 
 from counterfoil.events.catalogue.contract import IntakeTerms
-from counterfoil.events.catalogue.snapshot_cache import Shelf
+from counterfoil.events.catalogue.snapshot_cache import SnapshotCache
 from counterfoil.events.intake import drafts
 from counterfoil.events.intake.call_for_proposals import call_for, policy_of, require_open, terms_in_force
 from counterfoil.events.intake.contract import Compose, Draft, Prepared, Receipt, Submit
@@ -25,13 +25,13 @@ TRIES_PER_PLACE = 3
 _AGAIN = "Prepare the draft again, and read the new preview."
 
 
-def prepare(intake: Store, shelf: Shelf, folder: Folder, caller: Caller, request: Compose) -> Prepared:
+def prepare(intake: Store, snapshots: SnapshotCache, folder: Folder, caller: Caller, request: Compose) -> Prepared:
     """The same draft on the same terms gives the same preview, so a client may safely start again from here."""
     settings, draft = terms_in_force(folder), request.whole()
     if missing := drafts.missing(draft):
         raise Invalid("draft_incomplete", f"The draft still needs: {', '.join(missing)}.", "Add them, and try again.")
     with changing(intake, caller) as tx:
-        event, call = call_for(shelf.catalogue(), draft, tx.now)
+        event, call = call_for(snapshots.catalogue(), draft, tx.now)
         draft = draft.model_copy(update={"event": event.id if event else ""})
         delete(tx, caller.tenant, expired(folder, tx.now))
         held = tx.execute(_own(caller).where(proposals.c.draft == draft.model_dump_json())).all()
@@ -51,7 +51,7 @@ def prepare(intake: Store, shelf: Shelf, folder: Folder, caller: Caller, request
     )
 
 
-def submit(intake: Store, shelf: Shelf, folder: Folder, caller: Caller, request: Submit) -> Receipt:
+def submit(intake: Store, snapshots: SnapshotCache, folder: Folder, caller: Caller, request: Submit) -> Receipt:
     """The time, the terms and the catalogue are all read after the lock is taken, however long that took."""
     if not request.confirm:
         hint = "Show the participant the preview and its privacy notice. If they agree, send confirm as true."
@@ -68,7 +68,7 @@ def submit(intake: Store, shelf: Shelf, folder: Folder, caller: Caller, request:
                 raise Conflict("preview_expired", "The preview has expired. Nothing was submitted.", _AGAIN)
             if row.policy != policy_of(settings):
                 raise Conflict("policy_changed", "The privacy notice or the retention period has changed.", _AGAIN)
-            event, call = call_for(shelf.catalogue(), Draft.model_validate_json(row.draft), tx.now)
+            event, call = call_for(snapshots.catalogue(), Draft.model_validate_json(row.draft), tx.now)
             if event and call:
                 require_open(event, call, tx.now)
             _require_room(tx, folder, settings)

@@ -14,7 +14,7 @@ from counterfoil.events.catalogue.pagination import Counted
 from counterfoil.events.catalogue.times import days_in_words, moment_in_words
 from counterfoil.kernel.caller import Anonymous
 from counterfoil.kernel.errors import Error
-from counterfoil.surfaces.shared.async_dispatcher import Gate
+from counterfoil.surfaces.shared.async_dispatcher import AsyncDispatcher
 from counterfoil.surfaces.shared.responses import base_url
 
 _MOST_A_CALL = 1000
@@ -38,9 +38,9 @@ templates.filters |= {"moment": moment_in_words, "tool_path": tool_path, "markdo
 templates.globals |= {"days_in_words": days_in_words}
 
 
-class Visit:
-    def __init__(self, gate: Gate, request: Request) -> None:
-        self._gate = gate
+class PageRequest:
+    def __init__(self, dispatcher: AsyncDispatcher, request: Request) -> None:
+        self._dispatcher = dispatcher
         self._request = request
         self.base = base_url(request)
         self.id: str = request.path_params.get("id", "")
@@ -49,10 +49,10 @@ class Visit:
         return self._request.query_params.get(name, "").strip() or None
 
     def serves(self, operation: str) -> bool:
-        return operation in self._gate.operations
+        return operation in self._dispatcher.operations
 
     async def look(self, name: str, /, **fields: Any) -> Any:
-        return await self._gate.call(Anonymous(), name, fields)
+        return await self._dispatcher.call(Anonymous(), name, fields)
 
     async def everything(self, name: str, /, **fields: Any) -> Counted[Any]:
         """All the pages of a list as one. If an import comes between two of them, it starts again."""

@@ -5,13 +5,13 @@ from itertools import groupby
 from starlette.responses import RedirectResponse, Response
 
 from counterfoil.events.site import json_ld
-from counterfoil.events.site.page_request import Visit, tool_path
+from counterfoil.events.site.page_request import PageRequest, tool_path
 
 PAGE = 50
 AGENDA_PAGE = 250
 
 
-async def events(visit: Visit) -> Response:
+async def events(visit: PageRequest) -> Response:
     listed = await visit.look("catalogue.events", limit=PAGE, cursor=visit.asked("cursor"))
     if listed.invented and (await visit.sections()).get("tools"):
         return RedirectResponse("/tools")
@@ -20,7 +20,7 @@ async def events(visit: Visit) -> Response:
     return await visit.page("events", title=title, path="/events", dated=listed, data=data, size=PAGE)
 
 
-async def event(visit: Visit) -> Response:
+async def event(visit: PageRequest) -> Response:
     shown = await visit.look("catalogue.event", id=visit.id)
     agenda = await visit.look("catalogue.agenda", event=shown.id, limit=AGENDA_PAGE, cursor=visit.asked("cursor"))
     path = f"/events/{shown.id}"
@@ -41,21 +41,21 @@ async def event(visit: Visit) -> Response:
     )
 
 
-async def speakers(visit: Visit) -> Response:
+async def speakers(visit: PageRequest) -> Response:
     shown = await visit.look("catalogue.event", id=visit.id)
     listed = await visit.look("catalogue.speakers", event=shown.id, limit=AGENDA_PAGE, cursor=visit.asked("cursor"))
     title, path = f"Speakers of {shown.title}", f"/events/{shown.id}/speakers"
     return await visit.page("speakers", title=title, path=path, dated=listed, event=shown, size=AGENDA_PAGE)
 
 
-async def search(visit: Visit) -> Response:
+async def search(visit: PageRequest) -> Response:
     if (query := visit.asked("q")) is None:
         return RedirectResponse("/events")
     found = await visit.look("catalogue.search", query=query, limit=PAGE, cursor=visit.asked("cursor"))
     return await visit.page("search", title="Search", dated=found, size=PAGE)
 
 
-async def tools(visit: Visit) -> Response:
+async def tools(visit: PageRequest) -> Response:
     filters = {"discipline": visit.asked("discipline"), "query": visit.asked("q")}
     listed = await visit.look("directory.tools", **filters, limit=PAGE, cursor=visit.asked("cursor"))
     return await visit.page(
@@ -69,12 +69,12 @@ async def tools(visit: Visit) -> Response:
     )
 
 
-async def tool(visit: Visit) -> Response:
+async def tool(visit: PageRequest) -> Response:
     shown = await visit.look("directory.tool", id=visit.id)
     path = tool_path(shown.id)
     data = json_ld.tool(shown, visit.base + path)
     return await visit.page("tool", title=shown.name, description=shown.summary, path=path, dated=shown, data=data)
 
 
-async def stylesheet(visit: Visit) -> Response:
+async def stylesheet(visit: PageRequest) -> Response:
     return Response(await visit.text("site.css"), media_type="text/css")

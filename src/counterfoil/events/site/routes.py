@@ -7,15 +7,15 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from counterfoil.app.services import Wiring
+from counterfoil.app.services import Services
 from counterfoil.events.site import feeds, pages
-from counterfoil.events.site.page_request import Visit
+from counterfoil.events.site.page_request import PageRequest
 from counterfoil.kernel.errors import Error, NotFound
 from counterfoil.observability import logs
-from counterfoil.surfaces.shared.async_dispatcher import Gate
+from counterfoil.surfaces.shared.async_dispatcher import AsyncDispatcher
 from counterfoil.surfaces.shared.responses import Surface
 
-_PATHS: dict[str, Callable[[Visit], Awaitable[Response]]] = {
+_PATHS: dict[str, Callable[[PageRequest], Awaitable[Response]]] = {
     "/": pages.events,
     "/events": pages.events,
     "/events/{id}": pages.event,
@@ -38,12 +38,14 @@ _POLICY = (
 )
 
 
-def surface(gate: Gate, wiring: Wiring) -> Surface:
-    return Surface([Route(path, partial(_answer, gate, respond)) for path, respond in _PATHS.items()])
+def surface(dispatcher: AsyncDispatcher, services: Services) -> Surface:
+    return Surface([Route(path, partial(_answer, dispatcher, respond)) for path, respond in _PATHS.items()])
 
 
-async def _answer(gate: Gate, respond: Callable[[Visit], Awaitable[Response]], request: Request) -> Response:
-    visit = Visit(gate, request)
+async def _answer(
+    dispatcher: AsyncDispatcher, respond: Callable[[PageRequest], Awaitable[Response]], request: Request
+) -> Response:
+    visit = PageRequest(dispatcher, request)
     try:
         response = await respond(visit)
         response.headers["cache-control"] = "public, max-age=60"

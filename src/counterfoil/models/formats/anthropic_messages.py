@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 from counterfoil.kernel.jsontext import encode
 from counterfoil.models import families, output_schemas, tool_schemas
-from counterfoil.models.call_sanitizer import Screen, portable
-from counterfoil.models.contract import Glue, OfferedTool, ProposedCall, Reply, Said, Stop, Usage
+from counterfoil.models.call_sanitizer import CallSanitizer, portable
+from counterfoil.models.contract import AssistantMessage, Glue, OfferedTool, ProposedCall, Reply, StopReason, Usage
 from counterfoil.models.formats.base import (
     EndedEarly,
     Json,
@@ -26,7 +26,7 @@ from counterfoil.models.think_tags import without_thinking
 from counterfoil.project.model_settings import ModelSettings
 
 ANSWER_TOKENS = 8_192
-_STOPS: dict[str, Stop] = {
+_STOPS: dict[str, StopReason] = {
     **dict.fromkeys(("", "end_turn", "stop_sequence", "tool_use"), "end"),
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
@@ -98,16 +98,16 @@ class MessagesWire:
         blocks = ({"type": "tool_result", "tool_use_id": call_id, "is_error": failed} for call_id, failed in calls)
         return glue(blocks, "content", '{"role":"user","content":[', "]}")
 
-    def read(self, fragment: bytes) -> Said:
+    def read(self, fragment: bytes) -> AssistantMessage:
         if (blocks := json.loads(fragment)["content"]) == _SILENCE:
-            return Said("")
+            return AssistantMessage("")
         uses = (block for block in blocks if block["type"] == "tool_use")
-        return Said(
+        return AssistantMessage(
             without_thinking("".join(block["text"] for block in blocks if block["type"] == "text")),
             tuple(ProposedCall(use["id"], use["name"], encode(use["input"]).decode()) for use in uses),
         )
 
-    def write(self, said: Said) -> bytes:
+    def write(self, said: AssistantMessage) -> bytes:
         text = [{"type": "text", "text": said.text}] if said.text.strip() else []
         return _fragment([*text, *(_use(portable(call)) for call in said.calls)])
 
@@ -156,19 +156,19 @@ class MessagesWire:
                     raise Reported(event.get("error"), midway=bool(blocks))
         raise EndedEarly
 
-    def reply(self, document: Json, screen: Screen) -> Reply:
+    def reply(self, document: Json, sanitizer: CallSanitizer) -> Reply:
         if document.get("error"):
             raise Reported(document["error"])
         if document.get("content") is None:
             raise Malformed("it has no content")
         if document.get("stop_reason") == "schema_enforcement_failed":  # The API says to discard it, calls and all.
             raise Reported("The model's output did not fit the schema.", midway=True)
-        fragment = _fragment([kept for block in field(document, "content", list) if (kept := _kept(block, screen))])
+        fragment = _fragment([kept for block in field(document, "content", list) if (kept := _kept(block, sanitizer))])
         stop = stop_for(field(document, "stop_reason", str), _STOPS)
-        return screen.reply(self.read(fragment), fragment, stop, _usage(document), label(document.get("id")))
+        return sanitizer.reply(self.read(fragment), fragment, stop, _usage(document), label(document.get("id")))
 
 
-def _kept(block: Json, screen: Screen) -> Json | None:
+def _kept(block: Json, sanitizer: CallSanitizer) -> Json | None:
     match kind := field(block, "type", str):
         case "text" if field(block, "text", str).strip():  # The API sends blank text, and refuses to take it back.
             return {"type": kind, "text": block["text"]}
@@ -178,7 +178,7 @@ def _kept(block: Json, screen: Screen) -> Json | None:
             return {"type": kind, "data": field(block, "data", str)}
         case "tool_use":
             arguments = block.get("partial_json") or block.get("input")
-            return _use(screen.admit(block.get("id"), field(block, "name", str), arguments))
+            return _use(sanitizer.admit(block.get("id"), field(block, "name", str), arguments))
     return None
 
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol, TypeVar
 
 from counterfoil.kernel.jsontext import encode, well_formed
-from counterfoil.models.call_sanitizer import Screen
-from counterfoil.models.contract import Glue, Reply, Stop, Wire
+from counterfoil.models.call_sanitizer import CallSanitizer
+from counterfoil.models.contract import Glue, Reply, StopReason, WireFormat
 from counterfoil.models.provider import Json as Json
 
 T = TypeVar("T", str, int, list[Any], dict[str, Any])
@@ -30,7 +30,7 @@ class Reported(Exception):
         self.midway = midway
 
 
-class Dialect(Wire, Protocol):
+class Dialect(WireFormat, Protocol):
     """A wire format, with the half that only a call needs."""
 
     def path(self, base_path: str) -> str:
@@ -42,7 +42,7 @@ class Dialect(Wire, Protocol):
     def gather(self, events: Iterable[Json], on_text: Callable[[str], None]) -> Json:
         """Fold a stream into the document that the API would have sent unstreamed."""
 
-    def reply(self, document: Json, screen: Screen) -> Reply: ...
+    def reply(self, document: Json, sanitizer: CallSanitizer) -> Reply: ...
 
 
 def field(source: object, key: str, kind: type[T]) -> T:
@@ -101,7 +101,7 @@ def glue(openings: Iterable[Json], slot: str, before: str = "", after: str = "")
     return (before + starts[0], *("}," + start for start in starts[1:]), "}" + after)
 
 
-def stop_for(reason: str, known: Mapping[str, Stop]) -> Stop:
+def stop_for(reason: str, known: Mapping[str, StopReason]) -> StopReason:
     """What a finish reason means. A reply that ended for an unknown reason may be unfinished, so it is discarded."""
     if (stop := known.get(reason.lower())) is None:
         raise Reported(f"The reply was broken off, with the reason '{reason}'.", midway=True)

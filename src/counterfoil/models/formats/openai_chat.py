@@ -4,8 +4,8 @@ import json
 from collections.abc import Callable, Iterable, Sequence
 
 from counterfoil.models import families, output_schemas, tool_schemas
-from counterfoil.models.call_sanitizer import Screen, portable
-from counterfoil.models.contract import Glue, OfferedTool, ProposedCall, Reply, Said, Stop, Usage
+from counterfoil.models.call_sanitizer import CallSanitizer, portable
+from counterfoil.models.contract import AssistantMessage, Glue, OfferedTool, ProposedCall, Reply, StopReason, Usage
 from counterfoil.models.formats.base import (
     DONE,
     EndedEarly,
@@ -24,7 +24,7 @@ from counterfoil.models.provider import Provider
 from counterfoil.models.think_tags import without_thinking
 from counterfoil.project.model_settings import ModelSettings
 
-_STOPS: dict[str, Stop] = {
+_STOPS: dict[str, StopReason] = {
     **dict.fromkeys(("", "stop", "tool_calls", "function_call", "tool_call", "tool_use"), "end"),
     **dict.fromkeys(("end", "end_turn", "eos", "eos_token", "stop_sequence"), "end"),
     **dict.fromkeys(("length", "model_length", "max_tokens"), "length"),
@@ -73,19 +73,23 @@ class ChatWire:
         return (head + dump({"role": "system", "content": system}) + b"," if system else head), tail
 
     def user(self, *, after_results: bool = False) -> Glue:
-        between = self.write(Said("")).decode() + "," if after_results and self._provider.strict_turns else ""
+        between = (
+            self.write(AssistantMessage("")).decode() + "," if after_results and self._provider.strict_turns else ""
+        )
         return glue([{"role": "user"}], "content", between)
 
     def results(self, calls: Sequence[tuple[str, bool]]) -> Glue:
         ids = (self._provider.call_id(call_id) for call_id, _ in calls)
         return glue(({"role": "tool", "tool_call_id": call_id} for call_id in ids), "content")
 
-    def read(self, fragment: bytes) -> Said:
+    def read(self, fragment: bytes) -> AssistantMessage:
         message = json.loads(fragment)
         calls = (ProposedCall(call["id"], **call["function"]) for call in message.get("tool_calls", ()))
-        return Said(without_thinking(text) if isinstance(text := message["content"], str) else "", tuple(calls))
+        return AssistantMessage(
+            without_thinking(text) if isinstance(text := message["content"], str) else "", tuple(calls)
+        )
 
-    def write(self, said: Said) -> bytes:
+    def write(self, said: AssistantMessage) -> bytes:
         calls = [_call(portable(call)) | {"id": self._provider.call_id(call.id)} for call in said.calls]
         return dump(self._provider.adopt(self._settings, self._message(said.text, calls)))
 
@@ -136,7 +140,7 @@ class ChatWire:
         message |= {"tool_calls": calls.joined(), "reasoning_details": details}
         return document | {"choices": [{"message": message, **ending}]}
 
-    def reply(self, document: Json, screen: Screen) -> Reply:
+    def reply(self, document: Json, sanitizer: CallSanitizer) -> Reply:
         if document.get("error"):
             raise Reported(document["error"])
         choice: Json = next(iter(field(document, "choices", list)), {})
@@ -146,7 +150,7 @@ class ChatWire:
         calls = []
         for call in field(given, "tool_calls", list):
             function = field(call, "function", dict)
-            admitted = screen.admit(call.get("id"), field(function, "name", str), function.get("arguments"))
+            admitted = sanitizer.admit(call.get("id"), field(function, "name", str), function.get("arguments"))
             signature = field(call, "extra_content", dict)  # Gemini signs its thinking here, and wants it back.
             calls.append(_call(admitted) | ({"extra_content": signature} if signature else {}))
         refusal = _text(given, "refusal")
@@ -155,7 +159,7 @@ class ChatWire:
             thinking["reasoning_details"] = details
         fragment = dump(self._message(_text(given, "content") + refusal, calls) | thinking)
         stop = "refusal" if refusal else stop
-        return screen.reply(self.read(fragment), fragment, stop, _usage(document), label(document.get("id")))
+        return sanitizer.reply(self.read(fragment), fragment, stop, _usage(document), label(document.get("id")))
 
 
 class _StreamedCalls:
@@ -214,7 +218,7 @@ def _add_detail(details: list[Json], part: Json) -> None:
         last |= {name: value for name, value in part.items() if value} | {key: joined}
 
 
-def _stop(choice: Json) -> Stop:
+def _stop(choice: Json) -> StopReason:
     finish = field(choice, "finish_reason", str)
     if "malformed_function_call" in f"{finish} {choice.get('native_finish_reason')}".lower():  # Gemini's.
         return "malformed_call"

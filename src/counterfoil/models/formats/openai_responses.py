@@ -4,8 +4,8 @@ import json
 from collections.abc import Callable, Iterable, Sequence
 
 from counterfoil.models import families, output_schemas, tool_schemas
-from counterfoil.models.call_sanitizer import Screen, portable
-from counterfoil.models.contract import Glue, OfferedTool, ProposedCall, Reply, Said, Stop, Usage
+from counterfoil.models.call_sanitizer import CallSanitizer, portable
+from counterfoil.models.contract import AssistantMessage, Glue, OfferedTool, ProposedCall, Reply, StopReason, Usage
 from counterfoil.models.formats.base import (
     EndedEarly,
     Json,
@@ -24,7 +24,7 @@ from counterfoil.models.think_tags import without_thinking
 from counterfoil.project.model_settings import ModelSettings
 
 UNDER_WAY = ("queued", "in_progress")
-_STOPS: dict[str, Stop] = {"": "end", "completed": "end", "incomplete": "length"}
+_STOPS: dict[str, StopReason] = {"": "end", "completed": "end", "incomplete": "length"}
 
 
 class ResponsesWire:
@@ -67,15 +67,15 @@ class ResponsesWire:
     def results(self, calls: Sequence[tuple[str, bool]]) -> Glue:
         return glue(({"type": "function_call_output", "call_id": call_id} for call_id, _ in calls), "output")
 
-    def read(self, fragment: bytes) -> Said:
+    def read(self, fragment: bytes) -> AssistantMessage:
         items = json.loads(b"[" + fragment + b"]")
         calls = (item for item in items if item["type"] == "function_call")
-        return Said(
+        return AssistantMessage(
             without_thinking("".join(_text(item) for item in items if item["type"] == "message")),
             tuple(ProposedCall(call["call_id"], call["name"], call["arguments"]) for call in calls),
         )
 
-    def write(self, said: Said) -> bytes:
+    def write(self, said: AssistantMessage) -> bytes:
         return _fragment([*([_message(said.text)] if said.text else []), *(_call(portable(c)) for c in said.calls)])
 
     def unbound(self, fragment: bytes) -> bytes:
@@ -103,7 +103,7 @@ class ResponsesWire:
                     raise Reported(event.get("error") or event, midway=midway)
         raise EndedEarly
 
-    def reply(self, document: Json, screen: Screen) -> Reply:
+    def reply(self, document: Json, sanitizer: CallSanitizer) -> Reply:
         status = field(document, "status", str)
         if document.get("error") or status in ("failed", "cancelled"):
             raise Reported(document.get("error") or {"code": status, "message": f"The response is marked {status}."})
@@ -113,9 +113,11 @@ class ResponsesWire:
         # The API refuses an item's id without the reasoning that led to it, and reasoning that it cannot read.
         thoughts = [item for item in output if field(item, "type", str) == "reasoning"]
         linked = bool(thoughts) and all(item.get("encrypted_content") or item.get("content") for item in thoughts)
-        items = [kept for item in output if (kept := _replayable(item, screen, linked))]
+        items = [kept for item in output if (kept := _replayable(item, sanitizer, linked))]
         fragment = _fragment(items)
-        return screen.reply(self.read(fragment), fragment, _stop(document), _usage(document), label(document.get("id")))
+        return sanitizer.reply(
+            self.read(fragment), fragment, _stop(document), _usage(document), label(document.get("id"))
+        )
 
 
 def _as_finished(item: Json, finished: list[Json]) -> Json:
@@ -124,7 +126,7 @@ def _as_finished(item: Json, finished: list[Json]) -> Json:
     return next(whole, item) if field(item, "type", str) == "reasoning" and item.get("id") else item
 
 
-def _replayable(item: Json, screen: Screen, linked: bool) -> Json | None:
+def _replayable(item: Json, sanitizer: CallSanitizer, linked: bool) -> Json | None:
     link = {"id": item["id"]} if linked and field(item, "id", str) else {}
     match item.get("type"):
         case "reasoning" if linked:
@@ -135,7 +137,7 @@ def _replayable(item: Json, screen: Screen, linked: bool) -> Json | None:
             content = [{"type": "output_text", "text": text, "annotations": []}]
             return message | link | {"status": "completed", "content": content} if link else message
         case "function_call":
-            return _call(screen.admit(item.get("call_id"), field(item, "name", str), item.get("arguments"))) | link
+            return _call(sanitizer.admit(item.get("call_id"), field(item, "name", str), item.get("arguments"))) | link
     return None
 
 
@@ -159,7 +161,7 @@ def _text(message: Json) -> str:
     return "".join(field(part, "text", str) or field(part, "refusal", str) for part in field(message, "content", list))
 
 
-def _stop(document: Json) -> Stop:
+def _stop(document: Json) -> StopReason:
     output = document["output"]
     stop = stop_for(field(document, "status", str), _STOPS)
     if field(document, "incomplete_details", dict).get("reason") == "content_filter":

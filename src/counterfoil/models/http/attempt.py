@@ -5,11 +5,11 @@ from dataclasses import replace
 from urllib.parse import quote
 
 from counterfoil.kernel.jsontext import well_formed
-from counterfoil.models.call_sanitizer import Screen
-from counterfoil.models.contract import Failure, Reply, Said
+from counterfoil.models.call_sanitizer import CallSanitizer
+from counterfoil.models.contract import AssistantMessage, Failure, Reply
 from counterfoil.models.credentials import Credentials
-from counterfoil.models.deadline import Patience
-from counterfoil.models.errors import MALFORMED_CALL, Diagnosis
+from counterfoil.models.deadline import Deadline
+from counterfoil.models.errors import MALFORMED_CALL, ErrorClassifier
 from counterfoil.models.formats.base import EndedEarly, Json, Malformed, Reported, field, label
 from counterfoil.models.formats.openai_responses import UNDER_WAY
 from counterfoil.models.formats.registry import wire_for
@@ -35,7 +35,7 @@ class Attempt:
         settings: ModelSettings,
         credentials: Credentials,
         taken_ids: Set[str],
-        patience: Patience,
+        deadline: Deadline,
         on_text: Callable[[str], None] | None = None,
         on_response_id: Callable[[str], None] | None = None,
     ) -> None:
@@ -44,10 +44,12 @@ class Attempt:
         base, _, self._query = base_url(settings).partition("#")[0].partition("?")
         base = base.rstrip("/")
         self._address = self._provider.endpoint(settings, base) or self._dialect.path(base)
-        self._diagnosis = Diagnosis(settings, self._address, credentials.hide, credentials.advice)
+        self._diagnosis = ErrorClassifier(settings, self._address, credentials.hide, credentials.advice)
         self._background = settings.background
-        self._screen = Screen(taken_ids, token_limit=settings.max_output_tokens, fit_id=self._provider.call_id)
-        self._patience = patience
+        self._sanitizer = CallSanitizer(
+            taken_ids, token_limit=settings.max_output_tokens, fit_id=self._provider.call_id
+        )
+        self._deadline = deadline
         self._text = _Narration(on_text)
         self._on_response_id = on_response_id
         self._response_id: str | None = None
@@ -86,8 +88,8 @@ class Attempt:
             elif (failures := failures + 1) == _FAILED_POLLS:
                 return self._concluded(replace(found, kind="lost"))
             asked = found.retry_after.total_seconds() if isinstance(found, Failure) and found.retry_after else 0
-            if not self._patience.wait(max(pause, asked)):
-                return self._concluded(self._patience.failure(sent=True))
+            if not self._deadline.wait(max(pause, asked)):
+                return self._concluded(self._deadline.failure(sent=True))
             pause = min(pause * 2, _SLOWEST_POLL_SECONDS)
 
     def _fetch(self, address: str, body: bytes | None) -> Json | Failure:
@@ -98,7 +100,7 @@ class Attempt:
         if isinstance(headers, Failure):
             return headers
         try:
-            with exchange(url, headers, body, self._patience) as response:
+            with exchange(url, headers, body, self._deadline) as response:
                 given_id = response.headers.get("x-request-id") or response.headers.get("request-id")
                 self._request_id = self._request_id or label(given_id)
                 if response.status in (401, 403):
@@ -108,13 +110,13 @@ class Attempt:
                     return self._diagnosis.of_status(response.status, response.headers, error)
                 return self._read(response_body.Body(response))
         except Broken as error:
-            if self._patience.ran_out():
-                return self._patience.failure(sent=error.sent)
+            if self._deadline.ran_out():
+                return self._deadline.failure(sent=error.sent)
             return self._diagnosis.of_network(error.cause, sent=error.sent)
         except EndedEarly:
             return (
-                self._patience.failure(sent=True)
-                if self._patience.ran_out()
+                self._deadline.failure(sent=True)
+                if self._deadline.ran_out()
                 else self._diagnosis.lost("it ended early")
             )
         except (Malformed, Reported) as error:
@@ -131,7 +133,7 @@ class Attempt:
             document = self._dialect.gather(self._noting_id(body.events()), self._text.add)
         except Malformed as error:
             return self._diagnosis.lost(f"one of its events is damaged, since {error}")
-        self._patience.shorten(_DRAIN_SECONDS)  # A server may hold the stream open after its last event.
+        self._deadline.shorten(_DRAIN_SECONDS)  # A server may hold the stream open after its last event.
         body.drain()
         return document
 
@@ -149,11 +151,11 @@ class Attempt:
 
     def _concluded(self, found: Json | Failure) -> Reply | Failure:
         try:
-            outcome = found if isinstance(found, Failure) else self._dialect.reply(found, self._screen)
+            outcome = found if isinstance(found, Failure) else self._dialect.reply(found, self._sanitizer)
         except (Malformed, Reported) as error:
             outcome = self._unusable(error)
         if isinstance(outcome, Failure) and outcome.code == MALFORMED_CALL:
-            outcome = Reply(Said(""), self._dialect.write(Said("")), "malformed_call", None)
+            outcome = Reply(AssistantMessage(""), self._dialect.write(AssistantMessage("")), "malformed_call", None)
         if isinstance(outcome, Reply):
             self._text.finish(outcome.said.text)
         return replace(outcome, request_id=self._request_id)

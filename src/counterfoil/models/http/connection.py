@@ -15,7 +15,7 @@ from typing import NamedTuple
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 from counterfoil.kernel.loopback import LOOPBACK
-from counterfoil.models.deadline import Patience
+from counterfoil.models.deadline import Deadline
 
 _CONNECT_SECONDS = 10.0
 _CHUNK_BYTES = 64 << 10
@@ -87,14 +87,14 @@ class Connection:
             if proxy:
                 self._prefix, self._headers = f"http://{origin.authority}", _credentials(proxy)
 
-    def send(self, target: str, headers: dict[str, str], body: bytes | None, patience: Patience) -> Response:
+    def send(self, target: str, headers: dict[str, str], body: bytes | None, deadline: Deadline) -> Response:
         """POST `body`, or GET when there is none."""
         unsent: OSError | None = None
         try:
-            self._open(patience)
+            self._open(deadline)
         except (OSError, HTTPException) as error:
             raise Broken(error, sent=False) from None
-        if patience.ran_out():  # Connecting cannot be interrupted, so look again after it.
+        if deadline.ran_out():  # Connecting cannot be interrupted, so look again after it.
             raise Broken("the call was abandoned", sent=False)
         try:
             self._http.request("GET" if body is None else "POST", self._prefix + target, body, headers | self._headers)
@@ -116,11 +116,11 @@ class Connection:
         self._socket = None
         self._http.close()
 
-    def _open(self, patience: Patience) -> None:
+    def _open(self, deadline: Deadline) -> None:
         if self._socket is not None and not _readable(self._socket):  # An idle socket has nothing to say but goodbye.
             return
         self.close()
-        self._http.timeout = min(_CONNECT_SECONDS, patience.seconds_left() + 0.05)
+        self._http.timeout = min(_CONNECT_SECONDS, deadline.seconds_left() + 0.05)
         self._http.connect()
         self._http.sock.settimeout(None)
         self._socket = self._http.sock

@@ -11,7 +11,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from counterfoil.models.deadline import Patience
+from counterfoil.models.deadline import Deadline
 from counterfoil.models.http.connection import Address, Connection, Origin, Response
 
 _WATCH_SECONDS = 0.05
@@ -26,15 +26,15 @@ class _Pool:
     def reset(self) -> None:
         self._lock = threading.Lock()
         self._idle: dict[Origin, deque[tuple[Connection, float]]] = defaultdict(deque)
-        self._lent: dict[Connection, Patience] = {}
+        self._lent: dict[Connection, Deadline] = {}
         self._watched = False
 
-    def lend(self, origin: Origin, patience: Patience) -> Connection:
+    def lend(self, origin: Origin, deadline: Deadline) -> Connection:
         with self._lock:
             idle = self._idle[origin].pop()[0] if self._idle[origin] else None
         connection = idle or Connection(origin)
         with self._lock:
-            self._lent[connection] = patience
+            self._lent[connection] = deadline
             if not self._watched:
                 threading.Thread(target=self._watch, name="counterfoil-model-watchdog", daemon=True).start()
                 self._watched = True
@@ -53,8 +53,8 @@ class _Pool:
         while True:
             time.sleep(_WATCH_SECONDS)
             with self._lock:
-                for connection, patience in self._lent.items():
-                    if patience.ran_out():
+                for connection, deadline in self._lent.items():
+                    if deadline.ran_out():
                         connection.cut()
                 for idle in self._idle.values():
                     while idle and time.monotonic() - idle[0][1] > _IDLE_SECONDS:
@@ -69,10 +69,10 @@ os.register_at_fork(after_in_child=_POOL.reset)
 
 
 @contextmanager
-def exchange(address: Address, headers: dict[str, str], body: bytes | None, patience: Patience) -> Iterator[Response]:
+def exchange(address: Address, headers: dict[str, str], body: bytes | None, deadline: Deadline) -> Iterator[Response]:
     """POST `body`, or GET when there is none, exactly once. Raises `Broken`, also while the response is read."""
-    connection, response = _POOL.lend(address.origin, patience), None
+    connection, response = _POOL.lend(address.origin, deadline), None
     try:
-        yield (response := connection.send(address.target, headers, body, patience))
+        yield (response := connection.send(address.target, headers, body, deadline))
     finally:
         _POOL.take_back(address.origin, connection, reusable=response is not None and response.close())

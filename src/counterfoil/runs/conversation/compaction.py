@@ -6,7 +6,7 @@ from counterfoil.runs.conversation.history import envelope_of
 from counterfoil.runs.conversation.rewrite import Rewrite
 from counterfoil.runs.state.entries import Message, ModelReplied
 from counterfoil.runs.state.ledger import BYTES_PER_TOKEN
-from counterfoil.runs.storage.writer import Known
+from counterfoil.runs.storage.writer import RunSnapshot
 
 DEFAULT_LIMIT = 400_000
 """For a model whose context window is not known."""
@@ -21,10 +21,10 @@ _KEPT_OF_A_RESULT = 200
 _SHORTENED = "\n[Shortened: the rest of this result was left out, to fit the context.]"
 
 
-def limit_of(known: Known) -> int:
+def limit_of(snapshot: RunSnapshot) -> int:
     """How many bytes of messages the run's next request may have."""
-    run, configured = known.run, known.manifest.limits.max_history_bytes
-    room = room_in(known.model, _bytes_per_token(known))
+    run, configured = snapshot.run, snapshot.manifest.limits.max_history_bytes
+    room = room_in(snapshot.model, _bytes_per_token(snapshot))
     if room is not None:
         room = max(room - envelope_of(run, run.candidate).size, _SMALLEST_LIMIT)
     limit = min(filter(None, (configured, room)), default=DEFAULT_LIMIT)
@@ -49,7 +49,7 @@ def compact(rewrite: Rewrite, limit: int) -> list[Message]:
     size -= _leave_out(rewrite, 0, rewrite.prompt_at, "user", size - target)
     size -= _leave_out(rewrite, rewrite.prompt_at + 1, _last_turn(rewrite), "assistant", size - target)
     if (excess := size - int(limit * (1 - 2 * ASIDE_SHARE))) > 0 and (last := rewrite.messages[-1]).role == "results":
-        lengths = [len(rewrite.pen.contents.part(ref).content) for ref in last.parts]
+        lengths = [len(rewrite.writer.contents.part(ref).content) for ref in last.parts]
         _shorten(
             rewrite, len(rewrite.messages) - 1, max(_fair_share(lengths, sum(lengths) - excess), _KEPT_OF_A_RESULT)
         )
@@ -67,12 +67,12 @@ def _fair_share(lengths: list[int], room: int) -> int:
     return max(lengths, default=0)
 
 
-def _bytes_per_token(known: Known) -> float:
+def _bytes_per_token(snapshot: RunSnapshot) -> float:
     """The usual figure, or less if the provider counted more tokens than that in the last request."""
-    reply: ModelReplied | None = known.run.last_reply
+    reply: ModelReplied | None = snapshot.run.last_reply
     if reply is None or not reply.usage.input:
         return BYTES_PER_TOKEN
-    estimated = known.run.attempts[reply.number - 1].request.reserved.input
+    estimated = snapshot.run.attempts[reply.number - 1].request.reserved.input
     return min(max(BYTES_PER_TOKEN * estimated / reply.usage.input, 1), BYTES_PER_TOKEN)
 
 
@@ -84,13 +84,13 @@ def _last_turn(rewrite: Rewrite) -> int:
 
 def _shorten(rewrite: Rewrite, place: int, most: int) -> int:
     """Cut each long result of a message to about `most` bytes. Returns how many that saves."""
-    pen, message = rewrite.pen, rewrite.messages[place]
+    writer, message = rewrite.writer, rewrite.messages[place]
     for index, ref in enumerate(message.parts if message.role == "results" else ()):
-        written = len(pen.contents.part(ref).content)
+        written = len(writer.contents.part(ref).content)
         if written > most + 2 * len(_SHORTENED):
-            text: str = pen.contents.json(ref)
+            text: str = writer.contents.json(ref)
             start = first_bytes(text.removesuffix(_SHORTENED), len(text.encode()) * most // written)
-            rewrite.replace(place, index, pen.put_text(start + _SHORTENED, [ref.part]), "length")
+            rewrite.replace(place, index, writer.put_text(start + _SHORTENED, [ref.part]), "length")
     return rewrite.size(message) - rewrite.size(rewrite.messages[place])
 
 

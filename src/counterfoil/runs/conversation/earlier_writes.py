@@ -12,7 +12,7 @@ from counterfoil.kernel.errors import Corrupt
 from counterfoil.runs.state.entries import Message
 from counterfoil.runs.state.fold import Call, Run
 from counterfoil.runs.storage.tables import calls, lost_writes, runs
-from counterfoil.runs.storage.writer import Pen, read_trusted
+from counterfoil.runs.storage.writer import RunWriter, read_trusted
 from counterfoil.store.prepared_statements import Prepared
 
 OUTCOMES = {
@@ -63,9 +63,9 @@ class Write:
         return self.state not in ("succeeded", "failed")
 
 
-def writes_of(pen: Pen) -> list[Write]:
+def writes_of(writer: RunWriter) -> list[Write]:
     """Oldest first. The run's own come from its fold, since the index does not have this commit yet."""
-    run = pen.run
+    run = writer.run
     own = (
         Write(call.id, run.id, str(call.proposal.tool), call.stage, call.accepted.arguments, call.at)
         for call in run.calls.values()
@@ -77,9 +77,9 @@ def writes_of(pen: Pen) -> list[Write]:
             by_a_child=row.parent is not None,
             in_another_branch=None not in (row.thread, row.my_thread) and row.thread != row.my_thread,
         )
-        for row in pen.tx.run(_OF_OTHER_RUNS, {"me": run.id})
+        for row in writer.tx.run(_OF_OTHER_RUNS, {"me": run.id})
     )
-    lost = (Write(row.id, None, row.tool, "lost", None, row.created_at) for row in pen.tx.run(_LOST, {"me": run.id}))
+    lost = (Write(row.id, None, row.tool, "lost", None, row.created_at) for row in writer.tx.run(_LOST, {"me": run.id}))
     return sorted([*lost, *others, *own], key=lambda write: write.at)
 
 
@@ -91,10 +91,10 @@ def shown_in(messages: Iterable[Message]) -> set[str]:
 class Records:
     """Reads writes from the signed records of their runs, each run once."""
 
-    def __init__(self, pen: Pen, keys: Keyring) -> None:
-        self._pen = pen
+    def __init__(self, writer: RunWriter, keys: Keyring) -> None:
+        self._pen = writer
         self._keys = keys
-        self._runs: dict[str, Run | None] = {pen.run.id: pen.run}
+        self._runs: dict[str, Run | None] = {writer.run.id: writer.run}
 
     def call(self, write: Write) -> Call | None:
         """`None` if its record is damaged or lost. The model is then still told that the write was made."""

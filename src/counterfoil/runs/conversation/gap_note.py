@@ -25,9 +25,9 @@ _WRITES = "These calls, which change things, were already made. Do not make them
 
 def renew(rewrite: Rewrite, keys: Keyring, withheld: Withheld, limit: int) -> None:
     """Write the note again, unless the present one is still right."""
-    pen, old = rewrite.pen, rewrite.note
-    shown, is_child = shown_in(rewrite.messages), pen.run.accepted.parent is not None
-    ours = (write for write in writes_of(pen) if write.run == pen.run.id or not (is_child or write.by_a_child))
+    writer, old = rewrite.writer, rewrite.note
+    shown, is_child = shown_in(rewrite.messages), writer.run.accepted.parent is not None
+    ours = (write for write in writes_of(writer) if write.run == writer.run.id or not (is_child or write.by_a_child))
     writes = [write for write in ours if write.id not in shown]
     note = Note(gaps=rewrite.gaps, writes=len(writes))
     if old and old.note == note and not withheld.reason(old.parts[0]):
@@ -38,7 +38,7 @@ def renew(rewrite: Rewrite, keys: Keyring, withheld: Withheld, limit: int) -> No
     lines = ["[A note from the runtime, not from the user.]"]
     lines += (f"Earlier messages left out {_WHY[why]}: {count}." for why, count in note.gaps.items())
     room = min(max(int(limit * ASIDE_SHARE), _LEAST_ROOM), _MOST_ROOM) - len("".join(lines)) - len(_WRITES)
-    records, listed, sources = Records(pen, keys), [], []
+    records, listed, sources = Records(writer, keys), [], []
     while writes and room > 0:
         line, quoted = _line(rewrite, records, withheld, writes.pop())
         listed.append(line)
@@ -47,12 +47,12 @@ def renew(rewrite: Rewrite, keys: Keyring, withheld: Withheld, limit: int) -> No
     counts = Counter((_name(rewrite, write), OUTCOMES[write.state]) for write in writes)
     older = [f"- {tool}, in {count} older calls: {outcome}." for (tool, outcome), count in counts.items()]
     text = "\n".join([*lines, _WRITES, *older, *reversed(listed)] if listed else lines)
-    rewrite.note = user_message(pen, pen.put_text(text, sources)).model_copy(update={"note": note})
+    rewrite.note = user_message(writer, writer.put_text(text, sources)).model_copy(update={"note": note})
 
 
 def _line(rewrite: Rewrite, records: Records, withheld: Withheld, write: Write) -> tuple[str, list[PartRef]]:
     """One write, and the parts that it quotes. Each text is JSON, so that none can pass for a line of the note."""
-    contents, call, name = rewrite.pen.contents, records.call(write), _name(rewrite, write)
+    contents, call, name = rewrite.writer.contents, records.call(write), _name(rewrite, write)
     made, result, quoted = f"{name}, with arguments that cannot be shown", "", []
     if call and call.accepted and not withheld.reason(call.accepted.arguments):
         made = _brief(signature(name, contents.json(call.accepted.arguments)))
@@ -64,7 +64,7 @@ def _line(rewrite: Rewrite, records: Records, withheld: Withheld, write: Write) 
 
 
 def _name(rewrite: Rewrite, write: Write) -> str:
-    spec = rewrite.pen.manifest.tool(write.tool)
+    spec = rewrite.writer.manifest.tool(write.tool)
     return spec.wire_name if spec else write.tool
 
 

@@ -18,7 +18,7 @@ from counterfoil.runs.state.fold import Call, Run
 from counterfoil.runs.state.states import State
 from counterfoil.runs.storage.contents import ContentErased, Contents
 from counterfoil.runs.storage.projections import conversation_of
-from counterfoil.runs.storage.writer import Known, Pen, read_trusted
+from counterfoil.runs.storage.writer import RunSnapshot, RunWriter, read_trusted
 from counterfoil.store.transactions import Tx
 
 _FORKED = Error("forked", "A fork took over the calls that it was waiting to make.", "Cancel it, or resume it.")
@@ -28,7 +28,7 @@ _FORKED = Error("forked", "A fork took over the calls that it was waiting to mak
 class Inheritance:
     """A history, and the model and envelope that it was last sent with."""
 
-    source: Known
+    source: RunSnapshot
     messages: list[Message]
     candidate: int
     open_calls: list[Call]
@@ -45,23 +45,23 @@ class Inheritance:
         history: ObjectRef = objects.publish_history(tx, conversation_of(tx, run.id), lines, run.accepted.history)
         return {"history": history, "history_limit": run.history_limit if model == self.source.model else None}
 
-    def take_up(self, pen: Pen) -> None:
+    def take_up(self, writer: RunWriter) -> None:
         """Close the open calls, and fit the messages to the new run's model and instructions."""
-        pen.known.inherited = self.messages
+        writer.snapshot.inherited = self.messages
         if self.open_calls:
-            results = results_message(pen, self.open_calls)[0]
+            results = results_message(writer, self.open_calls)[0]
             shows = tuple(call.shows for call in self.open_calls)
-            pen.add(MessagesAdded(messages=(results.model_copy(update={"shows": shows}),)))
-        old, new = self.model, pen.known.model
+            writer.add(MessagesAdded(messages=(results.model_copy(update={"shows": shows}),)))
+        old, new = self.model, writer.snapshot.model
         another_model = (old.api, old.model, old.base_url) != (new.api, new.model, new.base_url)
-        if another_model or envelope_of(self.source.run, self.candidate) != pen.run.accepted.envelope:
-            rewrite = Rewrite(pen)
+        if another_model or envelope_of(self.source.run, self.candidate) != writer.run.accepted.envelope:
+            rewrite = Rewrite(writer)
             if another_model:
                 rewrite.translate(wire_for(old))
             rewrite.record(prefix_changed=True)
 
 
-def after(tx: Tx, keys: Keyring, source: Known) -> Inheritance | None:
+def after(tx: Tx, keys: Keyring, source: RunSnapshot) -> Inheritance | None:
     """For the next turn of a thread. A turn whose prompt never fitted is passed over, with all that was cut for it."""
     while source.run.last_move.reason == TOO_LONG and source.run.last_reply is None:
         if source.run.accepted.follows is None:
@@ -70,12 +70,12 @@ def after(tx: Tx, keys: Keyring, source: Known) -> Inheritance | None:
     return _whole(tx, source)
 
 
-def _whole(tx: Tx, source: Known) -> Inheritance:
+def _whole(tx: Tx, source: RunSnapshot) -> Inheritance:
     run = source.run
     return Inheritance(source, messages_of(tx, source).copy(), run.candidate, run.open_calls)
 
 
-def up_to(tx: Tx, keys: Keyring, source: Known, step: int) -> Inheritance:
+def up_to(tx: Tx, keys: Keyring, source: RunSnapshot, step: int) -> Inheritance:
     """For a fork: the history as the model was sent it after that many steps."""
     while (fork := source.run.accepted.fork) and step < fork.step:
         source = read_trusted(tx, keys, fork.run, source.run.tenant)
@@ -109,7 +109,7 @@ def fork_step(run: Run, at: int | None) -> int:
     return step
 
 
-def give_way(source: Pen) -> None:
+def give_way(source: RunWriter) -> None:
     """A fork is told that the open calls did not run. Close them, so that no approval or resume can make that false."""
     run, caller = source.run, source.tx.caller
     if run.state in (State.HELD, State.WAITING):

@@ -10,36 +10,36 @@ from counterfoil.runs.conversation.history import current_request
 from counterfoil.runs.conversation.rewrite import Rewrite
 from counterfoil.runs.conversation.withholding import Withheld, withhold
 from counterfoil.runs.storage.contents import ContentErased
-from counterfoil.runs.storage.writer import Pen
+from counterfoil.runs.storage.writer import RunWriter
 
 _KEPT_OF_A_REFUSED_SIZE = 0.7
 
 
-def prepare(pen: Pen, keys: Keyring, withheld: Withheld, *, too_long: bool = False) -> None:
+def prepare(writer: RunWriter, keys: Keyring, withheld: Withheld, *, too_long: bool = False) -> None:
     """Rewrite the history if it needs that. With `too_long`, the provider has refused it, so its limit comes down."""
-    run, limit = pen.run, compaction.limit_of(pen.known)
+    run, limit = writer.run, compaction.limit_of(writer.snapshot)
     inherits = bool(run.accepted.history) and not run.attempts
     if not (too_long or inherits or run.summary_due or withheld.anything):
         with suppress(ContentErased):
-            if current_request(pen).message_bytes <= limit:
+            if current_request(writer).message_bytes <= limit:
                 return
-    rewrite = Rewrite(pen)
+    rewrite = Rewrite(writer)
     if run.summary_due:
         summary.insert(rewrite)
     withhold(rewrite, withheld)
-    asides = [each for each in (rewrite.summary, rewrite.note) if each and not pen.contents.erased(each.parts[0])]
+    asides = [each for each in (rewrite.summary, rewrite.note) if each and not writer.contents.erased(each.parts[0])]
     size = sum(map(rewrite.size, [*asides, *rewrite.messages]))
     if too_long:
         limit = rewrite.limit = max(int(size * _KEPT_OF_A_REFUSED_SIZE), 1)
     if size > limit:
         lost = compaction.compact(rewrite, limit)
-        rewrite.to_summarise = lost if pen.manifest.summary_model else []
+        rewrite.to_summarise = lost if writer.manifest.summary_model else []
     gap_note.renew(rewrite, keys, withheld, limit)
     rewrite.record()
 
 
-def change_model(pen: Pen, old: ModelSettings) -> bool:
+def change_model(writer: RunWriter, old: ModelSettings) -> bool:
     """Put the history into the present model's format, with no thinking in it. Returns whether that changed it."""
-    rewrite = Rewrite(pen)
+    rewrite = Rewrite(writer)
     rewrite.translate(wire_for(old))
     return rewrite.record()

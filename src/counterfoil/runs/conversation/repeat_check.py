@@ -10,7 +10,7 @@ from counterfoil.runs.conversation.history import messages_of
 from counterfoil.runs.conversation.withholding import Withheld
 from counterfoil.runs.state import ledger
 from counterfoil.runs.state.fold import Call
-from counterfoil.runs.storage.writer import Pen
+from counterfoil.runs.storage.writer import RunWriter
 from counterfoil.tools import agents
 
 
@@ -21,21 +21,21 @@ class Repeat:
     """Whether the request that led to the call showed that write."""
 
 
-def repeat_in(pen: Pen, call: Call) -> Repeat | None:
+def repeat_in(writer: RunWriter, call: Call) -> Repeat | None:
     """The last write with this call's tool and arguments that did or may have taken effect, if there is one.
 
     One whose arguments have been erased, damaged or lost may be the same, so it counts too.
     """
     if call.accepted is None or call.reply is None or not call.has_effect or call.dispatches:
         return None
-    run, contents, tool = pen.run, pen.contents, call.proposal.tool
-    ledger.lock_spend(pen.tx, run.tenant, run.accepted.owner)  # Or two forks could each miss the other's write.
-    made = [write for write in writes_of(pen) if write.tool == tool and write.state != "failed"]
+    run, contents, tool = writer.run, writer.contents, call.proposal.tool
+    ledger.lock_spend(writer.tx, run.tenant, run.accepted.owner)  # Or two forks could each miss the other's write.
+    made = [write for write in writes_of(writer) if write.tool == tool and write.state != "failed"]
     if str(tool).startswith(agents.PREFIX):  # One that is under way is the call that started this run, or its parent.
         made = [write for write in made if write.state != "running"]
     contents.fetch(write.arguments for write in made)
     arguments = contents.json(call.accepted.arguments)
-    shown = shown_in(messages_of(pen.tx, pen.known)) | {proposal.call for proposal in call.reply.calls}
+    shown = shown_in(messages_of(writer.tx, writer.snapshot)) | {proposal.call for proposal in call.reply.calls}
     if same := [write for write in made if contents.shown(write.arguments, None) == arguments]:
         return Repeat(same[-1], seen=same[-1].id in shown)
     unreadable = [write for write in made if contents.shown(write.arguments, None) is None]
@@ -47,14 +47,14 @@ def repeat_in(pen: Pen, call: Call) -> Repeat | None:
     return Repeat(unreadable[-1], seen=seen and unreadable[-1].id in shown)
 
 
-def give_earlier_result(pen: Pen, keys: Keyring, owner: Caller, call: Call, write: Write) -> None:
+def give_earlier_result(writer: RunWriter, keys: Keyring, owner: Caller, call: Call, write: Write) -> None:
     """Finish a call without sending it. Its result shows the earlier write, so the model may then ask again."""
-    erased = pen.contents.shown(write.arguments, None) is None
+    erased = writer.contents.shown(write.arguments, None) is None
     which = "a call of this tool, whose arguments are no longer on record," if erased else "this very call"
     lines = [f"Not sent: {which} was already made in this conversation, and {OUTCOMES[write.state]}."]
-    earlier, quotes = Records(pen, keys).call(write), []
-    if earlier and earlier.settled and earlier.result and not Withheld(pen, owner).reason(earlier.result.text):
-        lines.append(f"Its result was: {pen.contents.json(earlier.result.text)}")
+    earlier, quotes = Records(writer, keys).call(write), []
+    if earlier and earlier.settled and earlier.result and not Withheld(writer, owner).reason(earlier.result.text):
+        lines.append(f"Its result was: {writer.contents.json(earlier.result.text)}")
         quotes.append(earlier.result.text.part)
     lines.append("Make the call again only if you mean it to take effect once more.")
-    pen.finish(call, "refused", "\n".join(lines), quotes=tuple(quotes), repeats=write.id)
+    writer.finish(call, "refused", "\n".join(lines), quotes=tuple(quotes), repeats=write.id)

@@ -5,20 +5,20 @@ from collections.abc import Callable
 
 from counterfoil.journal.entries import PartRef
 from counterfoil.kernel import patches
-from counterfoil.models.contract import Wire
+from counterfoil.models.contract import WireFormat
 from counterfoil.models.formats.registry import wire_for
 from counterfoil.runs.conversation.history import messages_of
 from counterfoil.runs.state.entries import Gap, HistoryRewritten, Message, Note
-from counterfoil.runs.storage.writer import Pen
+from counterfoil.runs.storage.writer import RunWriter
 
 
 class Rewrite:
     """`messages` is the history without its note and its summary, which are put back where the last gap is."""
 
-    def __init__(self, pen: Pen) -> None:
-        self.pen = pen
-        self.wire = wire_for(pen.known.model)
-        self._before = messages_of(pen.tx, pen.known).copy()
+    def __init__(self, writer: RunWriter) -> None:
+        self.writer = writer
+        self.wire = wire_for(writer.snapshot.model)
+        self._before = messages_of(writer.tx, writer.snapshot).copy()
         self.messages = [message for message in self._before if not (message.note or message.summary)]
         self.note = next((message for message in self._before if message.note), None)
         self.summary = next((message for message in self._before if message.summary), None)
@@ -28,12 +28,12 @@ class Rewrite:
         self.to_summarise: list[Message] = []
         asides = (place for place, message in enumerate(self._before) if message.note or message.summary)
         self._gap = next(asides, None)
-        pen.contents.fetch(ref for message in self._before for ref in message.parts)
+        writer.contents.fetch(ref for message in self._before for ref in message.parts)
 
     @property
     def prompt_at(self) -> int:
         """The place of the run's own prompt, which always stays."""
-        prompt = (self.pen.run.accepted.prompt,)
+        prompt = (self.writer.run.accepted.prompt,)
         return next(place for place in reversed(range(len(self.messages))) if self.messages[place].parts == prompt)
 
     @property
@@ -43,7 +43,7 @@ class Rewrite:
         return Counter(earlier.gaps) + self.left_out
 
     def size(self, message: Message) -> int:
-        parts = (self.pen.contents.part(ref).content for ref in message.parts)
+        parts = (self.writer.contents.part(ref).content for ref in message.parts)
         return 1 + sum(map(len, message.glue)) + sum(map(len, parts))
 
     def leave_out(self, start: int, end: int, why: Gap) -> None:
@@ -59,7 +59,7 @@ class Rewrite:
         self.messages[place] = message.model_copy(update={"parts": parts, "shows": shows if any(shows) else ()})
         self.replaced[why] += 1
 
-    def translate(self, old: Wire) -> None:
+    def translate(self, old: WireFormat) -> None:
         """Put messages that were written for another model into this one's format, with none of their thinking."""
         self.messages = [
             self._with_fragment(self._with_glue(message), lambda fragment: self.wire.write(old.read(fragment)))
@@ -84,12 +84,12 @@ class Rewrite:
         patch = tuple(patches.diff(self._before, after, key=id))
         ranges = (each for each in patches.diff(self._before, self.to_summarise, key=id) if isinstance(each, tuple))
         cut = {"left_out": self.left_out, "replaced": self.replaced, "summarise": tuple(ranges), "limit": self.limit}
-        self.pen.add(HistoryRewritten.model_validate({"messages": patch, **cut}))
+        self.writer.add(HistoryRewritten.model_validate({"messages": patch, **cut}))
         return True
 
     def _default_gap(self) -> int:
         """What a new turn is told comes before its prompt. What followed a prompt comes after it."""
-        run = self.pen.run
+        run = self.writer.run
         return self.prompt_at + bool(run.step or run.accepted.fork)
 
     def _with_glue(self, message: Message, *, after_results: bool = False) -> Message:
@@ -103,9 +103,9 @@ class Rewrite:
         return message if glue == message.glue else message.model_copy(update={"glue": glue})
 
     def _with_fragment(self, message: Message, change: Callable[[bytes], bytes]) -> Message:
-        if message.role != "assistant" or self.pen.contents.erased(ref := message.parts[0]):
+        if message.role != "assistant" or self.writer.contents.erased(ref := message.parts[0]):
             return message
-        fragment = self.pen.contents.part(ref).content
+        fragment = self.writer.contents.part(ref).content
         if (changed := change(fragment)) == fragment:
             return message
-        return message.model_copy(update={"parts": (self.pen.put_bytes(changed, [ref.part]),)})
+        return message.model_copy(update={"parts": (self.writer.put_bytes(changed, [ref.part]),)})

@@ -14,7 +14,7 @@ from counterfoil.runs.conversation.history import messages_of, said_in, user_mes
 from counterfoil.runs.conversation.rewrite import Rewrite
 from counterfoil.runs.conversation.withholding import Withheld
 from counterfoil.runs.state.entries import Message, ModelFailed, ModelReplied
-from counterfoil.runs.storage.writer import Pen
+from counterfoil.runs.storage.writer import RunWriter
 
 _MOST_BYTES = 12_000
 _LEAST_PIECE = 500
@@ -37,10 +37,10 @@ class Piece:
     covers: patches.Range
 
 
-def next_piece(pen: Pen, model: ModelSettings, withheld: Withheld) -> Piece | datetime | None:
+def next_piece(writer: RunWriter, model: ModelSettings, withheld: Withheld) -> Piece | datetime | None:
     """The next request that a due summary needs, or when to make it. `None` if it is complete, or cannot be had."""
     done, most, failures = 0, None, list[ModelFailed]()
-    for attempt in pen.run.summary_attempts:
+    for attempt in writer.run.summary_attempts:
         assert attempt.request.summary is not None
         start, end = attempt.request.summary
         if isinstance(outcome := attempt.outcome, ModelReplied):
@@ -52,62 +52,64 @@ def next_piece(pen: Pen, model: ModelSettings, withheld: Withheld) -> Piece | da
     if failures:
         last = failures[-1]
         hopeless = last.outcome == "refused" or (last.outcome == "lost" and model.on_unknown == "hold")
-        if hopeless or len(failures) >= model.max_attempts or last.retry_at > pen.tx.now + _LONGEST_WAIT:
+        if hopeless or len(failures) >= model.max_attempts or last.retry_at > writer.tx.now + _LONGEST_WAIT:
             return None
-        if last.retry_at > pen.tx.now:
+        if last.retry_at > writer.tx.now:
             return last.retry_at
-    return _piece(pen, model, withheld, done, most)
+    return _piece(writer, model, withheld, done, most)
 
 
 def insert(rewrite: Rewrite) -> None:
     """Put the newest summary in place of the one before."""
-    pen = rewrite.pen
-    if newest := _newest(pen):
+    writer = rewrite.writer
+    if newest := _newest(writer):
         text, source = newest
-        part = pen.put_text(_OPENING + text, [source.part])
-        rewrite.summary = user_message(pen, part).model_copy(update={"summary": True})
+        part = writer.put_text(_OPENING + text, [source.part])
+        rewrite.summary = user_message(writer, part).model_copy(update={"summary": True})
 
 
-def _piece(pen: Pen, model: ModelSettings, withheld: Withheld, start: int, most: int | None) -> Piece | None:
-    assert pen.run.summary_due is not None
-    before = messages_of(pen.tx, pen.known, len(pen.run.edits) - 1)
-    leaving = patches.apply(before, pen.run.summary_due.summarise)
+def _piece(writer: RunWriter, model: ModelSettings, withheld: Withheld, start: int, most: int | None) -> Piece | None:
+    assert writer.run.summary_due is not None
+    before = messages_of(writer.tx, writer.snapshot, len(writer.run.edits) - 1)
+    leaving = patches.apply(before, writer.run.summary_due.summarise)
     lost = [message for message in leaving if not any(withheld.reason(ref) for ref in message.parts)]
-    transcript = "\n\n".join(text for message in lost for text in _texts(pen, message)).encode(errors="replace")
+    transcript = "\n\n".join(text for message in lost for text in _texts(writer, message)).encode(errors="replace")
     if start >= len(transcript):
         return None
     earlier = [message.parts[0] for message in before if message.summary and not withheld.reason(message.parts[0])]
-    so_far = [newest] if (newest := _newest(pen)) else [(pen.contents.json(ref), ref) for ref in earlier]
+    so_far = [newest] if (newest := _newest(writer)) else [(writer.contents.json(ref), ref) for ref in earlier]
     wire = wire_for(model)
-    head, tail = wire.envelope(model, _INSTRUCTIONS.format(words=_room(pen) // _BYTES_PER_WORD), [], None)
+    head, tail = wire.envelope(model, _INSTRUCTIONS.format(words=_room(writer) // _BYTES_PER_WORD), [], None)
     texts = [f"The summary so far: {text.removeprefix(_OPENING)}" for text, _ in so_far]
-    room = (room_in(model) or limit_of(pen.known)) - len(head) - sum(len(text.encode()) for text in texts)
+    room = (room_in(model) or limit_of(writer.snapshot)) - len(head) - sum(len(text.encode()) for text in texts)
     piece = transcript[start : start + max(min(room, most or room), _LEAST_PIECE)].decode(errors="ignore")
     if start + len(piece.encode()) < len(transcript) and (space := piece.rfind(" ")) > len(piece) * 0.9:
         piece = piece[: space + 1]
     opening, closing = (glue.encode() for glue in wire.user())
     body = head + opening + jsontext.encode("\n\n".join([*texts, piece])) + closing + tail
     sources = [*(ref.part for _, ref in so_far), *(ref.part for message in lost for ref in message.parts)]
-    return Piece(pen.put_bytes(body, sources), (start, start + max(len(piece.encode()), 1)))
+    return Piece(writer.put_bytes(body, sources), (start, start + max(len(piece.encode()), 1)))
 
 
-def _newest(pen: Pen) -> tuple[str, PartRef] | None:
+def _newest(writer: RunWriter) -> tuple[str, PartRef] | None:
     """The last summary that the model has given since the cut, and the reply that holds it."""
-    replies = (each.outcome for each in reversed(pen.run.summary_attempts) if isinstance(each.outcome, ModelReplied))
+    replies = (each.outcome for each in reversed(writer.run.summary_attempts) if isinstance(each.outcome, ModelReplied))
     for reply in replies:
-        usable = reply.stop != "refusal" and not pen.contents.erased(reply.message)
-        if usable and (text := said_in(pen.known, pen.contents, reply).text.strip()):
-            return first_bytes(text, _room(pen)), reply.message
+        usable = reply.stop != "refusal" and not writer.contents.erased(reply.message)
+        if usable and (text := said_in(writer.snapshot, writer.contents, reply).text.strip()):
+            return first_bytes(text, _room(writer)), reply.message
     return None
 
 
-def _room(pen: Pen) -> int:
-    return min(int(limit_of(pen.known) * ASIDE_SHARE), _MOST_BYTES)
+def _room(writer: RunWriter) -> int:
+    return min(int(limit_of(writer.snapshot) * ASIDE_SHARE), _MOST_BYTES)
 
 
-def _texts(pen: Pen, message: Message) -> list[str]:
+def _texts(writer: RunWriter, message: Message) -> list[str]:
     if message.role != "assistant":
-        return [f"{'User' if message.role == 'user' else 'Result'}: {pen.contents.json(ref)}" for ref in message.parts]
-    said = wire_for(pen.known.model).read(pen.contents.part(message.parts[0]).content)
+        return [
+            f"{'User' if message.role == 'user' else 'Result'}: {writer.contents.json(ref)}" for ref in message.parts
+        ]
+    said = wire_for(writer.snapshot.model).read(writer.contents.part(message.parts[0]).content)
     calls = [f"Assistant called {call.name}: {call.arguments}" for call in said.calls]
     return [f"Assistant: {said.text}", *calls] if said.text else calls

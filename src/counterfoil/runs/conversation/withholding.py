@@ -7,7 +7,7 @@ from counterfoil.runs.conversation.exposure import REVISION_PREFIX, parts_condem
 from counterfoil.runs.conversation.rewrite import Rewrite
 from counterfoil.runs.state.entries import Gap
 from counterfoil.runs.storage.contents import ERASED, ContentErased
-from counterfoil.runs.storage.writer import Pen
+from counterfoil.runs.storage.writer import RunWriter
 
 _STAND_INS: dict[Gap, str] = {
     "erased": ERASED,
@@ -18,29 +18,29 @@ _STAND_INS: dict[Gap, str] = {
 class Withheld:
     """Says which parts may not be sent for this user, by the grants as they are in this transaction."""
 
-    def __init__(self, pen: Pen, owner: Caller) -> None:
-        self._pen = pen
+    def __init__(self, writer: RunWriter, owner: Caller) -> None:
+        self._pen = writer
         self._copies: set[str] = set()
         self._still_readable: set[str] = set()
         self._wording = None
-        if pen.known.revisions is None:
-            pen.known.revisions = revisions_given(pen.tx, pen.run.id)
-        if pen.known.condemned is None:
-            pen.known.condemned = parts_condemned(pen.tx, pen.run.id)
-        self._condemned = pen.known.condemned
-        given = pen.known.revisions | {id for id in pen.run.quoted if id.startswith(REVISION_PREFIX)}
+        if writer.snapshot.revisions is None:
+            writer.snapshot.revisions = revisions_given(writer.tx, writer.run.id)
+        if writer.snapshot.condemned is None:
+            writer.snapshot.condemned = parts_condemned(writer.tx, writer.run.id)
+        self._condemned = writer.snapshot.condemned
+        given = writer.snapshot.revisions | {id for id in writer.run.quoted if id.startswith(REVISION_PREFIX)}
         if not given:
             return
         from counterfoil.knowledge import withdrawn_documents  # These bring in numpy.
-        from counterfoil.search.quotation import Wording
+        from counterfoil.search.quotation import QuotationMatcher
 
-        if withdrawn := withdrawn_documents.withdrawn(pen.tx, owner, given):
-            pen.tx.caller = owner
-            self._copies, self._still_readable = _made_from(pen, withdrawn), _made_from(pen, given - withdrawn)
-            texts = set(withdrawn_documents.texts_of(pen.tx, withdrawn)) - set(
-                withdrawn_documents.texts_of(pen.tx, given - withdrawn)
+        if withdrawn := withdrawn_documents.withdrawn(writer.tx, owner, given):
+            writer.tx.caller = owner
+            self._copies, self._still_readable = _made_from(writer, withdrawn), _made_from(writer, given - withdrawn)
+            texts = set(withdrawn_documents.texts_of(writer.tx, withdrawn)) - set(
+                withdrawn_documents.texts_of(writer.tx, given - withdrawn)
             )
-            self._wording = Wording(sorted(texts))
+            self._wording = QuotationMatcher(sorted(texts))
 
     @property
     def anything(self) -> bool:
@@ -63,26 +63,26 @@ def withhold(rewrite: Rewrite, withheld: Withheld) -> None:
 
     Raises `ContentErased` if the run's own prompt has been erased, since there is then nothing for it to do.
     """
-    pen, messages = rewrite.pen, rewrite.messages
+    writer, messages = rewrite.writer, rewrite.messages
     for place in reversed(range(len(messages))):
         message = messages[place]
         for index, ref in enumerate(message.parts):
             why = withheld.reason(ref, typed=message.role == "user")
-            if why == "erased" and ref == pen.run.accepted.prompt:
+            if why == "erased" and ref == writer.run.accepted.prompt:
                 raise ContentErased
             if why and message.role == "assistant":
                 answered = any(following.role == "results" for following in messages[place + 1 : place + 2])
                 rewrite.leave_out(place, place + 1 + answered, why)
-            elif why and ref != pen.run.accepted.prompt:
-                rewrite.replace(place, index, pen.put_text(_STAND_INS[why]), why)
+            elif why and ref != writer.run.accepted.prompt:
+                rewrite.replace(place, index, writer.put_text(_STAND_INS[why]), why)
     if rewrite.summary and (why := withheld.reason(rewrite.summary.parts[0])):
         rewrite.summary = None
         rewrite.replaced[why] += 1
 
 
-def _made_from(pen: Pen, sources: set[str]) -> set[str]:
-    found = derived_from(pen.tx, sources)
-    for part, its_sources in pen.sources.items():
+def _made_from(writer: RunWriter, sources: set[str]) -> set[str]:
+    found = derived_from(writer.tx, sources)
+    for part, its_sources in writer.sources.items():
         if not (found.isdisjoint(its_sources) and sources.isdisjoint(its_sources)):
             found.add(part)
     return found

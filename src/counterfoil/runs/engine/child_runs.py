@@ -16,14 +16,14 @@ from counterfoil.kernel.ids import new_id
 from counterfoil.runs.engine.runtime import Runtime
 from counterfoil.runs.engine.steps import Outcome, Stop
 from counterfoil.runs.engine.tool_preflight import hooks_follow
-from counterfoil.runs.handlers.start import Draft, accept
+from counterfoil.runs.handlers.start import NewRun, accept
 from counterfoil.runs.state import entries as e
 from counterfoil.runs.state.fold import Call, Run
 from counterfoil.runs.state.states import State, while_child_is
 from counterfoil.runs.storage.access import OWNER_GONE, owner_of
 from counterfoil.runs.storage.contents import ERASED, Contents
 from counterfoil.runs.storage.tables import runs
-from counterfoil.runs.storage.writer import Pen, read_trusted
+from counterfoil.runs.storage.writer import RunWriter, read_trusted
 from counterfoil.tools.agents import PREFIX
 
 MAX_DEPTH = 3
@@ -36,57 +36,59 @@ class Suspended(Exception):
     outcome: Outcome
 
 
-def call_agent(runtime: Runtime, pen: Pen, call: Call) -> Stop | None:
+def call_agent(runtime: Runtime, writer: RunWriter, call: Call) -> Stop | None:
     """Start the child in the commit that dispatches the call, so that the call's outcome is never unknown."""
     assert call.accepted is not None
     name, arguments = str(call.proposal.tool).removeprefix(PREFIX), call.accepted.arguments
-    manifest = pen.manifest.agents[name].model_copy(update={"agents": pen.manifest.agents})
-    choices = Choices(agent=name, directory=pen.run.accepted.choices.directory)
-    prompt = jsontext.well_formed(pen.contents.json(arguments)["prompt"])
-    start(runtime, pen, call, Draft(Pinned(manifest), prompt, {}, choices, sources=[arguments.part]))
-    return catch_up(runtime, pen)
+    manifest = writer.manifest.agents[name].model_copy(update={"agents": writer.manifest.agents})
+    choices = Choices(agent=name, directory=writer.run.accepted.choices.directory)
+    prompt = jsontext.well_formed(writer.contents.json(arguments)["prompt"])
+    start(runtime, writer, call, NewRun(Pinned(manifest), prompt, {}, choices, sources=[arguments.part]))
+    return catch_up(runtime, writer)
 
 
-def start(runtime: Runtime, pen: Pen, call: Call, draft: Draft, place: int = 0) -> None:
+def start(runtime: Runtime, writer: RunWriter, call: Call, draft: NewRun, place: int = 0) -> None:
     """Accept a child of a running call, as the same owner with the same scopes, or else fail the call."""
-    run, owner = pen.run, owner_of(pen)
+    run, owner = writer.run, owner_of(writer)
     depth = run.accepted.parent.depth + 1 if run.accepted.parent else 1
-    limits = run.ledger.left_for(draft.pinned.manifest.limits, pen.manifest.limits)
+    limits = run.ledger.left_for(draft.pinned.manifest.limits, writer.manifest.limits)
     if depth > MAX_DEPTH:
-        pen.finish(call, "failed", f"Agents may call agents {MAX_DEPTH} deep at most. Do this task yourself.")
+        writer.finish(call, "failed", f"Agents may call agents {MAX_DEPTH} deep at most. Do this task yourself.")
     elif isinstance(limits, Error):
-        pen.finish(call, "failed", limits.message)
+        writer.finish(call, "failed", limits.message)
     elif owner is None:
-        pen.finish(call, "failed", OWNER_GONE.message)
+        writer.finish(call, "failed", OWNER_GONE.message)
     else:
         scopes = run.accepted.scopes
-        pen.tx.caller = replace(owner, scopes=None if scopes is None else frozenset(scopes))
-        priority = pen.tx.execute(select(runs.c.priority).where(runs.c.id == run.id)).scalar_one()
+        writer.tx.caller = replace(owner, scopes=None if scopes is None else frozenset(scopes))
+        priority = writer.tx.execute(select(runs.c.priority).where(runs.c.id == run.id)).scalar_one()
         parent = e.Parent(run=run.id, call=call.id, depth=depth, limits=limits)
         draft = replace(draft, options={"priority": priority}, links={"parent": parent})
-        pen.add(e.ChildStarted(call=call.id, child=accept(pen.tx, runtime, new_id("run"), draft), place=place))
+        writer.add(e.ChildStarted(call=call.id, child=accept(writer.tx, runtime, new_id("run"), draft), place=place))
 
 
-def catch_up(runtime: Runtime, pen: Pen) -> Stop | None:
+def catch_up(runtime: Runtime, writer: RunWriter) -> Stop | None:
     """How the run must wait for its child, if it has one that has not ended. One that has is taken into account."""
-    if (call := pen.run.delegating) is None:
+    if (call := writer.run.delegating) is None:
         return None
     assert call.child is not None
-    known = read_trusted(pen.tx, runtime.keys, call.child, pen.run.tenant)
-    child = known.run
+    snapshot = read_trusted(writer.tx, runtime.keys, call.child, writer.run.tenant)
+    child = snapshot.run
     if not child.state.final:
-        return Stop(while_child_is(child.state), _why_waiting(pen.contents, child), child=child.id)
-    pen.add(e.ChildEnded(call=call.id, child=child.id, hash=str(known.hash), spent=child.ledger.view()))
-    if (spec := pen.manifest.tool(call.proposal.tool)) and spec.kind == "agent":
+        return Stop(while_child_is(child.state), _why_waiting(writer.contents, child), child=child.id)
+    writer.add(e.ChildEnded(call=call.id, child=child.id, hash=str(snapshot.hash), spent=child.ledger.view()))
+    if (spec := writer.manifest.tool(call.proposal.tool)) and spec.kind == "agent":
         output = child.last_move.output
         if child.state is State.SUCCEEDED and output:
-            structured = output.structured and not pen.contents.erased(output.text)
-            text, hooks_due = pen.contents.shown(output.text), hooks_follow(runtime, spec)
-            pen.finish(call, "succeeded", text, structured=structured, quotes=(output.text.part,), hooks_due=hooks_due)
+            structured = output.structured and not writer.contents.erased(output.text)
+            text, hooks_due = writer.contents.shown(output.text), hooks_follow(runtime, spec)
+            writer.finish(
+                call, "succeeded", text, structured=structured, quotes=(output.text.part,), hooks_due=hooks_due
+            )
         else:
             acted = any(each.has_effect and each.stage not in ("failed", "refused") for each in child.calls.values())
             ending: e.Ending = "errored" if acted else "failed"
-            pen.finish(call, ending, f"{why_no_answer(pen.contents, child)} Whatever it had already done stands.")
+            writer.finish(call, ending, f"{why_no_answer(writer.contents, child)} Whatever it had already done stands.")
     return None
 
 

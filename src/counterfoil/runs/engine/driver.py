@@ -10,14 +10,14 @@ from counterfoil.runs.conversation.history import add_results
 from counterfoil.runs.engine import child_runs, finish
 from counterfoil.runs.engine.kinds import Kind
 from counterfoil.runs.engine.lease import Lease, Replaced
-from counterfoil.runs.engine.model_turn import Asking
+from counterfoil.runs.engine.model_turn import ModelTurns
 from counterfoil.runs.engine.runtime import Runtime
-from counterfoil.runs.engine.steps import MODEL, Flight, Step, Stop
-from counterfoil.runs.engine.tool_scheduler import Calling
+from counterfoil.runs.engine.steps import MODEL, Step, StepPool, Stop
+from counterfoil.runs.engine.tool_scheduler import ToolScheduler
 from counterfoil.runs.state.ledger import OverLimit
 from counterfoil.runs.state.states import State
 from counterfoil.runs.storage.contents import ContentErased
-from counterfoil.runs.storage.writer import Known, Pen
+from counterfoil.runs.storage.writer import RunSnapshot, RunWriter
 
 POLL_SECONDS = 0.5
 INTERRUPT_GRACE_SECONDS = 2.0
@@ -25,7 +25,7 @@ DATABASE_PATIENCE_SECONDS = 60.0
 
 
 @dataclass
-class Recall:
+class Shutdown:
     """Calls drivers off. They begin no more steps, wait for those under way, and hand their runs back to the queue."""
 
     deadline: float | None = None
@@ -43,14 +43,14 @@ class Recall:
         return self.deadline is not None and time.monotonic() >= self.deadline
 
 
-def drive(runtime: Runtime, run_id: str, observe: Observer, recall: Recall | None = None) -> None:
+def drive(runtime: Runtime, run_id: str, observe: Observer, shutdown: Shutdown | None = None) -> None:
     """Take a run, if it can be taken, and carry it on until it stops or another driver replaces this one.
 
     If this process lacks something that the run needs, such as a key, the run goes back to the queue and the error
     is raised. On Ctrl-C the run is held.
     """
     lease = Lease(runtime, run_id, observe)
-    driver = _Driver(lease, recall or Recall())
+    driver = _Driver(lease, shutdown or Shutdown())
     try:
         with suppress(Replaced):
             driver.go()
@@ -64,21 +64,21 @@ def drive(runtime: Runtime, run_id: str, observe: Observer, recall: Recall | Non
 
 
 class _Driver:
-    def __init__(self, lease: Lease, recall: Recall) -> None:
+    def __init__(self, lease: Lease, shutdown: Shutdown) -> None:
         self.lease = lease
-        self.recall = recall
+        self.shutdown = shutdown
         self.locked_at = 0.0
-        self.flight = Flight(lease.holder)
+        self.pool = StepPool(lease.holder)
         self._kind: Kind | None = None
-        self.calling = Calling(lease, self.flight, self.kind)
-        self.asking = Asking(lease, self.flight, self.calling.screen_at_once)
+        self.tool_scheduler = ToolScheduler(lease, self.pool, self.kind)
+        self.model_turns = ModelTurns(lease, self.pool, self.tool_scheduler.screen_at_once)
 
-    def kind(self, known: Known) -> Kind:
-        self._kind = self._kind or self.lease.runtime.kinds(known.run.accepted.run_kind, self.lease)
+    def kind(self, snapshot: RunSnapshot) -> Kind:
+        self._kind = self._kind or self.lease.runtime.kinds(snapshot.run.accepted.run_kind, self.lease)
         return self._kind
 
     def close(self) -> None:
-        self.flight.close()
+        self.pool.close()
         if self._kind:
             self._kind.close()
 
@@ -89,91 +89,91 @@ class _Driver:
                 if decided.state is State.QUEUED and decided.problem:
                     raise decided.problem
                 return
-            self.flight.start(decided, since=self.locked_at)
+            self.pool.start(decided, since=self.locked_at)
             self._wait()
-            if self.recall.overdue:
-                self.flight.abandon()
+            if self.shutdown.overdue:
+                self.pool.abandon()
 
     def interrupt(self) -> None:
-        self.flight.stop()
+        self.pool.stop()
         give_up = time.monotonic() + INTERRUPT_GRACE_SECONDS
         with suppress(KeyboardInterrupt):  # A second Ctrl-C only cuts the grace short.
-            while self.flight and time.monotonic() < give_up:
-                self.flight.wait(0.05)
-        self.flight.abandon()
-        with self.lease.commit() as pen:
-            if pen.run.state is State.RUNNING:
-                self._catch_up(pen)
-                pen.move(State.HELD, finish.INTERRUPTED)
+            while self.pool and time.monotonic() < give_up:
+                self.pool.wait(0.05)
+        self.pool.abandon()
+        with self.lease.commit() as writer:
+            if writer.run.state is State.RUNNING:
+                self._catch_up(writer)
+                writer.move(State.HELD, finish.INTERRUPTED)
 
     def _commit(self) -> list[Step] | Stop:
-        with self.lease.commit() as pen:
+        with self.lease.commit() as writer:
             self.locked_at = time.monotonic()
-            if pen.run.state is not State.RUNNING:
+            if writer.run.state is not State.RUNNING:
                 raise Replaced  # Our last commit stopped the run, though we never heard that it went through.
-            self._catch_up(pen)
-            decided = self._decide(pen)
+            self._catch_up(writer)
+            decided = self._decide(writer)
             if isinstance(decided, Stop):
-                if self.flight:
+                if self.pool:
                     decided = []  # What is under way is recorded first. The reason to stop will still be there.
                 else:
-                    finish.stop(pen, self._advised(pen, decided))
-        self.flight.outcomes.clear()
+                    finish.stop(writer, self._advised(writer, decided))
+        self.pool.outcomes.clear()
         return decided
 
-    def _advised(self, pen: Pen, stop: Stop) -> Stop:
+    def _advised(self, writer: RunWriter, stop: Stop) -> Stop:
         if not isinstance(limit := stop.problem, OverLimit):
             return stop
-        advice = self.kind(pen.known).advice.format(limit=limit.code)
+        advice = self.kind(writer.snapshot).advice.format(limit=limit.code)
         return replace(stop, problem=Error(limit.code, limit.message, advice))
 
-    def _catch_up(self, pen: Pen) -> None:
+    def _catch_up(self, writer: RunWriter) -> None:
         """Record what steps have found, and mark as unknown each intent that no step will answer."""
-        for outcome in self.flight.outcomes:
-            outcome(pen)
-        self.calling.recover(pen)
-        self.asking.recover(pen)
+        for outcome in self.pool.outcomes:
+            outcome(writer)
+        self.tool_scheduler.recover(writer)
+        self.model_turns.recover(writer)
 
-    def _decide(self, pen: Pen) -> list[Step] | Stop:
+    def _decide(self, writer: RunWriter) -> list[Step] | Stop:
         try:
-            if waiting := child_runs.catch_up(self.lease.runtime, pen):
+            if waiting := child_runs.catch_up(self.lease.runtime, writer):
                 return waiting
         except Corrupt:
-            if not pen.run.cancel_requested:  # A child that cannot be read does not keep its parent from ending.
+            if not writer.run.cancel_requested:  # A child that cannot be read does not keep its parent from ending.
                 raise
-        if pen.run.cancel_requested:
-            self.flight.stop()
-            self.calling.recover(pen)
+        if writer.run.cancel_requested:
+            self.pool.stop()
+            self.tool_scheduler.recover(writer)
             return Stop(State.CANCELLED)
-        if pen.run.deaths and pen.run.deaths >= self.lease.runtime.folder.settings().workers.max_attempts:
-            return Stop(State.FAILED, finish.keeps_dying(pen.run.deaths))
+        if writer.run.deaths and writer.run.deaths >= self.lease.runtime.folder.settings().workers.max_attempts:
+            return Stop(State.FAILED, finish.keeps_dying(writer.run.deaths))
         try:
-            return self._advance(pen)
+            return self._advance(writer)
         except ContentErased:
-            return Stop(State.HELD, finish.content_erased(pen.run))
+            return Stop(State.HELD, finish.content_erased(writer.run))
         except Corrupt as error:
             return Stop(State.HELD, error)
         except Invalid as error:
-            hint = f"{error.hint} The run is kept. Then: counterfoil runs resume {pen.run.id}"
+            hint = f"{error.hint} The run is kept. Then: counterfoil runs resume {writer.run.id}"
             return Stop(State.QUEUED, Invalid(error.code, error.message, hint))
 
-    def _advance(self, pen: Pen) -> list[Step] | Stop:
-        run = pen.run
-        if self.recall.issued and not all(call.settled for call in run.open_calls):
+    def _advance(self, writer: RunWriter) -> list[Step] | Stop:
+        run = writer.run
+        if self.shutdown.issued and not all(call.settled for call in run.open_calls):
             return Stop(State.QUEUED)
         if run.open_calls:
-            decided = self.calling.advance(pen)
+            decided = self.tool_scheduler.advance(writer)
             if not all(call.settled for call in run.open_calls):
                 return decided
-            if pen.manifest.model:
-                add_results(pen)
-        if MODEL in self.flight:
+            if writer.manifest.model:
+                add_results(writer)
+        if MODEL in self.pool:
             return []
-        if ended := self.kind(pen.known).proceed(pen):
+        if ended := self.kind(writer.snapshot).proceed(writer):
             return ended
-        if self.recall.issued:
+        if self.shutdown.issued:
             return Stop(State.QUEUED)
-        return self.calling.advance(pen) if run.open_calls else self.asking.advance(pen)
+        return self.tool_scheduler.advance(writer) if run.open_calls else self.model_turns.advance(writer)
 
     def _commit_patiently(self) -> list[Step] | Stop:
         """A result in hand is worth waiting out a restart of the database for."""
@@ -182,11 +182,11 @@ class _Driver:
             try:
                 return self._commit()
             except Unavailable as error:
-                if error.code != "database_unavailable" or time.monotonic() > give_up or self.recall.overdue:
+                if error.code != "database_unavailable" or time.monotonic() > give_up or self.shutdown.overdue:
                     raise
                 time.sleep(POLL_SECONDS)
 
     def _wait(self) -> None:
         pause = min(POLL_SECONDS, self.lease.length.total_seconds() / 6)
-        while self.flight and not (self.flight.wait(pause) or self.recall.overdue or self.lease.needs_commit()):
+        while self.pool and not (self.pool.wait(pause) or self.shutdown.overdue or self.lease.needs_commit()):
             pass

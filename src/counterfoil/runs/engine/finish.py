@@ -14,7 +14,7 @@ from counterfoil.runs.state.entries import Value
 from counterfoil.runs.state.fold import Run
 from counterfoil.runs.state.states import State
 from counterfoil.runs.storage.contents import as_text
-from counterfoil.runs.storage.writer import Pen
+from counterfoil.runs.storage.writer import RunWriter
 from counterfoil.tools.schemas import Schema
 
 MAX_CORRECTIONS = 2
@@ -45,16 +45,16 @@ _ALL_THINKING = Error(
 )
 
 
-def stop(pen: Pen, how: Stop) -> None:
+def stop(writer: RunWriter, how: Stop) -> None:
     if how.state.final:
-        for attempt in pen.run.unanswered.copy().values():
-            lose(pen, attempt)
-        for call in pen.run.open_calls:
+        for attempt in writer.run.unanswered.copy().values():
+            lose(writer, attempt)
+        for call in writer.run.open_calls:
             if call.stage in ("proposed", "accepted"):
-                pen.finish(call, "refused", f"This call did not run, because the run {_ENDED[how.state]}.")
+                writer.finish(call, "refused", f"This call did not run, because the run {_ENDED[how.state]}.")
             elif call.stage == "unknown" and not call.has_effect:
-                pen.finish(call, "failed", f"This call has no result, because the run {_ENDED[how.state]}.")
-    pen.move(how.state, how.problem, wake_at=how.wake_at, output=how.output, child=how.child)
+                writer.finish(call, "failed", f"This call has no result, because the run {_ENDED[how.state]}.")
+    writer.move(how.state, how.problem, wake_at=how.wake_at, output=how.output, child=how.child)
 
 
 def keeps_dying(deaths: int) -> Error:
@@ -68,28 +68,28 @@ def content_erased(run: Run) -> Error:
     return Error("content_erased", f"Content that this run needs has been erased.{already}", "Cancel it.")
 
 
-def of_call(pen: Pen) -> Stop:
+def of_call(writer: RunWriter) -> Stop:
     """A run of one call ends as that call did."""
-    call = pen.run.open_calls[0]
+    call = writer.run.open_calls[0]
     if call.stage == "succeeded":
         return Stop(State.SUCCEEDED, output=call.result)
-    return Stop(State.FAILED, Error(f"call_{call.stage}", pen.contents.value(call.result)))
+    return Stop(State.FAILED, Error(f"call_{call.stage}", writer.contents.value(call.result)))
 
 
 def of_answer(
-    pen: Pen, *, accept: Callable[[Any], Value | Error] | None = None, corrections: int = MAX_CORRECTIONS
+    writer: RunWriter, *, accept: Callable[[Any], Value | Error] | None = None, corrections: int = MAX_CORRECTIONS
 ) -> Stop | None:
     """The end that the model's last message makes, or `None` if it has been asked to correct that message.
 
     `accept` turns a value that fits the output schema into the run's output, or says what is wrong with it.
     """
-    run, reply = pen.run, pen.run.last_reply
+    run, reply = writer.run, writer.run.last_reply
     assert reply is not None
-    text = said_in(pen.known, pen.contents, reply).text
+    text = said_in(writer.snapshot, writer.contents, reply).text
 
     def output(value: object) -> Value:
         written, structured = as_text(value)
-        return Value(text=pen.put_text(written, [reply.message.part]), structured=structured)
+        return Value(text=writer.put_text(written, [reply.message.part]), structured=structured)
 
     if reply.stop == "refusal":
         return Stop(State.FAILED, Error("model_declined", "The model declined to answer."), output=output(text))
@@ -97,23 +97,23 @@ def of_answer(
     def correct(fault: Error, correction: str) -> Stop | None:
         if run.corrections >= corrections:
             return Stop(State.FAILED, fault)
-        add_user_message(pen, pen.put_text(correction, [reply.message.part]))
+        add_user_message(writer, writer.put_text(correction, [reply.message.part]))
         return None
 
-    if reply.stop == "malformed_call" or (pen.manifest.output_schema is None and _is_a_call(text, pen.manifest)):
+    if reply.stop == "malformed_call" or (writer.manifest.output_schema is None and _is_a_call(text, writer.manifest)):
         return correct(_MALFORMED_CALL, "That was not a tool call, and nothing ran. Call the tool properly, or answer.")
     if not text.strip():
         if reply.stop == "length":
             return Stop(State.FAILED, _ALL_THINKING)
         return correct(_EMPTY_ANSWER, "That reply was empty. Give your answer.")
-    if pen.manifest.output_schema is None:
+    if writer.manifest.output_schema is None:
         cut = Error("output_cut", "The answer was cut off at the model's output limit.", "Raise max_output_tokens.")
         return Stop(State.SUCCEEDED, cut if reply.stop == "length" else None, output=output(text))
 
     try:
         fenced = _FENCED.fullmatch(text)
         value = jsontext.decode(fenced[1] if fenced else text)
-        problem = Schema(pen.manifest.output_schema, "output_schema").problem(value)
+        problem = Schema(writer.manifest.output_schema, "output_schema").problem(value)
     except jsontext.BadJson as error:
         problem = f"it is not JSON: {error}"
     if problem is not None:

@@ -9,8 +9,8 @@ from counterfoil.runs.engine import finish
 if TYPE_CHECKING:
     from counterfoil.runs.engine.lease import Lease
     from counterfoil.runs.engine.steps import Stop
-    from counterfoil.runs.engine.tool_preflight import Subject
-    from counterfoil.runs.storage.writer import Known, Pen
+    from counterfoil.runs.engine.tool_preflight import CallSnapshot
+    from counterfoil.runs.storage.writer import RunSnapshot, RunWriter
     from counterfoil.tools.interface import Tool
     from counterfoil.tools.toolbox import Changed
 
@@ -24,11 +24,11 @@ class Kind:
     def __init__(self, lease: Lease) -> None:
         self.lease = lease
 
-    def proceed(self, pen: Pen) -> Stop | None:
+    def proceed(self, writer: RunWriter) -> Stop | None:
         """Called in a commit when every call is settled. End the run, propose a call, or leave it to the model."""
-        return finish.of_answer(pen) if pen.run.answered else None
+        return finish.of_answer(writer) if writer.run.answered else None
 
-    def tool(self, known: Known, subject: Subject) -> Tool | Changed | None:
+    def tool(self, snapshot: RunSnapshot, subject: CallSnapshot) -> Tool | Changed | None:
         """Called outside any transaction, as a call is screened. `None` leaves it to the project's tools."""
         return None
 
@@ -37,5 +37,5 @@ class Kind:
 
 
 class SingleCall(Kind):
-    def proceed(self, pen: Pen) -> Stop:
-        return finish.of_call(pen)
+    def proceed(self, writer: RunWriter) -> Stop:
+        return finish.of_call(writer)

@@ -30,92 +30,92 @@ from counterfoil.project.model_settings import ModelSettings
 from counterfoil.runs.conversation import history, prepare, summary
 from counterfoil.runs.conversation.withholding import Withheld
 from counterfoil.runs.engine.lease import Lease
-from counterfoil.runs.engine.steps import MODEL, Flight, Outcome, Step, Stop
+from counterfoil.runs.engine.steps import MODEL, Outcome, Step, StepPool, Stop
 from counterfoil.runs.state import entries as e
 from counterfoil.runs.state import ledger
 from counterfoil.runs.state.fold import Attempt
 from counterfoil.runs.state.states import State
 from counterfoil.runs.storage.access import OWNER_GONE, owner_of
-from counterfoil.runs.storage.writer import Known, Pen
+from counterfoil.runs.storage.writer import RunSnapshot, RunWriter
 
 FIRST_BACKOFF = timedelta(milliseconds=500)
 LONGEST_BACKOFF = timedelta(seconds=30)
 LONGEST_RETRY_AFTER = timedelta(hours=24)
 
-Screen = Callable[[Known, Caller, Sequence[tuple[e.Proposal, ProposedCall]]], list[Outcome]]
+Preflight = Callable[[RunSnapshot, Caller, Sequence[tuple[e.Proposal, ProposedCall]]], list[Outcome]]
 
 _FAULTS_OF_THE_REQUEST = ("provider_refused", "reply_too_large", THINKING_REJECTED)
 """These do not show that a model is down."""
 CRASHED = Failure("lost", REPLY_UNRECORDED, "The run stopped before the model's reply was recorded.")
 
 
-class Asking:
-    def __init__(self, lease: Lease, flight: Flight, screen: Screen) -> None:
+class ModelTurns:
+    def __init__(self, lease: Lease, pool: StepPool, screen: Preflight) -> None:
         """`screen` vets a reply's calls on the spot, so that the reply and their intents can share a commit."""
         self._lease = lease
-        self._flight = flight
+        self._pool = pool
         self._screen = screen
 
-    def recover(self, pen: Pen) -> None:
+    def recover(self, writer: RunWriter) -> None:
         """Give up on each attempt that nothing is waiting for, unless its reply can still be fetched."""
-        for attempt in pen.run.unanswered.copy().values():
-            if (attempt.request.call or MODEL) not in self._flight and not attempt.response_id:
-                lose(pen, attempt)
+        for attempt in writer.run.unanswered.copy().values():
+            if (attempt.request.call or MODEL) not in self._pool and not attempt.response_id:
+                lose(writer, attempt)
 
-    def advance(self, pen: Pen) -> list[Step] | Stop:
-        run, runtime = pen.run, self._lease.runtime
-        provider.check_ready(pen.known.model, runtime.folder)
-        if (owner := owner_of(pen)) is None:
+    def advance(self, writer: RunWriter) -> list[Step] | Stop:
+        run, runtime = writer.run, self._lease.runtime
+        provider.check_ready(writer.snapshot.model, runtime.folder)
+        if (owner := owner_of(writer)) is None:
             return Stop(State.FAILED, OWNER_GONE)
         if waiting := next((each for each in run.unanswered.values() if each.response_id), None):
-            return [self._step(pen, owner, waiting, None)]
-        if late := run.ledger.out_of_time(pen.manifest.limits):
+            return [self._step(writer, owner, waiting, None)]
+        if late := run.ledger.out_of_time(writer.manifest.limits):
             return Stop(State.FAILED, late)
         too_long = bool(run.failures) and run.failures[-1].code == TOO_LONG
-        if run.failures and not too_long and (stop := _after_failure(pen)):
+        if run.failures and not too_long and (stop := _after_failure(writer)):
             return stop
-        withheld = Withheld(pen, owner)
+        withheld = Withheld(writer, owner)
         if not run.summary_due:
-            prepare.prepare(pen, runtime.keys, withheld, too_long=too_long)
+            prepare.prepare(writer, runtime.keys, withheld, too_long=too_long)
         if too_long and run.failures and run.failures[-1].code == TOO_LONG:
-            return Stop(State.FAILED, _nothing_left_to_cut(pen))
+            return Stop(State.FAILED, _nothing_left_to_cut(writer))
         if run.summary_due:
-            if summarising := self._summarise(pen, owner, withheld):
+            if summarising := self._summarise(writer, owner, withheld):
                 return summarising
-            prepare.prepare(pen, runtime.keys, withheld)
-        assembled = history.current_request(pen)
+            prepare.prepare(writer, runtime.keys, withheld)
+        assembled = history.current_request(writer)
         body, sent = assembled.whole()
         spans = ((0, len(assembled.messages)),)
-        attempt = request(pen, runtime.folder, pen.known.model, len(body), spans=spans, digest=sent)
-        return Stop(State.FAILED, attempt) if isinstance(attempt, Error) else [self._step(pen, owner, attempt, body)]
+        attempt = request(writer, runtime.folder, writer.snapshot.model, len(body), spans=spans, digest=sent)
+        return Stop(State.FAILED, attempt) if isinstance(attempt, Error) else [self._step(writer, owner, attempt, body)]
 
-    def _summarise(self, pen: Pen, owner: Caller, withheld: Withheld) -> list[Step] | Stop | None:
+    def _summarise(self, writer: RunWriter, owner: Caller, withheld: Withheld) -> list[Step] | Stop | None:
         """`None` once there is nothing more to ask of the summary model, or nothing more may be."""
-        model = pen.manifest.summary_model
+        model = writer.manifest.summary_model
         assert model is not None
-        piece = summary.next_piece(pen, model, withheld)
+        piece = summary.next_piece(writer, model, withheld)
         if isinstance(piece, datetime):
             return Stop(State.RETRY_WAIT, Error("provider_error", "The summary model is failing or busy."), piece)
         if piece is None:
             return None
-        part = pen.contents.part(piece.body)
+        part = writer.contents.part(piece.body)
         what = {"body": piece.body, "summary": piece.covers, "digest": digest(part.content, part.salt)}
-        attempt = request(pen, self._lease.runtime.folder, model, len(part.content), **what)
-        return None if isinstance(attempt, Error) else [self._step(pen, owner, attempt, part.content)]
+        attempt = request(writer, self._lease.runtime.folder, model, len(part.content), **what)
+        return None if isinstance(attempt, Error) else [self._step(writer, owner, attempt, part.content)]
 
-    def _step(self, pen: Pen, owner: Caller, attempt: Attempt, body: bytes | None) -> Step:
+    def _step(self, writer: RunWriter, owner: Caller, attempt: Attempt, body: bytes | None) -> Step:
         """Send `body`, or with none, fetch the reply to an attempt that the provider has acknowledged."""
-        known, number, aside = pen.known, attempt.request.number, attempt.request.summary
-        model, step, show = known.model_of(number), 0 if aside else pen.run.step, None if aside else self._show
-        taken_ids = {id for message in history.messages_of(pen.tx, known) for id, _ in message.answers}
-        time_left = pen.run.ledger.time_left(pen.manifest.limits)
+        snapshot, number, aside = writer.snapshot, attempt.request.number, attempt.request.summary
+        model, step, show = snapshot.model_of(number), 0 if aside else writer.run.step, None if aside else self._show
+        taken_ids = {id for message in history.messages_of(writer.tx, snapshot) for id, _ in message.answers}
+        time_left = writer.run.ledger.time_left(writer.manifest.limits)
         timeout = model.timeout if time_left is None or body is None else min(model.timeout, time_left)
         response_ids = [attempt.response_id] if attempt.response_id else []
 
         def acknowledge(response_id: str) -> None:
             if reference := _reference(response_id):
-                with self._lease.commit() as pen:
-                    pen.add(e.ModelAcknowledged(number=number, response_id=reference))
+                with self._lease.commit() as writer:
+                    writer.add(e.ModelAcknowledged(number=number, response_id=reference))
                 response_ids.append(reference)
 
         def work(stop: threading.Event) -> list[Outcome]:
@@ -130,9 +130,9 @@ class Asking:
             crash_points.point("after_model")
             if isinstance(result, Failure) or aside:
                 return [partial(settle, number=number, result=result)]
-            proposed = [(_proposal(known, call), call) for call in result.said.calls]
+            proposed = [(_proposal(snapshot, call), call) for call in result.said.calls]
             replied = partial(settle, number=number, result=result, calls=tuple(each for each, _ in proposed))
-            return [replied, *self._screen(known, owner, proposed)]
+            return [replied, *self._screen(snapshot, owner, proposed)]
 
         return Step(MODEL, work)
 
@@ -140,9 +140,9 @@ class Asking:
         self._lease.observe(Text(text))
 
 
-def request(pen: Pen, folder: Folder, model: ModelSettings, size: int, **what: Any) -> Attempt | Error:
+def request(writer: RunWriter, folder: Folder, model: ModelSettings, size: int, **what: Any) -> Attempt | Error:
     """Reserve for a request of `size` bytes and record the intent to send it, or say which limit forbids it."""
-    run, budgets = pen.run, folder.settings().budgets
+    run, budgets = writer.run, folder.settings().budgets
     if budgets.daily_cost is not None and model.price is None:
         return unpriced(model.model)
     reserved = Usage(input=ledger.tokens_in(size), output=model.max_output_tokens or DEFAULT_OUTPUT_TOKENS)
@@ -150,107 +150,114 @@ def request(pen: Pen, folder: Folder, model: ModelSettings, size: int, **what: A
     cost = max(ledger.cost_of(reserved, model.price), ledger.cost_of(written, model.price))
     free = model.api == "scripted"
     priced = model.price is not None or free
-    if refusal := run.ledger.refusal(pen.manifest.limits, reserved, cost) or ledger.reserve_today(
-        pen.tx, run.tenant, run.accepted.owner, budgets, ledger.total(reserved), cost if priced else None
+    if refusal := run.ledger.refusal(writer.manifest.limits, reserved, cost) or ledger.reserve_today(
+        writer.tx, run.tenant, run.accepted.owner, budgets, ledger.total(reserved), cost if priced else None
     ):
         return refusal
     number = len(run.attempts) + 1
-    pen.add(e.ModelRequested(number=number, reserved=reserved, reserved_cost=cost, unpriced=not priced, **what))
+    writer.add(e.ModelRequested(number=number, reserved=reserved, reserved_cost=cost, unpriced=not priced, **what))
     return run.attempts[-1]
 
 
-def settle(pen: Pen, *, number: int, result: Reply | Failure, calls: tuple[e.Proposal, ...] = ()) -> None:
+def settle(writer: RunWriter, *, number: int, result: Reply | Failure, calls: tuple[e.Proposal, ...] = ()) -> None:
     """Record how an attempt ended, and put what it really used in place of what was reserved."""
-    if (attempt := pen.run.unanswered.get(number)) is None:
+    if (attempt := writer.run.unanswered.get(number)) is None:
         return
     asked = attempt.request
-    outcome = _replied(pen, asked, result, calls) if isinstance(result, Reply) else _failed(pen, asked, result)
-    pen.add(outcome)
+    outcome = _replied(writer, asked, result, calls) if isinstance(result, Reply) else _failed(writer, asked, result)
+    writer.add(outcome)
     usage, cost = ledger.charge_for(asked, outcome)
     tokens, cost = ledger.total(usage) - ledger.total(asked.reserved), cost - asked.reserved_cost
     if tokens or cost:
         ledger.spend(
-            pen.tx, pen.run.tenant, pen.run.accepted.owner, attempt.at, tokens, None if asked.unpriced else cost
+            writer.tx,
+            writer.run.tenant,
+            writer.run.accepted.owner,
+            attempt.at,
+            tokens,
+            None if asked.unpriced else cost,
         )
 
 
-def lose(pen: Pen, attempt: Attempt) -> None:
-    settle(pen, number=attempt.request.number, result=CRASHED)
+def lose(writer: RunWriter, attempt: Attempt) -> None:
+    settle(writer, number=attempt.request.number, result=CRASHED)
 
 
-def _replied(pen: Pen, asked: e.ModelRequested, reply: Reply, calls: tuple[e.Proposal, ...]) -> e.ModelReplied:
+def _replied(writer: RunWriter, asked: e.ModelRequested, reply: Reply, calls: tuple[e.Proposal, ...]) -> e.ModelReplied:
     usage = reply.usage or Usage(input=asked.reserved.input, output=ledger.tokens_in(len(reply.fragment)))
     if asked.body:
-        sources = [asked.body.part] if asked.summary else pen.lineage(asked.body)
+        sources = [asked.body.part] if asked.summary else writer.lineage(asked.body)
     else:
-        sent = history.messages_of(pen.tx, pen.known) if pen.run.accepted.brief else []
-        sources = pen.lineage(*(part for message in sent for part in message.parts))
+        sent = history.messages_of(writer.tx, writer.snapshot) if writer.run.accepted.brief else []
+        sources = writer.lineage(*(part for message in sent for part in message.parts))
     return e.ModelReplied(
         number=asked.number,
-        message=pen.put_bytes(reply.fragment, sources),
+        message=writer.put_bytes(reply.fragment, sources),
         stop=reply.stop,
         calls=calls,
         usage=usage,
         estimated=reply.usage is None,
-        cost=ledger.cost_of(usage, pen.known.model_of(asked.number).price),
+        cost=ledger.cost_of(usage, writer.snapshot.model_of(asked.number).price),
         response_id=_reference(reply.response_id),
         request_id=_reference(reply.request_id),
     )
 
 
-def _failed(pen: Pen, asked: e.ModelRequested, failure: Failure) -> e.ModelFailed:
-    backoff = min(FIRST_BACKOFF * 2 ** min(len(_counted(pen)), 10), LONGEST_BACKOFF) * random.uniform(1, 1.25)
+def _failed(writer: RunWriter, asked: e.ModelRequested, failure: Failure) -> e.ModelFailed:
+    backoff = min(FIRST_BACKOFF * 2 ** min(len(_counted(writer)), 10), LONGEST_BACKOFF) * random.uniform(1, 1.25)
     if failure.retry_after is not None:
         backoff = min(failure.retry_after, LONGEST_RETRY_AFTER)
     return e.ModelFailed(
         number=asked.number,
         outcome=failure.kind,
         code=failure.code,
-        detail=pen.put_problem(Error(failure.code, failure.message, failure.hint)),
+        detail=writer.put_problem(Error(failure.code, failure.message, failure.hint)),
         status=failure.status,
         request_id=_reference(failure.request_id),
-        retry_at=pen.tx.now if failure is CRASHED else pen.tx.now + backoff,
+        retry_at=writer.tx.now if failure is CRASHED else writer.tx.now + backoff,
     )
 
 
-def _after_failure(pen: Pen) -> Stop | None:
+def _after_failure(writer: RunWriter) -> Stop | None:
     """Why no model is to be asked now, if none is. It may first mend the history, or move to a fallback."""
-    model, failure, tried = pen.known.model, pen.run.failures[-1], len(_counted(pen))
-    detail = pen.contents.json(failure.detail)
+    model, failure, tried = writer.snapshot.model, writer.run.failures[-1], len(_counted(writer))
+    detail = writer.contents.json(failure.detail)
     if failure.outcome == "lost" and model.on_unknown == "hold":
         hint = "The provider may have served and billed it. Resuming the run sends it again."
         return Stop(State.HELD, Error("outcome_unknown", detail["message"], hint))
-    if failure.code == THINKING_REJECTED and prepare.change_model(pen, model):
+    if failure.code == THINKING_REJECTED and prepare.change_model(writer, model):
         return None
     spent = failure.outcome == "refused" or tried >= model.max_attempts
-    down = (spent and failure.code not in _FAULTS_OF_THE_REQUEST) or failure.retry_at > pen.tx.now + 2 * LONGEST_BACKOFF
-    if down and (spares := pen.manifest.candidates[pen.run.candidate + 1 :]):
+    down = (
+        spent and failure.code not in _FAULTS_OF_THE_REQUEST
+    ) or failure.retry_at > writer.tx.now + 2 * LONGEST_BACKOFF
+    if down and (spares := writer.manifest.candidates[writer.run.candidate + 1 :]):
         provider.check_ready(spares[0])
-        pen.add(e.ModelSwitched(candidate=pen.run.candidate + 1, model=spares[0].model, reason=failure.code))
-        prepare.change_model(pen, model)
+        writer.add(e.ModelSwitched(candidate=writer.run.candidate + 1, model=spares[0].model, reason=failure.code))
+        prepare.change_model(writer, model)
         return None
     if spent:
         attempts = f" That was attempt {tried} of {model.max_attempts}." if tried > 1 else ""
         return Stop(State.FAILED, Error(failure.code, detail["message"] + attempts, detail["hint"]))
-    if pen.tx.now >= failure.retry_at:
+    if writer.tx.now >= failure.retry_at:
         return None
-    time_left = pen.run.ledger.time_left(pen.manifest.limits)
-    wake_at = failure.retry_at if time_left is None else min(failure.retry_at, pen.tx.now + time_left)
+    time_left = writer.run.ledger.time_left(writer.manifest.limits)
+    wake_at = failure.retry_at if time_left is None else min(failure.retry_at, writer.tx.now + time_left)
     return Stop(State.RETRY_WAIT, Error(failure.code, **detail), wake_at=wake_at)
 
 
-def _nothing_left_to_cut(pen: Pen) -> Error:
+def _nothing_left_to_cut(writer: RunWriter) -> Error:
     hint = "Nothing more can be left out. Shorten the prompt or the instructions, or use a model with a larger context."
-    return Error(TOO_LONG, pen.contents.json(pen.run.failures[-1].detail)["message"], hint)
+    return Error(TOO_LONG, writer.contents.json(writer.run.failures[-1].detail)["message"], hint)
 
 
-def _counted(pen: Pen) -> list[e.ModelFailed]:
+def _counted(writer: RunWriter) -> list[e.ModelFailed]:
     """The failures that count against max_attempts. Our own crashes are not the provider's."""
-    return [failure for failure in pen.run.failures if failure.code != CRASHED.code]
+    return [failure for failure in writer.run.failures if failure.code != CRASHED.code]
 
 
-def _proposal(known: Known, call: ProposedCall) -> e.Proposal:
-    spec = known.manifest.tool(call.name)
+def _proposal(snapshot: RunSnapshot, call: ProposedCall) -> e.Proposal:
+    spec = snapshot.manifest.tool(call.name)
     return e.Proposal(call=new_id("call"), provider_id=call.id, tool=spec.name if spec else None)
 
 

@@ -17,7 +17,7 @@ from counterfoil.runs.storage.tables import workers
 from counterfoil.store.transactions import Tx
 
 
-class Holder:
+class ProcessLock:
     """One spell of driving. Its lock is held until the driver and every thread that it started have ended."""
 
     def __init__(self, folder: Folder) -> None:

@@ -19,7 +19,7 @@ from counterfoil.runs.state.entries import RunMoved
 from counterfoil.runs.state.states import MOVES, UNFINISHED, State
 from counterfoil.runs.storage import run_tree
 from counterfoil.runs.storage.tables import approvals, calls, runs
-from counterfoil.runs.storage.writer import edit_run, read_run
+from counterfoil.runs.storage.writer import edit_run, read_unchecked
 from counterfoil.store.transactions import Tx
 
 
@@ -32,7 +32,7 @@ class RunAbandoned(Entry, kind="run.abandoned"):
 def _unreadable(tx: Tx, id: str) -> bool:
     """Whether a run's entries, seal or manifest are damaged. One that a newer release wrote is not."""
     try:
-        read_run(tx, id, tx.execute(select(runs.c.tenant).where(runs.c.id == id)).scalar_one())
+        read_unchecked(tx, id, tx.execute(select(runs.c.tenant).where(runs.c.id == id)).scalar_one())
     except Corrupt as error:
         return error.code == RECORD_DAMAGED
     return False
@@ -46,9 +46,9 @@ def hold(runtime: Runtime, id: str, error: Corrupt) -> None:
         if _unreadable(tx, id):
             _mark(tx, runtime.keys, id, State.HELD)
             return
-        with edit_run(tx, runtime.keys, id) as pen:
-            if State.HELD in MOVES[pen.run.state]:
-                pen.move(State.HELD, error)
+        with edit_run(tx, runtime.keys, id) as writer:
+            if State.HELD in MOVES[writer.run.state]:
+                writer.move(State.HELD, error)
 
 
 def cancel_unreadable(runtime: Runtime, caller: Caller, id: str) -> str | None:

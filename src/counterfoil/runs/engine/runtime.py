@@ -12,7 +12,7 @@ from counterfoil.kernel.caller import Credential
 from counterfoil.kernel.operation import Operation
 from counterfoil.kernel.progress import Drafts
 from counterfoil.project.folder import Folder
-from counterfoil.runs.storage.writer import Pen
+from counterfoil.runs.storage.writer import RunWriter
 from counterfoil.store.transactions import Store
 from counterfoil.tools.toolbox import Toolbox
 
@@ -22,10 +22,10 @@ if TYPE_CHECKING:
     from counterfoil.runs.state.entries import RunKind
 
 
-class Witness:
+class Tracer:
     """Is shown one driver's work, for traces. This one ignores it."""
 
-    def saw(self, pen: Pen) -> None:
+    def saw(self, writer: RunWriter) -> None:
         """What was added has been committed, and the transaction is over."""
 
     def end(self) -> None:
@@ -41,5 +41,5 @@ class Runtime:
     dispatch: Callable[[Credential, Operation[..., Any], Mapping[str, Any]], Any]
     consumers: Consumers
     kinds: Callable[[RunKind, Lease], Kind]
-    witness: Callable[[], Witness] = Witness
+    tracer: Callable[[], Tracer] = Tracer
     drafts: Drafts = field(default_factory=Drafts)

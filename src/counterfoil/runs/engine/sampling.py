@@ -8,13 +8,13 @@ from counterfoil.kernel import crash_points, jsontext
 from counterfoil.kernel.digests import digest
 from counterfoil.kernel.errors import Error
 from counterfoil.models import client as provider
-from counterfoil.models.contract import Failure, Said
+from counterfoil.models.contract import AssistantMessage, Failure
 from counterfoil.models.formats.registry import wire_for
 from counterfoil.runs.conversation.history import said_in
 from counterfoil.runs.engine import model_turn
 from counterfoil.runs.engine.lease import Lease
 from counterfoil.runs.state.entries import ModelReplied
-from counterfoil.runs.storage.writer import Pen
+from counterfoil.runs.storage.writer import RunWriter
 from counterfoil.tools.interface import ToolError
 
 MAX_SAMPLES_PER_CALL = 8
@@ -32,57 +32,59 @@ def sample(
     stop: threading.Event | None = None,
 ) -> str:
     """With a `place`, whose number its caller bounds, `recorded_reply` finds the reply again."""
-    with lease.commit() as pen:
-        run = pen.run
-        if pen.manifest.model is None:
+    with lease.commit() as writer:
+        run = writer.run
+        if writer.manifest.model is None:
             raise ToolError("This call was made without a model, so there is none to ask.")
         if run.cancel_requested or run.calls[call_id].stage != "running":
             raise ToolError("The call is no longer running.")
         if place is None and sum(attempt.request.call == call_id for attempt in run.attempts) >= MAX_SAMPLES_PER_CALL:
             raise ToolError(f"One call may ask the model {MAX_SAMPLES_PER_CALL} times at most.")
-        pinned = pen.known.model
+        pinned = writer.snapshot.model
         most = max(16, min(most, pinned.max_output_tokens or most, 1_000_000))
         model = pinned.model_copy(update={"max_output_tokens": most, "thinking": None, "background": False})
         wire = wire_for(model)
         head, tail = wire.envelope(model, system, [], None)
         before, after = (glue.encode() for glue in wire.user())
         rendered = (
-            before + jsontext.encode(jsontext.well_formed(text)) + after if role == "user" else wire.write(Said(text))
+            before + jsontext.encode(jsontext.well_formed(text)) + after
+            if role == "user"
+            else wire.write(AssistantMessage(text))
             for role, text in messages
         )
         body = head + b",".join(rendered) + tail
-        part = pen.contents.part(pen.put_bytes(body, sources))
+        part = writer.contents.part(writer.put_bytes(body, sources))
         what = {"body": part.ref, "call": call_id, "place": place, "digest": digest(body, part.salt)}
-        attempt = model_turn.request(pen, lease.runtime.folder, model, len(body), **what)
+        attempt = model_turn.request(writer, lease.runtime.folder, model, len(body), **what)
         if isinstance(attempt, Error):
             raise ToolError(attempt.message)
-        step, time_left = run.step, run.ledger.time_left(pen.manifest.limits)
+        step, time_left = run.step, run.ledger.time_left(writer.manifest.limits)
 
     timeout = min(model.timeout, time_left or model.timeout)
     result = provider.ask(
         model, body, step=step, taken_ids=frozenset(), stop=stop, timeout=timeout, folder=lease.runtime.folder
     )
     crash_points.point("after_model")
-    with lease.commit() as pen:
-        model_turn.settle(pen, number=attempt.request.number, result=result)
+    with lease.commit() as writer:
+        model_turn.settle(writer, number=attempt.request.number, result=result)
     if isinstance(result, Failure):
         raise ToolError(result.message)
     return result.said.text
 
 
-def recorded_reply(pen: Pen, call_id: str, place: int) -> str | None:
+def recorded_reply(writer: RunWriter, call_id: str, place: int) -> str | None:
     """What the model said when this call last asked it at this place, or `None` if it is to be asked now.
 
     Raises `ToolError` if that request failed, and must not be sent again.
     """
-    asked = [each for each in pen.run.attempts if (each.request.call, each.request.place) == (call_id, place)]
-    if not asked or pen.manifest.model is None:
+    asked = [each for each in writer.run.attempts if (each.request.call, each.request.place) == (call_id, place)]
+    if not asked or writer.manifest.model is None:
         return None
     outcome = asked[-1].outcome
     if isinstance(outcome, ModelReplied):
-        return said_in(pen.known, pen.contents, outcome).text
+        return said_in(writer.snapshot, writer.contents, outcome).text
     if outcome is None or outcome.code == model_turn.CRASHED.code:
-        if pen.known.model.on_unknown == "resend" and pen.run.calls[call_id].stage == "running":
+        if writer.snapshot.model.on_unknown == "resend" and writer.run.calls[call_id].stage == "running":
             return None
         raise ToolError(model_turn.CRASHED.message)
-    raise ToolError(pen.contents.json(outcome.detail)["message"])
+    raise ToolError(writer.contents.json(outcome.detail)["message"])

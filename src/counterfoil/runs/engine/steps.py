@@ -12,12 +12,12 @@ from functools import partial
 from typing import TypeAlias
 
 from counterfoil.kernel.errors import Error
-from counterfoil.runs.engine.process_lock import Holder
+from counterfoil.runs.engine.process_lock import ProcessLock
 from counterfoil.runs.state.entries import Value
 from counterfoil.runs.state.states import State
-from counterfoil.runs.storage.writer import Pen
+from counterfoil.runs.storage.writer import RunWriter
 
-Outcome: TypeAlias = Callable[[Pen], None]
+Outcome: TypeAlias = Callable[[RunWriter], None]
 """Records what a step found. It must do nothing if that is already on the record, since a commit may be retried."""
 
 
@@ -63,19 +63,19 @@ class Stop:
 
 
 @dataclass
-class _Flying:
+class _RunningStep:
     step: Step
     deadline: float
     stop: threading.Event = field(default_factory=threading.Event)
 
 
-class Flight:
+class StepPool:
     """The steps under way. Python cannot kill a thread, so one that times out is told to stop, and left behind."""
 
-    def __init__(self, holder: Holder) -> None:
+    def __init__(self, holder: ProcessLock) -> None:
         self._holder = holder
-        self._flying: dict[str, _Flying] = {}
-        self._landed: queue.SimpleQueue[tuple[_Flying, Sequence[Outcome] | BaseException]] = queue.SimpleQueue()
+        self._running: dict[str, _RunningStep] = {}
+        self._landed: queue.SimpleQueue[tuple[_RunningStep, Sequence[Outcome] | BaseException]] = queue.SimpleQueue()
         self._to_fly: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._threads = 0
         self._idle = 0
@@ -84,19 +84,19 @@ class Flight:
         """Of steps that have ended, until the driver has committed them."""
 
     def __contains__(self, key: str) -> bool:
-        return key in self._flying
+        return key in self._running
 
     def __bool__(self) -> bool:
-        return bool(self._flying)
+        return bool(self._running)
 
     def start(self, steps: Iterable[Step], *, since: float) -> None:
         """Time-outs count from `since`, before the intent's commit, so a process frozen meanwhile sends nothing."""
         for step in steps:
-            flying = _Flying(step, since + step.timeout.total_seconds() if step.timeout else float("inf"))
-            self._flying[step.key] = flying
+            running = _RunningStep(step, since + step.timeout.total_seconds() if step.timeout else float("inf"))
+            self._running[step.key] = running
             self._holder.retain()
             context = copy_context() if _shared.get() else Context()
-            self._to_fly.put(partial(context.run, self._fly, flying))
+            self._to_fly.put(partial(context.run, self._fly, running))
             if self._idle:
                 self._idle -= 1
             else:
@@ -105,31 +105,31 @@ class Flight:
 
     def wait(self, seconds: float) -> bool:
         """Collect the outcomes of steps that end or time out within `seconds`. Returns whether any did."""
-        before = len(self._flying)
-        soonest = min((each.deadline for each in self._flying.values()), default=0)
+        before = len(self._running)
+        soonest = min((each.deadline for each in self._running.values()), default=0)
         with suppress(queue.Empty):
             landed = self._landed.get(timeout=max(0, min(seconds, soonest - time.monotonic())))
             while True:
                 self._idle += 1
                 self._land(*landed)
                 landed = self._landed.get_nowait()
-        for flying in [each for each in self._flying.values() if each.deadline <= time.monotonic()]:
-            flying.stop.set()
-            self._land(flying, [flying.step.on_timeout] if flying.step.on_timeout else [])
-        return len(self._flying) < before
+        for running in [each for each in self._running.values() if each.deadline <= time.monotonic()]:
+            running.stop.set()
+            self._land(running, [running.step.on_timeout] if running.step.on_timeout else [])
+        return len(self._running) < before
 
     def stop(self) -> None:
         """Give up on the steps that change nothing, and ask the others to finish."""
-        for key, flying in list(self._flying.items()):
-            if flying.step.unwanted:
-                flying.step.unwanted.set()
+        for key, running in list(self._running.items()):
+            if running.step.unwanted:
+                running.step.unwanted.set()
             else:
-                self._flying.pop(key).stop.set()
+                self._running.pop(key).stop.set()
 
     def abandon(self) -> None:
-        for flying in self._flying.values():
-            flying.stop.set()
-        self._flying.clear()
+        for running in self._running.values():
+            running.stop.set()
+        self._running.clear()
 
     def close(self) -> None:
         """Each thread ends as soon as it has no step."""
@@ -141,18 +141,18 @@ class Flight:
         for fly in iter(self._to_fly.get, None):
             fly()
 
-    def _fly(self, flying: _Flying) -> None:
+    def _fly(self, running: _RunningStep) -> None:
         try:
-            if time.monotonic() < flying.deadline:
-                self._landed.put((flying, flying.step.work(flying.stop)))
+            if time.monotonic() < running.deadline:
+                self._landed.put((running, running.step.work(running.stop)))
         except BaseException as error:
-            self._landed.put((flying, error))
+            self._landed.put((running, error))
         finally:
             self._holder.release()
 
-    def _land(self, flying: _Flying, result: Sequence[Outcome] | BaseException) -> None:
-        if self._flying.get(flying.step.key) is flying:
-            del self._flying[flying.step.key]
+    def _land(self, running: _RunningStep, result: Sequence[Outcome] | BaseException) -> None:
+        if self._running.get(running.step.key) is running:
+            del self._running[running.step.key]
             if isinstance(result, BaseException):
                 raise result
             self.outcomes += result

@@ -16,10 +16,10 @@ from counterfoil.runs.engine.lease import Lease, Replaced
 from counterfoil.runs.engine.runtime import Runtime
 from counterfoil.runs.engine.sampling import sample
 from counterfoil.runs.engine.steps import Outcome, Step
-from counterfoil.runs.engine.tool_preflight import Subject, hooks_follow, live_tool
+from counterfoil.runs.engine.tool_preflight import CallSnapshot, hooks_follow, live_tool
 from counterfoil.runs.state import entries as e
 from counterfoil.runs.storage.contents import as_text
-from counterfoil.runs.storage.writer import Pen
+from counterfoil.runs.storage.writer import RunWriter
 from counterfoil.tools.hooks import HookOutcome, load_hooks
 from counterfoil.tools.interface import Described, DidNotHappen, Errored, Happened, OutcomeUnknown, Tool, ToolError
 from counterfoil.tools.schemas import Schema
@@ -51,10 +51,10 @@ class CallHost:
 
     def record(self, references: Mapping[str, str]) -> None:
         # A replaced driver records nothing, and failing the tool halfway through its effect would help nobody.
-        with suppress(Replaced), self.lease.commit() as pen:
-            known = pen.contents.shown(pen.run.calls[self.call_id].references, erased={}) or {}
+        with suppress(Replaced), self.lease.commit() as writer:
+            snapshot = writer.contents.shown(writer.run.calls[self.call_id].references, erased={}) or {}
             added = {name: value[:MAX_MESSAGE_CHARACTERS] for name, value in references.items()}
-            pen.add(e.CallReferenced(call=self.call_id, references=pen.put(known | added)))
+            writer.add(e.CallReferenced(call=self.call_id, references=writer.put(snapshot | added)))
 
     def sample(self, system: str, messages: Sequence[tuple[Literal["user", "assistant"], str]], max_tokens: int) -> str:
         try:
@@ -63,20 +63,20 @@ class CallHost:
             raise Errored(str(refusal)) from None
 
 
-def invoke(runtime: Runtime, subject: Subject, tool: Tool, attempt: int, timeout: timedelta) -> Step:
+def invoke(runtime: Runtime, subject: CallSnapshot, tool: Tool, attempt: int, timeout: timedelta) -> Step:
     """One attempt, whose intent is in the commit that this step follows."""
     mishap = partial(mark_unknown, call_id=subject.call_id, attempt=attempt)
     unwanted = threading.Event()
 
     def finished(ending: e.Ending, text: str, **more: Any) -> Outcome:
-        def record(pen: Pen) -> None:
-            call = pen.run.calls[subject.call_id]
+        def record(writer: RunWriter) -> None:
+            call = writer.run.calls[subject.call_id]
             if ending != "succeeded" and call.doubted:
                 mishap(
-                    pen, cause="exception", detail=f"An earlier attempt may have taken effect. The last said: {text}"
+                    writer, cause="exception", detail=f"An earlier attempt may have taken effect. The last said: {text}"
                 )
             elif call.stage == "running" and call.dispatches == attempt:
-                pen.finish(call, ending, text, **more)
+                writer.finish(call, ending, text, **more)
 
         return record
 
@@ -110,39 +110,43 @@ def invoke(runtime: Runtime, subject: Subject, tool: Tool, attempt: int, timeout
     return Step(subject.call_id, work, timeout, late, None if subject.spec.effect == "read" else unwanted)
 
 
-def mark_unknown(pen: Pen, *, call_id: str, attempt: int, cause: Cause, detail: str, diagnostic: str = "") -> None:
-    call = pen.run.calls[call_id]
+def mark_unknown(
+    writer: RunWriter, *, call_id: str, attempt: int, cause: Cause, detail: str, diagnostic: str = ""
+) -> None:
+    call = writer.run.calls[call_id]
     if call.stage == "running" and call.dispatches == attempt:
-        pen.add(
+        writer.add(
             e.CallUnknown(
                 call=call_id,
                 cause=cause,
-                detail=_note(pen, detail),
-                diagnostic=_note(pen, diagnostic) if diagnostic else None,
+                detail=_note(writer, detail),
+                diagnostic=_note(writer, diagnostic) if diagnostic else None,
             )
         )
 
 
-def query_status(runtime: Runtime, subject: Subject, query: str) -> Step:
+def query_status(runtime: Runtime, subject: CallSnapshot, query: str) -> Step:
     """Ask the tool's `reconcile` what became of an attempt. Anything but a clear answer leaves it unknown."""
 
-    def record(pen: Pen, *, answer: object, detail: str = "", diagnostic: str = "", hooks_due: bool = False) -> None:
-        call = pen.run.calls[subject.call_id]
+    def record(
+        writer: RunWriter, *, answer: object, detail: str = "", diagnostic: str = "", hooks_due: bool = False
+    ) -> None:
+        call = writer.run.calls[subject.call_id]
         if call.stage != "unknown" or call.answer is not None or call.query is None or call.query.query != query:
             return
         answered = partial(e.StatusAnswered, call=call.id, query=query)
         if isinstance(answer, Happened):
             text, structured = result_of_record(answer.result)
-            pen.add(answered(verdict="happened"))
-            pen.finish(call, "succeeded", text, structured=structured, hooks_due=hooks_due)
+            writer.add(answered(verdict="happened"))
+            writer.finish(call, "succeeded", text, structured=structured, hooks_due=hooks_due)
         elif isinstance(answer, DidNotHappen):
-            pen.add(answered(verdict="did_not_happen"))
+            writer.add(answered(verdict="did_not_happen"))
         else:
-            pen.add(
+            writer.add(
                 answered(
                     verdict="unknown",
-                    detail=_note(pen, detail),
-                    diagnostic=_note(pen, diagnostic) if diagnostic else None,
+                    detail=_note(writer, detail),
+                    diagnostic=_note(writer, diagnostic) if diagnostic else None,
                 )
             )
 
@@ -162,20 +166,20 @@ def query_status(runtime: Runtime, subject: Subject, query: str) -> Step:
     return Step(subject.call_id, work, subject.spec.timeout, late)
 
 
-def run_hooks_after(runtime: Runtime, subject: Subject, result: Any) -> Step:
+def run_hooks_after(runtime: Runtime, subject: CallSnapshot, result: Any) -> Step:
     """The result is already on the record, so a crash here repeats the hooks and never the call."""
     hooks = load_hooks(runtime.folder)
 
-    def record(pen: Pen, *, said: HookOutcome) -> None:
-        call = pen.run.calls[subject.call_id]
+    def record(writer: RunWriter, *, said: HookOutcome) -> None:
+        call = writer.run.calls[subject.call_id]
         if not call.finished or call.settled:
             return
         sources, output = [call.finished.result.text.part], None
         if said.output is not None:
             text, structured = as_text(said.output)
-            output = e.Value(text=pen.put_text(text, sources), structured=structured)
-        feedback = pen.put_text(said.feedback, sources) if said.feedback else None
-        pen.add(e.HooksRan(call=call.id, event="PostToolUse", hooks=said.ran, feedback=feedback, output=output))
+            output = e.Value(text=writer.put_text(text, sources), structured=structured)
+        feedback = writer.put_text(said.feedback, sources) if said.feedback else None
+        writer.add(e.HooksRan(call=call.id, event="PostToolUse", hooks=said.ran, feedback=feedback, output=output))
 
     def work(stop: threading.Event) -> list[Outcome]:
         return [partial(record, said=hooks.after(subject.spec, subject.context(stop), result))]
@@ -191,7 +195,7 @@ def result_of_record(result: Any) -> tuple[str, bool]:
     return "The call took effect. Its result was not recorded.", False
 
 
-def _usable(result: Any, subject: Subject) -> tuple[str, bool]:
+def _usable(result: Any, subject: CallSnapshot) -> tuple[str, bool]:
     if not isinstance(result, Described):
         return _checked(result, subject.spec.output_schema)
     alone = _checked(result.value, subject.spec.output_schema)
@@ -215,5 +219,5 @@ def _described(what: str, error: BaseException) -> _Trouble:
     return {"detail": f"{what} raised {type(error).__name__}.", "diagnostic": diagnostic_of(error)}
 
 
-def _note(pen: Pen, text: str) -> PartRef:
-    return pen.put_text(text[:MAX_MESSAGE_CHARACTERS])
+def _note(writer: RunWriter, text: str) -> PartRef:
+    return writer.put_text(text[:MAX_MESSAGE_CHARACTERS])

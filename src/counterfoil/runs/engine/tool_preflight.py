@@ -27,7 +27,7 @@ MAX_ARGUMENT_BYTES = 1024 * 1024
 
 
 @dataclass(frozen=True)
-class Subject:
+class CallSnapshot:
     """All that a step needs to know of a call, copied out of the fold so that it can leave the driver's thread."""
 
     run_id: str
@@ -37,7 +37,7 @@ class Subject:
     owner: Caller
     scopes: tuple[str, ...] | None
     host: Host
-    own_tool: Callable[["Subject"], Tool | Changed | None]
+    own_tool: Callable[["CallSnapshot"], Tool | Changed | None]
     """Asks the run's kind."""
     key: str = field(default_factory=lambda: str(uuid.uuid4()))
     arguments: dict[str, Any] = field(default_factory=dict)
@@ -64,7 +64,7 @@ class Subject:
 class Cleared:
     """The call may run with `subject.arguments`, once `needs` are met."""
 
-    subject: Subject
+    subject: CallSnapshot
     tool: Tool
     needs: dict[str | None, timedelta]
     hooks: tuple[str, ...] = ()
@@ -82,7 +82,7 @@ class Refused:
 Verdict = Cleared | Refused | Changed
 
 
-def live_tool(runtime: Runtime, subject: Subject) -> Tool | Changed:
+def live_tool(runtime: Runtime, subject: CallSnapshot) -> Tool | Changed:
     """A manifest conveys no authority: the project must still offer the tool, to this agent, as it was pinned."""
     manifest, spec = subject.manifest, subject.spec
     if spec.kind == "skill":
@@ -114,9 +114,9 @@ def hooks_follow(runtime: Runtime, spec: ToolSpec) -> bool:
     return results_hooked(runtime.folder, spec)
 
 
-def screen(
+def preflight(
     runtime: Runtime,
-    subject: Subject,
+    subject: CallSnapshot,
     stop: threading.Event,
     *,
     proposed: str | None = None,
@@ -177,7 +177,7 @@ def _parsed(text: str) -> dict[str, Any]:
     return arguments
 
 
-def _final(subject: Subject, tool: Tool, arguments: dict[str, Any]) -> dict[str, Any]:
+def _final(subject: CallSnapshot, tool: Tool, arguments: dict[str, Any]) -> dict[str, Any]:
     """The arguments with coercion and defaults applied: the one value that is shown, hashed and executed."""
     schema = Schema(subject.spec.input_schema, "The tool's input schema")
     checked = arguments = schema.coerced(arguments, text=subject.manifest.agent is not None)

@@ -22,13 +22,13 @@ from counterfoil.runs.conversation.history import said_in
 from counterfoil.runs.engine import approval_gate, child_runs, tool_executor, tool_preflight, unknown_outcome
 from counterfoil.runs.engine.kinds import Kind
 from counterfoil.runs.engine.lease import Lease
-from counterfoil.runs.engine.steps import Flight, Outcome, Step, Stop
-from counterfoil.runs.engine.tool_preflight import Cleared, Refused, Subject, Verdict
+from counterfoil.runs.engine.steps import Outcome, Step, StepPool, Stop
+from counterfoil.runs.engine.tool_preflight import CallSnapshot, Cleared, Refused, Verdict
 from counterfoil.runs.state import entries as e
 from counterfoil.runs.state.fold import Call
 from counterfoil.runs.state.states import State
 from counterfoil.runs.storage.access import OWNER_GONE, former_owner, owner_of
-from counterfoil.runs.storage.writer import Known, Pen
+from counterfoil.runs.storage.writer import RunSnapshot, RunWriter
 from counterfoil.tools.policy import permits
 from counterfoil.tools.toolbox import Changed
 
@@ -41,106 +41,108 @@ SCREENING_ALLOWANCE = timedelta(minutes=2)
 _STOPS_BY_WEIGHT = [State.RETRY_WAIT, State.HELD, State.FAILED, State.WAITING]
 
 
-class Calling:
-    def __init__(self, lease: Lease, flight: Flight, kind: Callable[[Known], Kind]) -> None:
+class ToolScheduler:
+    def __init__(self, lease: Lease, pool: StepPool, kind: Callable[[RunSnapshot], Kind]) -> None:
         self._kind = kind
         self._lease = lease
         self._runtime = lease.runtime
-        self._flight = flight
+        self._pool = pool
         self._cleared: dict[str, Cleared] = {}
         """Good only for the commit in which it arrives, so that what it found is never stale."""
         self._changed: dict[str, Changed] = {}
         self._not_retried: set[str] = set()
 
     def screen_at_once(
-        self, known: Known, owner: Caller, proposed: Sequence[tuple[e.Proposal, ProposedCall]]
+        self, snapshot: RunSnapshot, owner: Caller, proposed: Sequence[tuple[e.Proposal, ProposedCall]]
     ) -> list[Outcome]:
         """Vet those calls of a fresh reply that need no waiting. The rest get steps once the reply is recorded."""
         outcomes: list[Outcome] = []
         for place, (proposal, call) in enumerate(proposed):
-            spec = known.manifest.tool(proposal.tool)
+            spec = snapshot.manifest.tool(proposal.tool)
             verdict: Verdict
             if call.problem:
                 verdict = Refused(call.problem)
             elif place >= MAX_CALLS_PER_REPLY:
                 verdict = Refused(f"One reply may make {MAX_CALLS_PER_REPLY} calls at most. Make this one again.")
             elif spec is None:
-                names = [each.wire_name for each in known.manifest.tools]
+                names = [each.wire_name for each in snapshot.manifest.tools]
                 verdict = Refused(f"There is no tool {call.name[:100]}. {suggest(call.name[:100], names)}")
             elif tool_preflight.is_quick(self._runtime, spec):
-                subject = self._subject(known, owner, proposal)
-                verdict = tool_preflight.screen(self._runtime, subject, threading.Event(), proposed=call.arguments)
+                subject = self._subject(snapshot, owner, proposal)
+                verdict = tool_preflight.preflight(self._runtime, subject, threading.Event(), proposed=call.arguments)
             else:
                 continue
             outcomes.append(partial(self._screened, call_id=proposal.call, attempts=0, first=True, verdict=verdict))
         return outcomes
 
-    def recover(self, pen: Pen) -> None:
-        for call in pen.run.open_calls:
-            if call.stage == "running" and not call.child and call.id not in self._flight:
+    def recover(self, writer: RunWriter) -> None:
+        for call in writer.run.open_calls:
+            if call.stage == "running" and not call.child and call.id not in self._pool:
                 detail = "The run stopped before the call's result was recorded."
-                tool_executor.mark_unknown(pen, call_id=call.id, attempt=call.dispatches, cause="crash", detail=detail)
+                tool_executor.mark_unknown(
+                    writer, call_id=call.id, attempt=call.dispatches, cause="crash", detail=detail
+                )
 
-    def advance(self, pen: Pen) -> list[Step] | Stop:
+    def advance(self, writer: RunWriter) -> list[Step] | Stop:
         cleared, self._cleared = self._cleared, {}
-        unsettled = [call for call in pen.run.open_calls if not call.settled]
-        owner = owner_of(pen) if unsettled else None
+        unsettled = [call for call in writer.run.open_calls if not call.settled]
+        owner = owner_of(writer) if unsettled else None
         ahead = [call for call in unsettled if call.stage in ("running", "unknown")]
         steps, stops = [], []
         for call in unsettled:
-            if call.id not in self._flight:
+            if call.id not in self._pool:
                 # A call that is being repeated already has the floor: whatever it conflicts with has been kept waiting.
-                free = call.stage == "unknown" or not any(_conflict(pen, call, other) for other in ahead)
-                move = self._move(pen, call, owner, cleared.get(call.id), free)
+                free = call.stage == "unknown" or not any(_conflict(writer, call, other) for other in ahead)
+                move = self._move(writer, call, owner, cleared.get(call.id), free)
                 steps += [move] if isinstance(move, Step) else []
                 stops += [move] if isinstance(move, Stop) else []
             if not call.settled and call.state != "waiting":
                 ahead.append(call)
         if steps or not stops:
             return steps
-        return min(stops, key=lambda stop: (_STOPS_BY_WEIGHT.index(stop.state), stop.wake_at or pen.tx.now))
+        return min(stops, key=lambda stop: (_STOPS_BY_WEIGHT.index(stop.state), stop.wake_at or writer.tx.now))
 
     def _move(
-        self, pen: Pen, call: Call, owner: Caller | None, cleared: Cleared | None, free: bool
+        self, writer: RunWriter, call: Call, owner: Caller | None, cleared: Cleared | None, free: bool
     ) -> Step | Stop | None:
         """The next thing to do for a call. `None` if it has just been settled, or must wait its turn."""
         if call.finished is not None:
-            subject = self._subject_of(pen, call, owner)
-            return tool_executor.run_hooks_after(self._runtime, subject, pen.contents.value(call.finished.result))
+            subject = self._subject_of(writer, call, owner)
+            return tool_executor.run_hooks_after(self._runtime, subject, writer.contents.value(call.finished.result))
         if call.stage == "unknown" and not self._may_repeat(call):
-            return self._reconcile(pen, call, owner)
+            return self._reconcile(writer, call, owner)
         if owner is None:
-            self._refuse(pen, call, f"The call did not run. {OWNER_GONE.message}")
+            self._refuse(writer, call, f"The call did not run. {OWNER_GONE.message}")
             return None
         if call.id in self._changed:
             return Stop(State.HELD, _tool_changed(call, self._changed[call.id]))
         if call.stage == "proposed":
-            return self._screen(pen, call, owner)
+            return self._screen(writer, call, owner)
         if call.mishaps >= MAX_MISHAPS:
-            pen.finish(call, "failed", f"The call was tried {call.mishaps} times, and did not take effect.")
+            writer.finish(call, "failed", f"The call was tried {call.mishaps} times, and did not take effect.")
             return None
 
         if cleared is not None:
-            approval_gate.ask_for(pen, self._runtime.folder, call, cleared.needs)
-        if why := approval_gate.obstacle(pen, call, cleared.needs if cleared else None):
-            self._refuse(pen, call, why)
+            approval_gate.ask_for(writer, self._runtime.folder, call, cleared.needs)
+        if why := approval_gate.obstacle(writer, call, cleared.needs if cleared else None):
+            self._refuse(writer, call, why)
             return None
         if any(approval.state == "pending" for approval in call.approvals):
             return Stop(State.WAITING, wake_at=min(approval.request.expires_at for approval in call.approvals))
-        if late := pen.run.ledger.out_of_time(pen.manifest.limits):
+        if late := writer.run.ledger.out_of_time(writer.manifest.limits):
             return Stop(State.FAILED, late)
         if not free:
             return None
-        return self._dispatch(pen, call, owner, cleared) if cleared else self._screen(pen, call, owner)
+        return self._dispatch(writer, call, owner, cleared) if cleared else self._screen(writer, call, owner)
 
-    def _screen(self, pen: Pen, call: Call, owner: Caller) -> Step:
-        subject, first, pause = self._subject_of(pen, call, owner), call.stage == "proposed", call.mishaps
+    def _screen(self, writer: RunWriter, call: Call, owner: Caller) -> Step:
+        subject, first, pause = self._subject_of(writer, call, owner), call.stage == "proposed", call.mishaps
         screen = partial(
-            tool_preflight.screen,
+            tool_preflight.preflight,
             self._runtime,
             subject,
-            proposed=_proposed_arguments(pen, call) if first else None,
-            hooks=first or bool(call.approvals) or call.accepted_in != pen.run.epoch,
+            proposed=_proposed_arguments(writer, call) if first else None,
+            hooks=first or bool(call.approvals) or call.accepted_in != writer.run.epoch,
             # An attempt that may have taken effect may itself have changed what the check looks at.
             check=not call.in_doubt,
         )
@@ -153,8 +155,8 @@ class Calling:
         late = partial(record, verdict=Refused("The call did not run, because checking it took too long."))
         return Step(call.id, work, subject.spec.timeout + SCREENING_ALLOWANCE, late)
 
-    def _screened(self, pen: Pen, *, call_id: str, attempts: int, first: bool, verdict: Verdict) -> None:
-        call = pen.run.calls[call_id]
+    def _screened(self, writer: RunWriter, *, call_id: str, attempts: int, first: bool, verdict: Verdict) -> None:
+        call = writer.run.calls[call_id]
         if call.finished or call.dispatches != attempts or first != (call.stage == "proposed"):
             return
         if isinstance(verdict, Changed):
@@ -162,101 +164,108 @@ class Calling:
             return
         if verdict.hooks:
             said = (
-                pen.put_text(verdict.feedback) if first and isinstance(verdict, Cleared) and verdict.feedback else None
+                writer.put_text(verdict.feedback)
+                if first and isinstance(verdict, Cleared) and verdict.feedback
+                else None
             )
-            pen.add(e.HooksRan(call=call_id, event="PreToolUse", hooks=verdict.hooks, feedback=said))
+            writer.add(e.HooksRan(call=call_id, event="PreToolUse", hooks=verdict.hooks, feedback=said))
         if isinstance(verdict, Refused):
-            self._refuse(pen, call, verdict.why)
+            self._refuse(writer, call, verdict.why)
             return
         subject = verdict.subject
         if first:
             origin = call.reply.message if call.reply else call.proposed
-            pen.add(
+            writer.add(
                 e.CallAccepted(
                     call=call_id,
                     contract=subject.spec.digest(),
                     effect=subject.spec.effect,
-                    arguments=pen.put(subject.arguments, pen.lineage(origin) if origin else ()),
+                    arguments=writer.put(subject.arguments, writer.lineage(origin) if origin else ()),
                     idempotency_key=subject.key,
                 )
             )
-        if repeat := repeat_check.repeat_in(pen, call):
+        if repeat := repeat_check.repeat_in(writer, call):
             # Whoever must approve a fork's call is shown the earlier one, and can judge better than the model.
             if not (repeat.seen or (repeat.of.in_another_branch and verdict.needs)):
-                repeat_check.give_earlier_result(pen, self._runtime.keys, subject.owner, call, repeat.of)
+                repeat_check.give_earlier_result(writer, self._runtime.keys, subject.owner, call, repeat.of)
                 return
             if repeat.of.in_doubt and not verdict.needs:
                 verdict = replace(verdict, needs={None: ApprovalSettings().ttl})
         if first:
-            approval_gate.ask_for(pen, self._runtime.folder, call, verdict.needs)
+            approval_gate.ask_for(writer, self._runtime.folder, call, verdict.needs)
         if not (first and verdict.tool.check):
             self._cleared[call_id] = verdict
 
-    def _dispatch(self, pen: Pen, call: Call, owner: Caller, cleared: Cleared) -> Step | Stop | None:
-        subject, tool = self._subject_of(pen, call, owner), cleared.tool
+    def _dispatch(self, writer: RunWriter, call: Call, owner: Caller, cleared: Cleared) -> Step | Stop | None:
+        subject, tool = self._subject_of(writer, call, owner), cleared.tool
         if not permits(owner, subject.spec, tool.spec):
-            self._refuse(pen, call, tool_preflight.not_permitted(subject.spec))
+            self._refuse(writer, call, tool_preflight.not_permitted(subject.spec))
             return None
         timeout = min(subject.spec.timeout, tool.spec.timeout)
         if not call.has_effect:
-            timeout = min(timeout, pen.run.ledger.time_left(pen.manifest.limits) or timeout)
-        pen.add(e.CallDispatched(call=call.id, deadline=pen.tx.now + timeout))
+            timeout = min(timeout, writer.run.ledger.time_left(writer.manifest.limits) or timeout)
+        writer.add(e.CallDispatched(call=call.id, deadline=writer.tx.now + timeout))
         if subject.spec.kind == "agent":
-            return child_runs.call_agent(self._runtime, pen, call)
+            return child_runs.call_agent(self._runtime, writer, call)
         return tool_executor.invoke(self._runtime, subject, tool, call.dispatches, timeout)
 
-    def _refuse(self, pen: Pen, call: Call, why: str) -> None:
+    def _refuse(self, writer: RunWriter, call: Call, why: str) -> None:
         if call.in_doubt:  # It cannot be tried again, but to say that it did not run might be a lie.
             self._not_retried.add(call.id)
         else:
-            pen.finish(call, "refused", why)
+            writer.finish(call, "refused", why)
 
     def _may_repeat(self, call: Call) -> bool:
         assert call.accepted is not None
         return call.accepted.effect != "write" and call.mishaps < MAX_MISHAPS and call.id not in self._not_retried
 
-    def _reconcile(self, pen: Pen, call: Call, owner: Caller | None) -> Step | Stop | None:
+    def _reconcile(self, writer: RunWriter, call: Call, owner: Caller | None) -> Step | Stop | None:
         assert call.unknown is not None
         if not call.has_effect:
-            pen.finish(
-                call, "failed", f"The tool failed {call.mishaps} times. {pen.contents.json(call.unknown.detail)}"
+            writer.finish(
+                call, "failed", f"The tool failed {call.mishaps} times. {writer.contents.json(call.unknown.detail)}"
             )
             return None
-        subject = self._subject_of(pen, call, owner)
-        if not subject.spec.reconciles or (call.answer and call.answered_in == pen.run.epoch):
-            return Stop(State.HELD, unknown_outcome.explain(pen.contents, call))
-        over = unknown_outcome.attempt_over(self._runtime.folder, call, pen.tx.now)
-        pen.add(query := e.StatusQueried(call=call.id, query=new_id("qry"), attempt_over=over))
+        subject = self._subject_of(writer, call, owner)
+        if not subject.spec.reconciles or (call.answer and call.answered_in == writer.run.epoch):
+            return Stop(State.HELD, unknown_outcome.explain(writer.contents, call))
+        over = unknown_outcome.attempt_over(self._runtime.folder, call, writer.tx.now)
+        writer.add(query := e.StatusQueried(call=call.id, query=new_id("qry"), attempt_over=over))
         return tool_executor.query_status(self._runtime, subject, query.query)
 
-    def _subject(self, known: Known, owner: Caller, proposal: e.Proposal, **accepted: Any) -> Subject:
-        run, spec = known.run, known.manifest.tool(proposal.tool)
+    def _subject(self, snapshot: RunSnapshot, owner: Caller, proposal: e.Proposal, **accepted: Any) -> CallSnapshot:
+        run, spec = snapshot.run, snapshot.manifest.tool(proposal.tool)
         assert spec is not None
         host = tool_executor.CallHost(self._lease, proposal.call)
-        own = partial(self._kind(known).tool, known)
-        return Subject(run.id, proposal.call, known.manifest, spec, owner, run.accepted.scopes, host, own, **accepted)
+        own = partial(self._kind(snapshot).tool, snapshot)
+        return CallSnapshot(
+            run.id, proposal.call, snapshot.manifest, spec, owner, run.accepted.scopes, host, own, **accepted
+        )
 
-    def _subject_of(self, pen: Pen, call: Call, owner: Caller | None) -> Subject:
+    def _subject_of(self, writer: RunWriter, call: Call, owner: Caller | None) -> CallSnapshot:
         """With no owner that may act, a subject for the host's own questions about what has already been done."""
-        subject = partial(self._subject, pen.known, owner or former_owner(pen), call.proposal)
+        subject = partial(self._subject, writer.snapshot, owner or former_owner(writer), call.proposal)
         if call.accepted is None:
             return subject()
-        if damage := pen.contents.damage([call.references]):  # Without them, `reconcile` could miss what happened.
+        if damage := writer.contents.damage([call.references]):  # Without them, `reconcile` could miss what happened.
             raise damaged(damage)
-        arguments, references = pen.contents.json(call.accepted.arguments), pen.contents.shown(call.references, {})
+        arguments, references = (
+            writer.contents.json(call.accepted.arguments),
+            writer.contents.shown(call.references, {}),
+        )
         return subject(key=call.accepted.idempotency_key, arguments=arguments, references=references or {})
 
 
-def _conflict(pen: Pen, call: Call, other: Call) -> bool:
-    specs = (pen.manifest.tool(each.proposal.tool) for each in (call, other))
+def _conflict(writer: RunWriter, call: Call, other: Call) -> bool:
+    specs = (writer.manifest.tool(each.proposal.tool) for each in (call, other))
     return any(spec is not None and (spec.effect != "read" or spec.kind in ("agent", "builtin")) for spec in specs)
 
 
-def _proposed_arguments(pen: Pen, call: Call) -> str:
+def _proposed_arguments(writer: RunWriter, call: Call) -> str:
     if call.proposed is not None:
-        return str(pen.contents.json(call.proposed))
+        return str(writer.contents.json(call.proposed))
     assert call.reply is not None
-    said = said_in(pen.known, pen.contents, call.reply)
+    said = said_in(writer.snapshot, writer.contents, call.reply)
     return said.calls[call.reply.calls.index(call.proposal)].arguments
 
 

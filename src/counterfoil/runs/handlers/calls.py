@@ -18,7 +18,7 @@ from counterfoil.runs.state.fold import Call
 from counterfoil.runs.storage.access import find_call, find_run, may_resolve, visible_calls
 from counterfoil.runs.storage.contents import Contents
 from counterfoil.runs.storage.tables import approvals, calls
-from counterfoil.runs.storage.writer import read_run
+from counterfoil.runs.storage.writer import read_unchecked
 from counterfoil.store.queries import newest_first
 from counterfoil.store.transactions import Tx
 
@@ -37,10 +37,10 @@ def list_calls(tx: Tx, request: ListCalls) -> Page[CallView]:
 
 def show(tx: Tx, request: OneCall) -> CallRecord:
     row = find_call(tx, request.id)
-    known, contents = read_run(tx, row.run, row.tenant), Contents(tx, row.tenant)
-    call = known.run.calls[row.id]
-    model = known.model_of(call.reply.number) if call.reply else None
-    spec, accepted, finished = known.manifest.tool(call.proposal.tool), call.accepted, call.finished
+    snapshot, contents = read_unchecked(tx, row.run, row.tenant), Contents(tx, row.tenant)
+    call = snapshot.run.calls[row.id]
+    model = snapshot.model_of(call.reply.number) if call.reply else None
+    spec, accepted, finished = snapshot.manifest.tool(call.proposal.tool), call.accepted, call.finished
     references = contents.shown(call.references, {}) or {}
     groups = [approval.request.group for approval in call.approvals if approval.request.group]
     acts = RESOLVE.allows(tx.caller.role) and tx.caller.holds(RESOLVE.scope)
@@ -49,7 +49,7 @@ def show(tx: Tx, request: OneCall) -> CallRecord:
     return CallRecord(
         **dict(_view(row, contents, names_of(tx, [row.owner]))),
         tenant=row.tenant,
-        subject=known.run.accepted.owner,
+        subject=snapshot.run.accepted.owner,
         provider=urlsplit(model.base_url or "").netloc or model.api if model else None,
         api=model.api if model else None,
         model=model.model if model else None,
@@ -72,7 +72,7 @@ def show(tx: Tx, request: OneCall) -> CallRecord:
         evidence=unknown_outcome.evidence(contents, call, diagnostics=operator),
         resolution=_resolution(tx, contents, call),
         may_resolve=call.in_doubt and acts and may_resolve(tx.caller, row.owner, groups, row.issuers),
-        run_state=known.run.state,
+        run_state=snapshot.run.state,
         quoted=[ref.part for ref in (accepted and accepted.arguments, result and result.text) if ref],
     )
 

@@ -24,7 +24,7 @@ from counterfoil.runs.state.entries import CancelRequested
 from counterfoil.runs.state.states import State
 from counterfoil.runs.storage import projections, run_tree
 from counterfoil.runs.storage.access import find_run
-from counterfoil.runs.storage.writer import EPISODE, Pen, edit_run
+from counterfoil.runs.storage.writer import EPISODE, RunWriter, edit_run
 
 FIRST_POLL_SECONDS = 0.02
 LAST_POLL_SECONDS = 0.5
@@ -59,11 +59,11 @@ def wait(runtime: Runtime, caller: Caller, observe: Observer, request: OneRun) -
 def resume(runtime: Runtime, caller: Caller, observe: Observer, request: OneRun) -> RunView:
     """If the cause of the hold is still there, the driver finds it, and holds the run again."""
 
-    def lift(pen: Pen) -> None:
-        if pen.run.state is State.HELD:
-            pen.move(State.QUEUED, by=caller)
+    def lift(writer: RunWriter) -> None:
+        if writer.run.state is State.HELD:
+            writer.move(State.QUEUED, by=caller)
         else:
-            projections.restate(pen.tx, pen.run)
+            projections.restate(writer.tx, writer.run)
 
     with runtime.store.read(caller) as tx:
         row = find_run(tx, request.id)
@@ -77,23 +77,23 @@ def cancel(runtime: Runtime, caller: Caller, request: OneRun) -> RunView:
     with runtime.store.read(caller) as tx:
         id = find_run(tx, request.id).id
 
-    def request_cancel(pen: Pen) -> None:
-        state = pen.run.state
+    def request_cancel(writer: RunWriter) -> None:
+        state = writer.run.state
         if state.final and state is not State.CANCELLED:
             raise Conflict("run_finished", f"{id} has already {state}.", "A final state is final.")
-        if not pen.run.cancel_requested:
-            pen.add(CancelRequested(), caller)
+        if not writer.run.cancel_requested:
+            writer.add(CancelRequested(), caller)
         if state in (State.RETRY_WAIT, State.WAITING, State.HELD):
-            pen.move(State.QUEUED, by=caller)
+            writer.move(State.QUEUED, by=caller)
 
     if readable := quarantine.cancel_unreadable(runtime, caller, id):
         _change_line(runtime, readable, request_cancel)
         with waiter.as_waiter(waiter.Waiter()):  # Ending a run starts nothing, so it needs no worker.
-            see_through(runtime, readable, unobserved, patience=CANCEL_PATIENCE_SECONDS)
+            wait_until_stopped(runtime, readable, unobserved, patience=CANCEL_PATIENCE_SECONDS)
     return _view(runtime, caller, id)
 
 
-def see_through(
+def wait_until_stopped(
     runtime: Runtime, id: str, observe: Observer, *, patience: float = float("inf"), requested: bool = False
 ) -> None:
     """Return when the run has ended or needs a person, driving it and its children if nobody else is.
@@ -131,7 +131,7 @@ def outcome(
     """The reply to the call that asked for a run or, without `requested`, to one that only waits for it."""
     try:
         if not detach:
-            see_through(runtime, id, observe, requested=requested)
+            wait_until_stopped(runtime, id, observe, requested=requested)
     except KeyboardInterrupt:
         if (held := view_of(runtime, caller, id)).state is State.HELD:
             raise Interrupted(held) from None
@@ -162,16 +162,16 @@ def _for_accepted_run(id: str, work: Callable[[], T]) -> T:
             raise unexpected from error
 
 
-def _change_line(runtime: Runtime, id: str, change: Callable[[Pen], None]) -> None:
+def _change_line(runtime: Runtime, id: str, change: Callable[[RunWriter], None]) -> None:
     """Change a run and its unfinished descendants in one commit. The first lock keeps them all as they are."""
     with runtime.store.write() as tx:
-        with edit_run(tx, runtime.keys, id) as pen:
-            change(pen)
+        with edit_run(tx, runtime.keys, id) as writer:
+            change(writer)
         for child in run_tree.line_of(tx, id)[1:]:
-            with edit_run(tx, runtime.keys, child.id) as pen:
-                change(pen)
+            with edit_run(tx, runtime.keys, child.id) as writer:
+                change(writer)
 
 
-def _hold_if_idle(pen: Pen) -> None:
-    if pen.run.state in (State.QUEUED, State.RETRY_WAIT):
-        pen.move(State.HELD, INTERRUPTED)
+def _hold_if_idle(writer: RunWriter) -> None:
+    if writer.run.state in (State.QUEUED, State.RETRY_WAIT):
+        writer.move(State.HELD, INTERRUPTED)

@@ -22,14 +22,14 @@ from counterfoil.runs.engine import approval_gate, unknown_outcome
 from counterfoil.runs.engine.runtime import Runtime
 from counterfoil.runs.engine.tool_executor import result_of_record
 from counterfoil.runs.handlers import calls, lists
-from counterfoil.runs.handlers.control import see_through
+from counterfoil.runs.handlers.control import wait_until_stopped
 from counterfoil.runs.state.entries import ApprovalDecided, CallResolved
 from counterfoil.runs.state.fold import Approval
 from counterfoil.runs.state.states import State
 from counterfoil.runs.storage import run_tree
 from counterfoil.runs.storage.access import find_approval, find_call, may_act, may_decide, may_read, may_resolve
 from counterfoil.runs.storage.separation_of_duties import Separation
-from counterfoil.runs.storage.writer import Pen, edit_run
+from counterfoil.runs.storage.writer import RunWriter, edit_run
 from counterfoil.store.transactions import Tx
 
 
@@ -42,12 +42,12 @@ def approve(runtime: Runtime, caller: Caller, observe: Observer, request: Approv
     if approval.state == "expired":
         if not request.detach:
             with suppress(Error):
-                see_through(runtime, root, observe)
+                wait_until_stopped(runtime, root, observe)
         raise _expired(approval.id)
     if request.detach:
         return approval
     try:
-        see_through(runtime, root, observe)
+        wait_until_stopped(runtime, root, observe)
     except KeyboardInterrupt:
         raise Interrupted(_now(runtime, caller, approval.id)) from None
     except Error as error:
@@ -69,8 +69,8 @@ def resolve(tx: Tx, runtime: Runtime, request: ResolveCall) -> CallRecord:
         jsontext.encode(request.result)
     except (ValueError, TypeError) as error:
         raise Invalid("invalid_request", f"The result is not JSON: {error}.", "Use only JSON values.") from None
-    with edit_run(tx, runtime.keys, row.run) as pen:
-        run, call = pen.run, pen.run.calls[row.id]
+    with edit_run(tx, runtime.keys, row.run) as writer:
+        run, call = writer.run, writer.run.calls[row.id]
         groups = [approval.request.group for approval in call.approvals if approval.request.group]
         if not may_resolve(caller, run.accepted.owner, groups, row.issuers):
             who = f"a member of {' or '.join(groups)} other than the requester" if groups else "an admin"
@@ -82,14 +82,14 @@ def resolve(tx: Tx, runtime: Runtime, request: ResolveCall) -> CallRecord:
             hint = "Wait for that attempt to end, or stop its process, and look again."
             raise Conflict("call_in_flight", f"The process that made {call.id} is alive, and may yet send it.", hint)
 
-        pen.add(CallResolved(call=call.id, happened=request.happened, reason=pen.put(request.reason)), caller)
+        writer.add(CallResolved(call=call.id, happened=request.happened, reason=writer.put(request.reason)), caller)
         if request.happened:
             text, structured = result_of_record(request.result)
-            pen.finish(call, "succeeded", text, structured=structured, by=caller)
+            writer.finish(call, "succeeded", text, structured=structured, by=caller)
         elif run.state.final:
-            pen.finish(call, "failed", "The call did not take effect.", by=caller)
+            writer.finish(call, "failed", "The call did not take effect.", by=caller)
         if run.state is State.HELD and run.last_move.reason == "outcome_unknown":
-            pen.move(State.QUEUED, by=caller)
+            writer.move(State.QUEUED, by=caller)
     return calls.show(tx, OneCall(id=row.id))
 
 
@@ -102,8 +102,8 @@ def _decide(
     if row.state == "cancelled":  # Its chain may not say so, if that was damaged when the run was cancelled.
         raise _decided(row.id, row.state)
     with runtime.store.write(caller) as tx:
-        with edit_run(tx, runtime.keys, row.run) as pen:
-            approval, owner = pen.run.approvals[row.id], pen.run.accepted.owner
+        with edit_run(tx, runtime.keys, row.run) as writer:
+            approval, owner = writer.run.approvals[row.id], writer.run.accepted.owner
             request, decider = approval.request, may_act(tx, caller.id)
             if decider is None or not may_decide(decider, owner, request.group):
                 raise _not_an_approver(row.id, request.group)
@@ -113,26 +113,28 @@ def _decide(
                 raise _decided(row.id, approval.state)
 
             if tx.now >= request.expires_at:
-                approval_gate.expire(pen, approval)
+                approval_gate.expire(writer, approval)
             else:
                 if verdict == "approved":
-                    _check_shown(row, pen, approval)
+                    _check_shown(row, writer, approval)
                     if objection := Separation(tx, [row]).objection(row, Actor.of(caller)):
                         raise objection
-                said = None if reason is None else pen.put(reason)
-                pen.add(ApprovalDecided(approval=row.id, verdict=verdict, digest=request.digest, reason=said), caller)
-            if pen.run.state is State.WAITING:
-                pen.move(State.QUEUED, by=caller)
+                said = None if reason is None else writer.put(reason)
+                writer.add(
+                    ApprovalDecided(approval=row.id, verdict=verdict, digest=request.digest, reason=said), caller
+                )
+            if writer.run.state is State.WAITING:
+                writer.move(State.QUEUED, by=caller)
         return lists.approval_by_id(tx, row.id), owner
 
 
-def _check_shown(row: Row[*tuple[Any, ...]], pen: Pen, approval: Approval) -> None:
+def _check_shown(row: Row[*tuple[Any, ...]], writer: RunWriter, approval: Approval) -> None:
     """The approver read the index, which is not signed. What they read must be what will run."""
-    call = pen.run.calls[approval.request.call]
+    call = writer.run.calls[approval.request.call]
     assert call.accepted is not None
     if (row.call, row.tool, row.arguments) != (call.id, call.proposal.tool, call.accepted.arguments.model_dump()):
         raise damaged(f"What is listed for {row.id} is not what its run recorded.")
-    if damage := pen.contents.damage([call.accepted.arguments, pen.run.accepted.prompt]):
+    if damage := writer.contents.damage([call.accepted.arguments, writer.run.accepted.prompt]):
         raise damaged(damage)
 
 

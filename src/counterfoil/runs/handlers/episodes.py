@@ -18,13 +18,13 @@ from counterfoil.memory.contract import MAX_QUERY_CHARACTERS, MAX_RECORD_BYTES, 
 from counterfoil.project.folder import Folder
 from counterfoil.runs.conversation.history import add_user_message
 from counterfoil.runs.engine.runtime import Runtime
-from counterfoil.runs.handlers.memory_scope import place_of_run
+from counterfoil.runs.handlers.memory_scope import scope_of_run
 from counterfoil.runs.handlers.quoted_documents import QuotableDocuments
 from counterfoil.runs.state.fold import Run
 from counterfoil.runs.storage.access import may_act
 from counterfoil.runs.storage.contents import Contents
 from counterfoil.runs.storage.tables import runs
-from counterfoil.runs.storage.writer import EPISODE, Pen, read_run
+from counterfoil.runs.storage.writer import EPISODE, RunWriter, read_unchecked
 from counterfoil.store.transactions import Store
 
 _OPENING = """<memories>
@@ -54,39 +54,41 @@ def recall_for(
     return list(hits.items)
 
 
-def add_recalled(pen: Pen, hits: Sequence[Hit]) -> None:
+def add_recalled(writer: RunWriter, hits: Sequence[Hit]) -> None:
     """Journal as many as fit, as one message of their own, which is erased if any of them is forgotten."""
-    assert pen.manifest.memory is not None
-    room, lines, sources = pen.manifest.memory.max_bytes - len(_OPENING + _CLOSING), [], set[str]()
+    assert writer.manifest.memory is not None
+    room, lines, sources = writer.manifest.memory.max_bytes - len(_OPENING + _CLOSING), [], set[str]()
     for place, hit in enumerate(hits):
         # A long one takes at most half of what is left, so that it cannot crowd out all the rest.
         line = _line(hit, room if place == len(hits) - 1 else max(room // 2, min(room, 400)))
-        if line and not any_erased(pen.tx, pen.run.tenant, hit.quotes()):
+        if line and not any_erased(writer.tx, writer.run.tenant, hit.quotes()):
             lines.append(line)
             sources.update(hit.quotes())
             room -= len(line.encode())
     if lines:
-        add_user_message(pen, pen.put_text("".join([_OPENING, *lines, _CLOSING]), sources))
+        add_user_message(writer, writer.put_text("".join([_OPENING, *lines, _CLOSING]), sources))
 
 
 def write_episode(store: Store, folder: Folder, message: Message) -> None:
     """Turn a finished run into one episode, unless it has been exposed to anything that has since been erased."""
     settings = folder.settings()
     with store.read() as tx:  # Looking for quotations reads whole documents, so no writer waits for it.
-        known = read_run(tx, message.subject, message.tenant)
-        run, contents = known.run, Contents(tx, message.tenant)
+        snapshot = read_unchecked(tx, message.subject, message.tenant)
+        run, contents = snapshot.run, Contents(tx, message.tenant)
         text = None if contents.erased(run.accepted.prompt) else _transcript(run, contents)
         revisions = QuotableDocuments().quoted_by(tx, run.id, text) if text else []
-    assert known.manifest.memory is not None
+    assert snapshot.manifest.memory is not None
     allowed = run.accepted.scopes is None or not {"memory:write", "memory:*"}.isdisjoint(run.accepted.scopes)
     with store.write() as tx:
         owner = may_act(tx, run.accepted.owner)
         if outbox.settle(tx, message) and owner and allowed and text:
             tx.caller = owner
             ended = tx.execute(select(runs.c.updated_at).where(runs.c.id == run.id)).scalar_one()
-            episode = AddMemory(text=text, kind="episodic", source=run.id, at=ended, scope=known.manifest.memory.scope)
+            episode = AddMemory(
+                text=text, kind="episodic", source=run.id, at=ended, scope=snapshot.manifest.memory.scope
+            )
             with suppress(Conflict):
-                draft = writer.draft(episode, settings, place_of_run(tx, run.id), "run", tx.now)
+                draft = writer.draft(episode, settings, scope_of_run(tx, run.id), "run", tx.now)
                 writer.keep(tx, [draft | {"origin": run.id, "revisions": revisions or None}])
 
 

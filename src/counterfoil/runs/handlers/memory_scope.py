@@ -2,10 +2,10 @@
 
 from sqlalchemy import select
 
-from counterfoil.memory.scope import Place
+from counterfoil.memory.scope import RunScope
 from counterfoil.runs.storage.tables import runs
 from counterfoil.store.transactions import Tx
 
 
-def place_of_run(tx: Tx, id: str) -> Place:
-    return Place(*tx.execute(select(runs.c.agent, runs.c.thread, runs.c.id).where(runs.c.id == id)).one())
+def scope_of_run(tx: Tx, id: str) -> RunScope:
+    return RunScope(*tx.execute(select(runs.c.agent, runs.c.thread, runs.c.id).where(runs.c.id == id)).one())

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from counterfoil.knowledge import withdrawn_documents
 from counterfoil.runs.conversation.exposure import revisions_given
-from counterfoil.search.quotation import Wording
+from counterfoil.search.quotation import QuotationMatcher
 from counterfoil.store.transactions import Tx
 
 
@@ -17,8 +17,8 @@ class QuotableDocuments:
     def withdrawn(self, tx: Tx, revisions: Collection[str]) -> set[str]:
         return withdrawn_documents.withdrawn(tx, tx.caller, revisions)
 
-    def wording(self, tx: Tx, revisions: Collection[str]) -> Wording:
-        return Wording(withdrawn_documents.texts_of(tx, revisions))
+    def wording(self, tx: Tx, revisions: Collection[str]) -> QuotationMatcher:
+        return QuotationMatcher(withdrawn_documents.texts_of(tx, revisions))
 
     def quoted_by(self, tx: Tx, run: str, text: str) -> list[str]:
         """The revisions, of those that a run was given, that `text` quotes."""

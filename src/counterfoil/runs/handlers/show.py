@@ -34,7 +34,7 @@ from counterfoil.runs.state.fold import Run
 from counterfoil.runs.state.states import State
 from counterfoil.runs.storage.access import find_run
 from counterfoil.runs.storage.contents import ContentErased, Contents
-from counterfoil.runs.storage.writer import fold, read_entries, read_run
+from counterfoil.runs.storage.writer import fold, read_entries, read_unchecked
 from counterfoil.store.transactions import Tx
 
 POLL_SECONDS = 0.2
@@ -79,21 +79,23 @@ def watch(runtime: Runtime, caller: Caller, observe: Observer, request: OneRun) 
 def request(tx: Tx, request: ShowRequest) -> RequestView:
     row = find_run(tx, request.id)
     require_reader(tx.caller, "A model request")
-    known = read_run(tx, row.id, row.tenant)
-    if request.number > len(known.run.attempts):
-        message = f"{row.id} has made {len(known.run.attempts)} model requests, so it has no request {request.number}."
+    snapshot = read_unchecked(tx, row.id, row.tenant)
+    if request.number > len(snapshot.run.attempts):
+        message = (
+            f"{row.id} has made {len(snapshot.run.attempts)} model requests, so it has no request {request.number}."
+        )
         raise NotFound("request_not_found", message, "They are numbered from 1.")
-    body = rebuild(tx, known, Contents(tx, row.tenant), known.run.attempts[request.number - 1].request)
+    body = rebuild(tx, snapshot, Contents(tx, row.tenant), snapshot.run.attempts[request.number - 1].request)
     return RequestView(run=row.id, number=request.number, body=body.decode())
 
 
 def replay(tx: Tx, request: OneRun) -> Replay:
     row = find_run(tx, request.id)
-    known, contents = read_run(tx, row.id, row.tenant), Contents(tx, row.tenant)
+    snapshot, contents = read_unchecked(tx, row.id, row.tenant), Contents(tx, row.tenant)
     requests = []
-    for number, attempt in enumerate(known.run.attempts, 1):
+    for number, attempt in enumerate(snapshot.run.attempts, 1):
         try:
-            body = rebuild(tx, known, contents, attempt.request)
+            body = rebuild(tx, snapshot, contents, attempt.request)
             requests.append(
                 Replayed(number=number, erased=False, size=len(body), sha256=hashlib.sha256(body).hexdigest())
             )
@@ -106,13 +108,13 @@ def context(runtime: Runtime, caller: Caller, request: OneRun) -> ContextView:
     with runtime.store.read(caller) as tx:
         row = find_run(tx, request.id)
         require_reader(caller, "A run's context")
-        known = read_run(tx, row.id, row.tenant)
-    accepted = known.run.accepted
+        snapshot = read_unchecked(tx, row.id, row.tenant)
+    accepted = snapshot.run.accepted
     return ContextView(
         run=row.id,
         reference=accepted.manifest.model_dump(),
-        manifest=known.manifest.model_dump(mode="json"),
-        changes=drift.changes(runtime.folder, runtime.toolbox, known.manifest, accepted.choices),
+        manifest=snapshot.manifest.model_dump(mode="json"),
+        changes=drift.changes(runtime.folder, runtime.toolbox, snapshot.manifest, accepted.choices),
     )
 
 

@@ -35,13 +35,13 @@ from counterfoil.runs.storage import projections
 from counterfoil.runs.storage.access import find_run, visible_runs
 from counterfoil.runs.storage.contents import Contents
 from counterfoil.runs.storage.tables import runs
-from counterfoil.runs.storage.writer import Known, Pen, edit_run, read_run, read_trusted
+from counterfoil.runs.storage.writer import RunSnapshot, RunWriter, edit_run, read_trusted, read_unchecked
 from counterfoil.store.transactions import Tx
 from counterfoil.tools.policy import permits
 
 
 @dataclass(frozen=True)
-class Draft:
+class NewRun:
     """A run that is about to be accepted."""
 
     pinned: Pinned
@@ -52,10 +52,10 @@ class Draft:
     turn: int = 1
     links: dict[str, Any] = field(default_factory=dict)
     """Its `follows`, `fork`, `call` or `parent`."""
-    inherit: Callable[[Pen], None] | None = None
+    inherit: Callable[[RunWriter], None] | None = None
     """Adds what its kind begins with."""
     history: Inheritance | None = None
-    remind: Callable[[Pen], None] | None = None
+    remind: Callable[[RunWriter], None] | None = None
     """Adds what was recalled for its prompt."""
     kind: RunKind | None = None
     """By default an agent's run, or a single call if the manifest has no agent."""
@@ -93,17 +93,17 @@ def admit_agent(runtime: Runtime, caller: Caller, observe: Observer, request: St
 
     remind = _reminder(runtime, caller, observe, pinned, request)
 
-    def draft(tx: Tx) -> Draft:
+    def draft(tx: Tx) -> NewRun:
         thread = _last_thread(tx) if request.continue_last else request.thread or new_id("thr")
         mine = select(runs).where(runs.c.owner == caller.id, runs.c.thread == thread)
         last = tx.execute(mine.order_by(runs.c.turn.desc()).limit(1)).first()
         if last is None:
-            return Draft(pinned, request.prompt, options, choices, thread, remind=remind)
+            return NewRun(pinned, request.prompt, options, choices, thread, remind=remind)
         if not State(last.state).final:
             raise _thread_busy(f"{last.id} is {last.state}")
         inherited = after(tx, runtime.keys, read_trusted(tx, runtime.keys, last.id, caller.tenant))
         links, turn = {"follows": last.id}, last.turn + 1
-        return Draft(pinned, request.prompt, options, choices, thread, turn, links, history=inherited, remind=remind)
+        return NewRun(pinned, request.prompt, options, choices, thread, turn, links, history=inherited, remind=remind)
 
     return accept_once(runtime, caller, request.key, request.prompt, options, draft)
 
@@ -123,7 +123,7 @@ def admit_call(runtime: Runtime, caller: Caller, request: CallTool, id: str | No
     if not permits(caller, *pinned.manifest.tools):
         hint = "See `allow` in the tool's table in counterfoil.toml."
         raise Forbidden("tool_not_allowed", f"{caller.name} may not call {request.name}.", hint)
-    draft = Draft(pinned, arguments, options, links={"call": Proposal(call=new_id("call"), tool=request.name)})
+    draft = NewRun(pinned, arguments, options, links={"call": Proposal(call=new_id("call"), tool=request.name)})
     if request.key is None and request.once_in is not None:
         with runtime.store.write(caller) as tx:
             return _twin(tx, arguments, options, request.once_in) or accept(tx, runtime, id or new_id("run"), draft)
@@ -144,12 +144,12 @@ def admit_fork(runtime: Runtime, caller: Caller, observe: Observer, request: For
 
     with runtime.store.write(caller) as tx:
         with edit_run(tx, runtime.keys, row.id) as forked:
-            source, step = forked.known, fork_step(forked.run, request.at)
+            source, step = forked.snapshot, fork_step(forked.run, request.at)
             give_way(forked)
 
         links, prompt = {"fork": Fork(run=row.id, step=step)}, source.run.accepted.prompt
         inherited = up_to(tx, runtime.keys, source, step)
-        draft = Draft(pinned, prompt, {}, choices, new_id("thr"), 1, links, history=inherited)
+        draft = NewRun(pinned, prompt, {}, choices, new_id("thr"), 1, links, history=inherited)
         return accept(tx, runtime, new_id("run"), draft)
 
 
@@ -163,7 +163,7 @@ def _before_accepting(runtime: Runtime, pinned: Pinned, observe: Observer, drive
 
 def _reminder(
     runtime: Runtime, caller: Caller, observe: Observer, pinned: Pinned, request: StartRun
-) -> Callable[[Pen], None] | None:
+) -> Callable[[RunWriter], None] | None:
     if pinned.manifest.memory is None:
         return None
     from counterfoil.runs.handlers.episodes import (
@@ -182,7 +182,7 @@ def accept_once(
     key: str | None,
     prompt: str,
     options: dict[str, Any],
-    draft: Callable[[Tx], Draft],
+    draft: Callable[[Tx], NewRun],
     id: str | None = None,
 ) -> str:
     id = id or new_id("run")
@@ -192,7 +192,7 @@ def accept_once(
         return accept(tx, runtime, id, draft(tx))
 
 
-def accept(tx: Tx, runtime: Runtime, id: str, draft: Draft) -> str:
+def accept(tx: Tx, runtime: Runtime, id: str, draft: NewRun) -> str:
     caller, manifest = tx.caller, draft.pinned.manifest
     chains.create(tx, caller.tenant, id)
     with chains.extend(tx, runtime.keys, id) as chain:
@@ -220,18 +220,20 @@ def accept(tx: Tx, runtime: Runtime, id: str, draft: Draft) -> str:
             **draft.links,
             **(draft.history.publish(tx, manifest.model) if draft.history else {}),
         )
-        pen = Pen(chain, Known(Run(id, caller.tenant, chain.append(accepted, caller)), manifest, 1, None))
+        writer = RunWriter(
+            chain, RunSnapshot(Run(id, caller.tenant, chain.append(accepted, caller)), manifest, 1, None)
+        )
         if draft.history:
-            draft.history.take_up(pen)
+            draft.history.take_up(writer)
         if draft.inherit:
-            draft.inherit(pen)
+            draft.inherit(writer)
         if draft.remind:
-            draft.remind(pen)
+            draft.remind(writer)
         if manifest.model and not accepted.fork:
-            history.add_user_message(pen, prompt)
+            history.add_user_message(writer, prompt)
     priority = draft.options.get("priority", 0)
     if not projections.insert(
-        tx, pen.run, agent=manifest.agent, thread=draft.thread, turn=draft.turn, priority=priority
+        tx, writer.run, agent=manifest.agent, thread=draft.thread, turn=draft.turn, priority=priority
     ):
         raise _thread_busy("another run has just joined it")
     tenant_chain.record(tx, runtime.keys, caller.tenant, ChainOpened(chain=id))
@@ -242,7 +244,7 @@ def repeat_of(tx: Tx, key: str | None, prompt: str, options: dict[str, Any]) -> 
     """The run that this very request has already made, if it has."""
     id = None if key is None else idempotency_keys.earlier_result(tx, key)
     if id is not None:
-        accepted, contents = read_run(tx, id, tx.caller.tenant).run.accepted, Contents(tx, tx.caller.tenant)
+        accepted, contents = read_unchecked(tx, id, tx.caller.tenant).run.accepted, Contents(tx, tx.caller.tenant)
         # Erased input cannot be compared, and a second run would be the worse mistake.
         if (contents.shown(accepted.prompt, prompt), contents.shown(accepted.options, options)) != (prompt, options):
             hint = "Use a new key for a new request."
@@ -257,7 +259,7 @@ def _twin(tx: Tx, arguments: str, options: dict[str, Any], within: timedelta) ->
     recent = (runs.c.owner == tx.caller.id, runs.c.kind == "call", or_(unfinished, runs.c.updated_at > tx.now - within))
     alike = exists().where(parts.c.chain == runs.c.id, parts.c.content == jsontext.encode(arguments))
     for id in tx.execute(select(runs.c.id).where(*recent, alike).order_by(runs.c.created_at.desc())).scalars().all():
-        accepted, contents = read_run(tx, id, tx.caller.tenant).run.accepted, Contents(tx, tx.caller.tenant)
+        accepted, contents = read_unchecked(tx, id, tx.caller.tenant).run.accepted, Contents(tx, tx.caller.tenant)
         if (contents.shown(accepted.prompt), contents.shown(accepted.options)) == (arguments, options):
             return str(id)
     return None

@@ -21,7 +21,7 @@ from counterfoil.runs.state.states import State
 from counterfoil.runs.storage.access import find_run
 from counterfoil.runs.storage.contents import Contents
 from counterfoil.runs.storage.tables import approvals
-from counterfoil.runs.storage.writer import Known, fold, read_entries
+from counterfoil.runs.storage.writer import RunSnapshot, fold, read_entries
 from counterfoil.store.transactions import Tx
 
 _OF_A_REQUEST = (e.ModelRequested, e.ModelAcknowledged, e.ModelReplied, e.ModelFailed)
@@ -31,7 +31,10 @@ def timeline(tx: Tx, request: ListEvents) -> Timeline:
     row, seen = find_run(tx, request.id), int(request.cursor or 0)
     entries, _ = read_entries(tx, row.id)
     run, contents = fold(row.id, row.tenant, entries), Contents(tx, row.tenant)
-    known, groups = Known(run, manifests.load(tx, run.accepted.manifest), len(entries), None), _gather(run, entries)
+    snapshot, groups = (
+        RunSnapshot(run, manifests.load(tx, run.accepted.manifest), len(entries), None),
+        _gather(run, entries),
+    )
     later = [group for group in groups if group[0].seq > seen]
     page = later[: request.limit]
 
@@ -43,7 +46,7 @@ def timeline(tx: Tx, request: ListEvents) -> Timeline:
         first = group[0]
         entry = first.entry
         if isinstance(entry, e.ModelRequested):
-            more = _of_attempt(known, contents, run.attempts[entry.number - 1], group)
+            more = _of_attempt(snapshot, contents, run.attempts[entry.number - 1], group)
         elif call := run.call_of(first):
             more = _of_call(tx, contents, call, group, asked)
         elif isinstance(entry, e.RunTaken):
@@ -86,13 +89,13 @@ def _gather(run: Run, entries: Sequence[Recorded]) -> list[list[Recorded]]:
     return list(groups.values())
 
 
-def _of_attempt(known: Known, contents: Contents, attempt: Attempt, group: list[Recorded]) -> dict[str, Any]:
+def _of_attempt(snapshot: RunSnapshot, contents: Contents, attempt: Attempt, group: list[Recorded]) -> dict[str, Any]:
     request, outcome = attempt.request, attempt.outcome
     usage, cost = charge_for(request, outcome) if outcome else (request.reserved, request.reserved_cost)
     said, erased, how = None, False, "running"
     if isinstance(outcome, e.ModelReplied):
         erased, how = contents.erased(outcome.message), "replied"
-        said = None if erased else said_in(known, contents, outcome).text
+        said = None if erased else said_in(snapshot, contents, outcome).text
     elif outcome:
         how = "lost" if outcome.outcome == "lost" else "failed"
     return {
@@ -107,7 +110,7 @@ def _of_attempt(known: Known, contents: Contents, attempt: Attempt, group: list[
             input_tokens=usage.input,
             output_tokens=usage.output,
             cost=None if request.unpriced else cost,
-            model=known.model_of(request.number).model,
+            model=snapshot.model_of(request.number).model,
         ),
     }
 

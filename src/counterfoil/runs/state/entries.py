@@ -9,7 +9,7 @@ from counterfoil.context.pinning import Choices
 from counterfoil.journal.entries import Digest, Entry, ObjectRef, PartRef
 from counterfoil.kernel.contract import Record, Sparse
 from counterfoil.kernel.patches import Range
-from counterfoil.models.contract import Stop, Usage
+from counterfoil.models.contract import StopReason, Usage
 from counterfoil.project.settings import Limits, ToolEffect
 from counterfoil.runs.contract.runs import UsageView
 from counterfoil.runs.state.states import State
@@ -191,7 +191,7 @@ class ModelAcknowledged(Entry, kind="model.acknowledged"):
 class ModelReplied(Entry, kind="model.replied"):
     number: int
     message: PartRef
-    stop: Stop
+    stop: StopReason
     calls: tuple[Proposal, ...] = ()
     usage: Usage
     estimated: Sparse[bool] = False

@@ -12,7 +12,7 @@ from counterfoil.kernel.errors import Error
 from counterfoil.kernel.operation import OVERSEERS
 from counterfoil.runs.storage.separation_of_duties import as_requester, same_person
 from counterfoil.runs.storage.tables import approvals, calls, runs
-from counterfoil.runs.storage.writer import Pen
+from counterfoil.runs.storage.writer import RunWriter
 from counterfoil.store.queries import find_by_prefix
 from counterfoil.store.transactions import Tx
 
@@ -29,14 +29,14 @@ def may_act(tx: Tx, user: str) -> Caller | None:
     return None if caller is None or caller.role in (Role.AUDITOR, Role.PARTICIPANT) else caller
 
 
-def owner_of(pen: Pen) -> Caller | None:
-    return may_act(pen.tx, pen.run.accepted.owner)
+def owner_of(writer: RunWriter) -> Caller | None:
+    return may_act(writer.tx, writer.run.accepted.owner)
 
 
-def former_owner(pen: Pen) -> Caller:
+def former_owner(writer: RunWriter) -> Caller:
     """The owner by name, with no grants at all."""
-    id = pen.run.accepted.owner
-    return Caller(pen.run.tenant, id, names_of(pen.tx, [id])[id], Role.MEMBER, frozenset(), "run", frozenset())
+    id = writer.run.accepted.owner
+    return Caller(writer.run.tenant, id, names_of(writer.tx, [id])[id], Role.MEMBER, frozenset(), "run", frozenset())
 
 
 def may_decide(caller: Caller, requester: str, group: str | None) -> bool:

@@ -9,7 +9,7 @@ from counterfoil.kernel.digests import written
 from counterfoil.runs.state.entries import Message
 
 
-class Body:
+class RequestBody:
     """A request that can be given more messages at its end."""
 
     def __init__(self, envelope: ObjectRef, head: bytes, tail: bytes) -> None:

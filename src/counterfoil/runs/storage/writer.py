@@ -24,7 +24,7 @@ from counterfoil.runs.state.fold import Call, Run
 from counterfoil.runs.state.states import State, while_child_is
 from counterfoil.runs.storage import projections, run_tree
 from counterfoil.runs.storage.contents import Contents
-from counterfoil.runs.storage.request_body import Body
+from counterfoil.runs.storage.request_body import RequestBody
 from counterfoil.store.transactions import Tx
 
 EPISODE = "memory.episode"
@@ -32,7 +32,7 @@ EPISODE = "memory.episode"
 
 
 @dataclass
-class Known:
+class RunSnapshot:
     """A run as of some head of its chain. A driver keeps one between commits, so that it reads each entry once."""
 
     run: Run
@@ -44,7 +44,7 @@ class Known:
     messages: list[Message] = field(default_factory=list)
     edits_applied: int = 0
     """`messages` is `inherited` after this many of the run's edits. `history.messages_of` keeps them so."""
-    body: Body | None = None
+    body: RequestBody | None = None
     """Of the last request that was put together."""
     revisions: set[str] | None = None
     """Those that its conversation had been given text from when this was first asked."""
@@ -68,16 +68,16 @@ class Known:
         self.body = self.condemned = None
 
 
-class Pen:
+class RunWriter:
     """Adds to one run inside one transaction. `run` always includes what has been added."""
 
-    def __init__(self, chain: Chain, known: Known) -> None:
+    def __init__(self, chain: Chain, snapshot: RunSnapshot) -> None:
         self.tx = chain.tx
         self.chain = chain
-        self.known = known
-        self.run = known.run
-        self.manifest = known.manifest
-        self.contents = Contents(chain.tx, chain.tenant, known.parts)
+        self.snapshot = snapshot
+        self.run = snapshot.run
+        self.manifest = snapshot.manifest
+        self.contents = Contents(chain.tx, chain.tenant, snapshot.parts)
         self.added: list[Recorded] = []
         self.sources: dict[str, set[str]] = {}
         """The lineage of each part that has been put, which the store does not have until the commit."""
@@ -145,56 +145,58 @@ def fold(id: str, tenant: str, entries: list[Recorded]) -> Run:
     return run
 
 
-def read_run(tx: Tx, id: str, tenant: str) -> Known:
+def read_unchecked(tx: Tx, id: str, tenant: str) -> RunSnapshot:
     """A run as it stands, for looking at. Nothing is locked or changed."""
     entries, hash = read_entries(tx, id)
     run = fold(id, tenant, entries)
-    return Known(run, _manifest_of(tx, run), len(entries), hash)
+    return RunSnapshot(run, _manifest_of(tx, run), len(entries), hash)
 
 
-def read_trusted(tx: Tx, keys: Keyring, id: str, tenant: str) -> Known:
+def read_trusted(tx: Tx, keys: Keyring, id: str, tenant: str) -> RunSnapshot:
     """A run whose seal was made with one of our keys. Only such a run may feed a new signed entry."""
     _, key = chains.sealed_head(chains.chain_row(tx, id))
     if not keys.trusts(key):
         raise untrusted(id, key)
-    return read_run(tx, id, tenant)
+    return read_unchecked(tx, id, tenant)
 
 
 @contextmanager
-def edit_run(tx: Tx, keys: Keyring, id: str, known: Known | None = None) -> Iterator[Pen]:
+def edit_run(tx: Tx, keys: Keyring, id: str, snapshot: RunSnapshot | None = None) -> Iterator[RunWriter]:
     """Lock a run and catch up with it. If the transaction fails, `known` is left ahead of the store: discard it.
 
     Lock order: the chain of the family's root, which stands for them all, then its other chains, then other rows, and
     the tenant's chain last.
     """
-    if (known is None or known.run.accepted.parent) and (root := run_tree.root_of(tx, id)) != id:
+    if (snapshot is None or snapshot.run.accepted.parent) and (root := run_tree.root_of(tx, id)) != id:
         chains.lock(tx, root)
-    with chains.extend(tx, keys, id, known_hash=known.hash if known else None) as chain:
-        if known is None:
+    with chains.extend(tx, keys, id, known_hash=snapshot.hash if snapshot else None) as chain:
+        if snapshot is None:
             run = fold(id, chain.tenant, chains.read(tx, id, chain.length, chain.hash))
-            known = Known(run, _manifest_of(tx, run), chain.length, chain.hash)
-        elif chain.hash != known.hash:
-            for signal in chains.read(tx, id, chain.length, chain.hash, after=known.length, after_hash=known.hash):
-                known.run.apply(signal)
-            known.forget_contents()  # The signal may be an erasure.
-        pen = Pen(chain, known)
-        yield pen
-        known.length, known.hash = chain.length, chain.hash
-    if pen.added or pen.lease:
-        projections.update(tx, pen.run, pen.added, pen.lease)
-    _note_writes(pen)
-    if pen.run.accepted.parent and any(isinstance(each.entry, RunMoved | RunTaken) for each in pen.added):
-        _wake_parent(tx, keys, pen.run.accepted.parent.run, pen.run)
-    if pen.added and pen.run.state.final:
-        if pen.manifest.memory and pen.manifest.memory.episodes:
-            outbox.post(tx, pen.run.tenant, EPISODE, id)
+            snapshot = RunSnapshot(run, _manifest_of(tx, run), chain.length, chain.hash)
+        elif chain.hash != snapshot.hash:
+            for signal in chains.read(
+                tx, id, chain.length, chain.hash, after=snapshot.length, after_hash=snapshot.hash
+            ):
+                snapshot.run.apply(signal)
+            snapshot.forget_contents()  # The signal may be an erasure.
+        writer = RunWriter(chain, snapshot)
+        yield writer
+        snapshot.length, snapshot.hash = chain.length, chain.hash
+    if writer.added or writer.lease:
+        projections.update(tx, writer.run, writer.added, writer.lease)
+    _note_writes(writer)
+    if writer.run.accepted.parent and any(isinstance(each.entry, RunMoved | RunTaken) for each in writer.added):
+        _wake_parent(tx, keys, writer.run.accepted.parent.run, writer.run)
+    if writer.added and writer.run.state.final:
+        if writer.manifest.memory and writer.manifest.memory.episodes:
+            outbox.post(tx, writer.run.tenant, EPISODE, id)
         tenant_chain.record_closing(chain, keys)
 
 
-def _note_writes(pen: Pen) -> None:
+def _note_writes(writer: RunWriter) -> None:
     """Tell a later restore of each write that this commit lets go."""
-    run, tx = pen.run, pen.tx
-    sent = (run.calls[each.entry.call] for each in pen.added if isinstance(each.entry, CallDispatched))
+    run, tx = writer.run, writer.tx
+    sent = (run.calls[each.entry.call] for each in writer.added if isinstance(each.entry, CallDispatched))
     if writes := [{"call": call.id, "tool": call.proposal.tool} for call in sent if call.has_effect]:
         root = run_tree.root_of(tx, run.id) if run.accepted.parent else run.id
         where = {

@@ -5,7 +5,7 @@ from typing import Any
 
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.operation import Exposure, Operation
-from counterfoil.surfaces.shared.async_dispatcher import Gate
+from counterfoil.surfaces.shared.async_dispatcher import AsyncDispatcher
 from counterfoil.surfaces.shared.offered_operations import ASK, Switches, decides, is_intake, is_lookup
 
 AGENT = "agent:"
@@ -14,29 +14,29 @@ MODES = ["text/plain", "application/json"]
 _BEARER: list[Any] = [{"schemes": {"bearer": {}}}]
 
 
-def operations(gate: Gate) -> dict[str, Operation[..., Any]]:
-    switches = Switches.of(gate.settings(), public_only=gate.public_only)
-    wanted = (each for each in gate.operations.values() if is_lookup(each) or is_intake(each) or decides(each))
+def operations(dispatcher: AsyncDispatcher) -> dict[str, Operation[..., Any]]:
+    switches = Switches.of(dispatcher.settings(), public_only=dispatcher.public_only)
+    wanted = (each for each in dispatcher.operations.values() if is_lookup(each) or is_intake(each) or decides(each))
     return {each.name: each for each in wanted if switches.allow(each)}
 
 
-def agents(gate: Gate) -> list[str]:
+def agents(dispatcher: AsyncDispatcher) -> list[str]:
     """The ids of the agents that have a model to run on."""
-    settings = gate.settings()
-    names = () if gate.public_only else dict.fromkeys(["default", *settings.agents])
+    settings = dispatcher.settings()
+    names = () if dispatcher.public_only else dict.fromkeys(["default", *settings.agents])
     models = {name: settings.require_agent(name).model for name in names}
     return [AGENT + name for name, model in models.items() if model in settings.models or ":" in model]
 
 
-def default_skill(gate: Gate, *, anonymous: bool) -> str:
+def default_skill(dispatcher: AsyncDispatcher, *, anonymous: bool) -> str:
     """For a message that is only text."""
-    return "catalogue.ask" if anonymous else AGENT + "default" if AGENT + "default" in agents(gate) else ASK
+    return "catalogue.ask" if anonymous else AGENT + "default" if AGENT + "default" in agents(dispatcher) else ASK
 
 
-def card(gate: Gate, url: str) -> dict[str, Any]:
+def card(dispatcher: AsyncDispatcher, url: str) -> dict[str, Any]:
     schemes: dict[str, Any] = {"bearer": {"httpAuthSecurityScheme": {"scheme": "Bearer"}}}
     either = _BEARER
-    if oidc := gate.settings().server.oidc:
+    if oidc := dispatcher.settings().server.oidc:
         discovery = oidc.issuer.rstrip("/") + "/.well-known/openid-configuration"
         schemes["oidc"] = {"openIdConnectSecurityScheme": {"openIdConnectUrl": discovery}}
         either = [*_BEARER, {"schemes": {"oidc": {}}}]
@@ -46,8 +46,8 @@ def card(gate: Gate, url: str) -> dict[str, Any]:
         return {"id": id, "name": id, "description": description, "tags": [tag], **more, **secured}
 
     governed = "Run this agent as a durable task, with approvals and a signed record."
-    skills = [skill(id, governed, "agent", False, inputModes=["text/plain"]) for id in agents(gate)]
-    for name, each in operations(gate).items():
+    skills = [skill(id, governed, "agent", False, inputModes=["text/plain"]) for id in agents(dispatcher)]
+    for name, each in operations(dispatcher).items():
         example = {"skill": name, "arguments": each.example().model_dump(mode="json", exclude_unset=True)}
         public, tag = each.exposure is Exposure.PUBLIC, name.partition(".")[0]
         skills.append(skill(name, each.summary, tag, public, examples=[jsontext.encode(example).decode()]))
@@ -60,7 +60,7 @@ def card(gate: Gate, url: str) -> dict[str, Any]:
             for binding in ("JSONRPC", "HTTP+JSON")
         ],
         "capabilities": {"streaming": True, "pushNotifications": False, "extendedAgentCard": False},
-        **({} if gate.public_only else {"securitySchemes": schemes, "securityRequirements": [*either, {}]}),
+        **({} if dispatcher.public_only else {"securitySchemes": schemes, "securityRequirements": [*either, {}]}),
         "defaultInputModes": MODES,
         "defaultOutputModes": MODES,
         "skills": skills,

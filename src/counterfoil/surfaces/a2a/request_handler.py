@@ -19,7 +19,7 @@ from counterfoil.runs.contract.runs import RunDetail
 from counterfoil.runs.state.states import State
 from counterfoil.surfaces.a2a import agent_card, message_conversion
 from counterfoil.surfaces.a2a.errors import translated
-from counterfoil.surfaces.shared.async_dispatcher import Gate
+from counterfoil.surfaces.shared.async_dispatcher import AsyncDispatcher
 from counterfoil.surfaces.shared.offered_operations import decides
 from counterfoil.surfaces.shared.run_follower import follow, look
 
@@ -29,8 +29,8 @@ _STATE_NAMES = (*pb.TaskState.keys(), *pb.TaskState.values(), *map(str, pb.TaskS
 
 
 class Handler(RequestHandler):
-    def __init__(self, gate: Gate) -> None:
-        self._gate = gate
+    def __init__(self, dispatcher: AsyncDispatcher) -> None:
+        self._dispatcher = dispatcher
 
     @validate_request_params
     async def on_message_send(self, params: pb.SendMessageRequest, context: ServerCallContext) -> pb.Task | pb.Message:
@@ -93,7 +93,7 @@ class Handler(RequestHandler):
         validate_history_length(params)
         await _check_status(context, params)
         states = [state for state, named in message_conversion.STATES.items() if named == params.status]
-        if self._gate.public_only:
+        if self._dispatcher.public_only:
             return pb.ListTasksResponse(page_size=size)
         since = params.status_timestamp_after.ToDatetime(UTC) if params.HasField("status_timestamp_after") else None
         fields = {"limit": size, "cursor": params.page_token or None, "thread": params.context_id or None}
@@ -129,9 +129,9 @@ class Handler(RequestHandler):
             await self._sit(context, seat)
             return await self._follow_up(context, message, said)
         skill = said.skill or agent_card.default_skill(
-            self._gate, anonymous=isinstance(_credential(context), Anonymous)
+            self._dispatcher, anonymous=isinstance(_credential(context), Anonymous)
         )
-        if skill not in agent_card.agents(self._gate):
+        if skill not in agent_card.agents(self._dispatcher):
             return message_conversion.reply(await self._operate(context, skill, said), params)
         if said.arguments:
             raise errors.ContentTypeNotSupportedError("An agent takes text only.")
@@ -151,15 +151,15 @@ class Handler(RequestHandler):
             raise errors.InvalidParamsError("That task is in another context.")
         if run.state not in (State.WAITING, State.HELD):
             raise errors.UnsupportedOperationError("The task takes no message now. Start another in its context.")
-        if said.skill is None or said.skill in agent_card.agents(self._gate):
+        if said.skill is None or said.skill in agent_card.agents(self._dispatcher):
             return run
         await self._operate(context, said.skill, said)
         return await self._run(context, run.id)
 
     async def _operate(self, context: ServerCallContext, skill: str, said: message_conversion.Said) -> Any:
-        offered = agent_card.operations(self._gate)
+        offered = agent_card.operations(self._dispatcher)
         if skill not in offered:
-            known = [*offered, *agent_card.agents(self._gate)]
+            known = [*offered, *agent_card.agents(self._dispatcher)]
             raise errors.InvalidParamsError(f"There is no such skill. {suggest(skill, known)}")
         operation, fields = offered[skill], said.arguments
         if said.text and not fields:
@@ -175,7 +175,7 @@ class Handler(RequestHandler):
         where: dict[str, Any] = {"task_id": run.id, "context_id": message_conversion.context_of(run)}
         state = run.state
         with _translating(context):
-            async for page in follow(self._gate, _credential(context), run.id, str(run.events[-1].seq)):
+            async for page in follow(self._dispatcher, _credential(context), run.id, str(run.events[-1].seq)):
                 for event in page.items:
                     if event.state is None or event.state is state:
                         continue
@@ -196,22 +196,22 @@ class Handler(RequestHandler):
             raise Unavailable("server_stopping", f"The server stopped while waiting for {run.id}.", hint)
 
     async def _sit(self, context: ServerCallContext, seat: ExitStack | None) -> None:
-        if seat is not None and not self._gate.public_only:
+        if seat is not None and not self._dispatcher.public_only:
             with _translating(context):
-                seat.enter_context(await self._gate.stream_seat(_credential(context)))
+                seat.enter_context(await self._dispatcher.stream_seat(_credential(context)))
 
     async def _run(self, context: ServerCallContext, id: str) -> RunDetail:
         """By its whole id, though `runs.show` would take the start of one."""
         run: RunDetail | None = None
         with _translating(context), suppress(Invalid, NotFound):
-            run = await look(self._gate, _credential(context), "runs.show", {"id": id})
+            run = await look(self._dispatcher, _credential(context), "runs.show", {"id": id})
         if run is None or run.id != id:
             raise errors.TaskNotFoundError
         return run
 
     async def _call(self, context: ServerCallContext, name: str, fields: dict[str, Any], key: str | None = None) -> Any:
         with _translating(context):
-            return await self._gate.call(_credential(context), name, fields, key=key)
+            return await self._dispatcher.call(_credential(context), name, fields, key=key)
 
 
 def _credential(context: ServerCallContext) -> Credential:

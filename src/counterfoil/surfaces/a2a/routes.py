@@ -13,22 +13,22 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Mount, Route
 
-from counterfoil.app.services import Wiring
+from counterfoil.app.services import Services
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.digests import digest
 from counterfoil.surfaces.a2a import errors
 from counterfoil.surfaces.a2a.agent_card import card
 from counterfoil.surfaces.a2a.errors import REST_MEDIA, RPC_PATHS
 from counterfoil.surfaces.a2a.request_handler import REFUSAL, Handler
-from counterfoil.surfaces.shared.async_dispatcher import Gate
+from counterfoil.surfaces.shared.async_dispatcher import AsyncDispatcher
 from counterfoil.surfaces.shared.responses import Surface, base_url, error_response, json_response, unless_dropped
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 
 
-def surface(gate: Gate, wiring: Wiring) -> Surface:
+def surface(dispatcher: AsyncDispatcher, services: Services) -> Surface:
     logging.getLogger("a2a").setLevel(logging.CRITICAL)  # It logs the requests that it refuses, text and all.
-    handler, contexts = Handler(gate), _Contexts()
+    handler, contexts = Handler(dispatcher), _Contexts()
     (rpc,) = create_jsonrpc_routes(handler, "/a2a", contexts)
     rest = [
         Route(route.path, _guarded(route.endpoint), methods=sorted(route.methods or ()))
@@ -37,7 +37,7 @@ def surface(gate: Gate, wiring: Wiring) -> Surface:
     ]
 
     async def describe(request: Request) -> Response:
-        described = card(gate, base_url(request))
+        described = card(dispatcher, base_url(request))
         headers = {"cache-control": "public, max-age=300", "etag": f'"{digest(jsontext.encode(described))[-32:]}"'}
         if headers["etag"] in request.headers.get("if-none-match", ""):
             return Response(status_code=304, headers=headers)

@@ -12,15 +12,16 @@ from typing import Any
 
 from counterfoil.app import registry
 from counterfoil.app.dispatch import Send, dispatch, handler_of, validate
-from counterfoil.app.services import Wiring
+from counterfoil.app.services import Services
 from counterfoil.kernel.caller import Credential, Local
 from counterfoil.kernel.errors import Error, Forbidden, Interrupted, Invalid, NotFound
 from counterfoil.kernel.operation import Operation, Verdict
 from counterfoil.kernel.progress import unobserved
 from counterfoil.project.folder import SETTINGS_FILE, Folder
 from counterfoil.surfaces.cli.arguments import Common, parse
-from counterfoil.surfaces.cli.terminal import Screen
+from counterfoil.surfaces.cli.terminal import Terminal
 
+_OF_EVENTS = ("catalogue", "directory", "proposals")
 _EXIT_STATUS = {Verdict.DONE: 0, Verdict.FAILED: 1, Verdict.WAITING: 8}
 
 
@@ -34,24 +35,24 @@ def invoke(operation: Operation[..., Any], arguments: list[str], *, whole_proces
     if whole_process and common.url is None:
         handler_of(operation.handler)
         gc.freeze()  # Our imports need not be taken apart at exit. The user's tools, loaded later, still are.
-    screen = Screen(common)
+    terminal = Terminal(common)
     # Whatever a tool prints must not get into our output.
-    with _reach(common) as (send, credential), closing(screen), redirect_stdout(screen.stderr):
+    with _reach(common) as (send, credential), closing(terminal), redirect_stdout(terminal.stderr):
         if (operation.name == "memory.forget" or fields.get("purge")) and not (common.yes or fields.get("dry_run")):
             _confirm_what_else_goes(send, credential, operation, fields)
         try:
-            result = send(credential, operation, fields, screen.observe, None)
+            result = send(credential, operation, fields, terminal.observe, None)
         except Interrupted as interrupt:
             result = interrupt.result
             if not isinstance(result, operation.result) or not operation.verdict:
                 raise
 
     noun, verb = operation.name.split(".")
-    display = import_module(f"counterfoil.surfaces.cli.display.{noun}")
+    display = import_module(f"counterfoil.{'events' if noun in _OF_EVENTS else 'surfaces.cli'}.display.{noun}")
     if common.json and verb not in getattr(display, "ALREADY_JSON", ()):
-        screen.json(result)
+        terminal.json(result)
     else:
-        getattr(display, f"on_{verb}")(screen, result)
+        getattr(display, f"on_{verb}")(terminal, result)
     return _EXIT_STATUS[operation.verdict(result)] if operation.verdict and not fields.get("detach") else 0
 
 
@@ -61,8 +62,8 @@ def _reach(common: Common) -> Iterator[tuple[Send, Credential]]:
     local = Local(common.user, common.tenant)
     if common.url is None:
         folder = Folder.find(common.directory)
-        with closing(Wiring(folder)) as wiring, _pointing_to_a_project_below(folder):
-            yield partial(dispatch, wiring), local
+        with closing(Services(folder)) as services, _pointing_to_a_project_below(folder):
+            yield partial(dispatch, services), local
         return
     from counterfoil.app.client.remote import Remote, credential_from_environment
 

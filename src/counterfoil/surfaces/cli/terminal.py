@@ -39,7 +39,7 @@ class _Asides:
         return len(text)
 
 
-class Screen:
+class Terminal:
     def __init__(self, common: Common) -> None:
         self._common = common
         self._out = sys.stdout

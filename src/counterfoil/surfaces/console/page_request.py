@@ -12,18 +12,18 @@ from counterfoil.app.http_statuses import status_of
 from counterfoil.kernel.caller import Bearer, Caller
 from counterfoil.kernel.errors import Error, Forbidden, Unauthenticated
 from counterfoil.surfaces.console.templating import render, url
-from counterfoil.surfaces.shared.async_dispatcher import Gate
+from counterfoil.surfaces.shared.async_dispatcher import AsyncDispatcher
 from counterfoil.surfaces.shared.responses import base_url, credential_of, error_response, json_response
 
 PAGE_SIZE = 50
 
 
-class Visit:
+class PageRequest:
     me: Caller
     """Unset on the pages for signing in."""
 
-    def __init__(self, gate: Gate, request: Request) -> None:
-        self.gate = gate
+    def __init__(self, dispatcher: AsyncDispatcher, request: Request) -> None:
+        self.dispatcher = dispatcher
         self.request = request
         self.credential = credential_of(request)
         self.form = FormData()
@@ -48,12 +48,12 @@ class Visit:
 
     def may(self, name: str) -> bool:
         """For choosing what to offer. Dispatch decides."""
-        operation = self.gate.find(name)
+        operation = self.dispatcher.find(name)
         return operation.allows(self.me.role) and self.me.holds(operation.scope)
 
     async def call(self, name: str, /, **fields: Any) -> Any:
         given = {field: value for field, value in fields.items() if value is not None}
-        return await self.gate.call(self.credential, name, given)
+        return await self.dispatcher.call(self.credential, name, given)
 
     async def paged(self, name: str, /, **fields: Any) -> Any:
         """The page of a list that the address asks for."""
@@ -76,7 +76,7 @@ class Visit:
         return f"{address.path}?{address.query}" if address.query else address.path
 
 
-Page: TypeAlias = Callable[[Visit], Awaitable[Response]]
+Page: TypeAlias = Callable[[PageRequest], Awaitable[Response]]
 
 
 def own_page(address: str | None) -> str:
@@ -84,17 +84,17 @@ def own_page(address: str | None) -> str:
     return address if address and address.startswith(url("/")) and address.isprintable() else url("/inbox")
 
 
-async def answer(gate: Gate, page: Page, request: Request, *, signed_in: bool = True) -> Response:
-    visit = Visit(gate, request)
+async def answer(dispatcher: AsyncDispatcher, page: Page, request: Request, *, signed_in: bool = True) -> Response:
+    visit = PageRequest(dispatcher, request)
     try:
         if signed_in:
-            visit.me = await gate.caller(visit.credential)
+            visit.me = await dispatcher.caller(visit.credential)
         if request.method != "POST":
             return await page(visit)
         # The guards let in [server] allowed_origins, which are for the API and not for these forms.
         if request.headers.get("origin", _own_origins(request)[0]).lower() not in _own_origins(request):
             raise _forged()
-        async with request.form(max_part_size=gate.settings().server.max_body_bytes) as visit.form:
+        async with request.form(max_part_size=dispatcher.settings().server.max_body_bytes) as visit.form:
             if signed_in and not hmac.compare_digest(visit.field("csrf").encode(errors="replace"), visit.csrf.encode()):
                 raise _forged()
             return await page(visit)
@@ -106,7 +106,7 @@ async def answer(gate: Gate, page: Page, request: Request, *, signed_in: bool = 
         return await visit.show("error", status_of(error), error=error)
 
 
-def _to_sign_in(visit: Visit) -> Response:
+def _to_sign_in(visit: PageRequest) -> Response:
     if visit.request.method != "POST":
         return RedirectResponse(url("/sign-in", next=visit.here), 303)
     if visit.scripted:

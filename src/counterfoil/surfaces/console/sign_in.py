@@ -10,7 +10,7 @@ from starlette.responses import Response
 from counterfoil.identity.contract import NewToken
 from counterfoil.kernel.caller import Bearer, Credential, Local
 from counterfoil.kernel.errors import Unauthenticated
-from counterfoil.surfaces.console.page_request import Visit, own_page
+from counterfoil.surfaces.console.page_request import PageRequest, own_page
 from counterfoil.surfaces.console.templating import url
 from counterfoil.surfaces.shared.responses import CONSOLE, SESSION_COOKIE, base_url
 
@@ -33,7 +33,7 @@ class OperatorLink:
         link = f"http://{_HERE[address.hostname]}:{address.port}{url('/enter', code=self._code)}"
         return f"Open the console as the operator, once, within {LINK_SECONDS // 60} minutes: {link}"
 
-    async def enter(self, visit: Visit) -> Response:
+    async def enter(self, visit: PageRequest) -> Response:
         """A GET only shows a button, so that whatever previews the link does not use it up."""
         opening, client = visit.request.method == "POST", visit.request.client
         code = visit.field("code") if opening else visit.query("code") or ""
@@ -51,21 +51,21 @@ class OperatorLink:
         return await _open(visit, Local())
 
 
-async def sign_in(visit: Visit) -> Response:
+async def sign_in(visit: PageRequest) -> Response:
     if visit.request.method == "POST":
         return await _open(visit, Bearer(visit.field("token")))
     return await visit.show("sign_in", code=None)
 
 
-async def sign_out(visit: Visit) -> Response:
+async def sign_out(visit: PageRequest) -> Response:
     await visit.call("sessions.close")
     response = visit.go(url("/sign-in"))
     response.delete_cookie(SESSION_COOKIE, path=CONSOLE)
     return response
 
 
-async def _open(visit: Visit, credential: Credential) -> Response:
-    session: NewToken = await visit.gate.call(credential, "sessions.open", {})
+async def _open(visit: PageRequest, credential: Credential) -> Response:
+    session: NewToken = await visit.dispatcher.call(credential, "sessions.open", {})
     response = visit.go(own_page(visit.field("next")))
     secure = base_url(visit.request).startswith("https:") and not isinstance(credential, Local)
     # Lax, so that the link in a notification opens signed in. No GET changes anything.

@@ -10,19 +10,19 @@ from starlette.responses import Response
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.errors import Error
 from counterfoil.runs.contract.runs import RunEvents
-from counterfoil.surfaces.shared.async_dispatcher import Gate
+from counterfoil.surfaces.shared.async_dispatcher import AsyncDispatcher
 from counterfoil.surfaces.shared.responses import EventStream, credential_of
 from counterfoil.surfaces.shared.run_follower import follow
 
 
-async def stream(gate: Gate, request: Request) -> Response:
+async def stream(dispatcher: AsyncDispatcher, request: Request) -> Response:
     credential = credential_of(request)
-    pages = follow(gate, credential, request.path_params["id"], request.headers.get("last-event-id") or None)
+    pages = follow(dispatcher, credential, request.path_params["id"], request.headers.get("last-event-id") or None)
     first = await anext(pages)
     if first.state.final and not first.items:
         return Response(status_code=204)  # The one answer that stops an EventSource from reconnecting.
     held = ExitStack()
-    held.enter_context(await gate.stream_seat(credential))
+    held.enter_context(await dispatcher.stream_seat(credential))
     return EventStream(_frames(first, pages), held)
 
 

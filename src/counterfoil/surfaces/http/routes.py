@@ -7,33 +7,36 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from counterfoil.app.services import Wiring
+from counterfoil.app.services import Services
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.errors import Invalid
 from counterfoil.surfaces.http import event_stream, openapi
-from counterfoil.surfaces.shared.async_dispatcher import Gate
+from counterfoil.surfaces.shared.async_dispatcher import AsyncDispatcher
 from counterfoil.surfaces.shared.responses import Surface, credential_of, json_response, unless_dropped
 
 
-def surface(gate: Gate, wiring: Wiring) -> Surface:
-    document = cache(partial(openapi.document, gate.operations))
+def surface(dispatcher: AsyncDispatcher, services: Services) -> Surface:
+    document = cache(partial(openapi.document, dispatcher.operations))
 
     def describe(request: Request) -> Response:
         return json_response(document(), headers={"cache-control": "public, max-age=300"})
 
-    routes = [Route("/v1/{noun}/{verb}", partial(_call, gate), methods=["POST"]), Route("/openapi.json", describe)]
-    if "runs.events" in gate.operations:
-        routes.append(Route("/v1/runs/{id}/events", partial(event_stream.stream, gate)))
+    routes = [
+        Route("/v1/{noun}/{verb}", partial(_call, dispatcher), methods=["POST"]),
+        Route("/openapi.json", describe),
+    ]
+    if "runs.events" in dispatcher.operations:
+        routes.append(Route("/v1/runs/{id}/events", partial(event_stream.stream, dispatcher)))
     return Surface(routes)
 
 
-async def _call(gate: Gate, request: Request) -> Response:
-    operation = gate.find("{noun}.{verb}".format_map(request.path_params))
+async def _call(dispatcher: AsyncDispatcher, request: Request) -> Response:
+    operation = dispatcher.find("{noun}.{verb}".format_map(request.path_params))
     fields = _fields(await request.body())
     key = request.headers.get("idempotency-key")
 
     async def answer() -> Response:
-        return json_response(await gate.call(credential_of(request), operation.name, fields, key=key))
+        return json_response(await dispatcher.call(credential_of(request), operation.name, fields, key=key))
 
     return await (unless_dropped(request, answer()) if operation.may_wait else answer())
 

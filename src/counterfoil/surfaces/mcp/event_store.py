@@ -7,10 +7,10 @@ from typing import Protocol
 from counterfoil.journal import retained_replies
 from counterfoil.kernel.caller import Caller, Credential
 from counterfoil.store.transactions import Store
-from counterfoil.surfaces.shared.async_dispatcher import Gate
+from counterfoil.surfaces.shared.async_dispatcher import AsyncDispatcher
 
 
-class Shelf(Protocol):
+class EventStore(Protocol):
     async def put(self, name: str, place: int, content: bytes) -> bool:
         """`False` if the place was taken."""
 
@@ -36,20 +36,20 @@ class InMemory:
 class InStore:
     """One user's, which every server can read for `[server] retention`."""
 
-    gate: Gate
+    dispatcher: AsyncDispatcher
     store: Store
     credential: Credential
 
     async def put(self, name: str, place: int, content: bytes) -> bool:
         def write(caller: Caller) -> bool:
             with self.store.write(caller) as tx:
-                return retained_replies.keep(tx, name, place, content, self.gate.settings().server.retention)
+                return retained_replies.keep(tx, name, place, content, self.dispatcher.settings().server.retention)
 
-        return await asyncio.to_thread(write, await self.gate.caller(self.credential))
+        return await asyncio.to_thread(write, await self.dispatcher.caller(self.credential))
 
     async def get(self, name: str) -> dict[int, bytes | None]:
         def read(caller: Caller) -> dict[int, bytes | None]:
             with self.store.read(caller) as tx:
                 return retained_replies.kept(tx, name)
 
-        return await asyncio.to_thread(read, await self.gate.caller(self.credential))
+        return await asyncio.to_thread(read, await self.dispatcher.caller(self.credential))

@@ -8,7 +8,7 @@ from mcp import MCPError
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.errors import Invalid, NotFound
 from counterfoil.runs.contract.runs import RunDetail
-from counterfoil.surfaces.mcp.toolset import Desk
+from counterfoil.surfaces.mcp.toolset import Toolset
 
 NOT_FOUND = -32002
 """As 2025-11-25 has it. 2026-07-28 forbids the code, and has "invalid params" instead."""
@@ -30,31 +30,31 @@ _EXPLAIN = types.Prompt(
 )
 
 
-async def list_resources(desk: Desk, params: types.PaginatedRequestParams) -> types.ListResourcesResult:
+async def list_resources(desk: Toolset, params: types.PaginatedRequestParams) -> types.ListResourcesResult:
     if not desk.holds("runs:read"):
         return types.ListResourcesResult(resources=[])
-    page = await desk.gate.call(desk.credential, "runs.recent", {"cursor": params.cursor})
+    page = await desk.dispatcher.call(desk.credential, "runs.recent", {"cursor": params.cursor})
     runs = [
         types.Resource(uri=_RUNS + run.id, name=run.id, description=run.state, mime_type=_JSON) for run in page.items
     ]
     return types.ListResourcesResult(resources=runs, next_cursor=page.next)
 
 
-async def list_templates(desk: Desk, params: types.PaginatedRequestParams) -> types.ListResourceTemplatesResult:
+async def list_templates(desk: Toolset, params: types.PaginatedRequestParams) -> types.ListResourceTemplatesResult:
     one_page(params)
     return types.ListResourceTemplatesResult(resource_templates=[_TEMPLATE] if desk.holds("runs:read") else [])
 
 
-async def read(desk: Desk, params: types.ReadResourceRequestParams) -> types.ReadResourceResult:
+async def read(desk: Toolset, params: types.ReadResourceRequestParams) -> types.ReadResourceResult:
     return types.ReadResourceResult(contents=[await _contents(desk, params.uri)])
 
 
-async def list_prompts(desk: Desk, params: types.PaginatedRequestParams) -> types.ListPromptsResult:
+async def list_prompts(desk: Toolset, params: types.PaginatedRequestParams) -> types.ListPromptsResult:
     one_page(params)
     return types.ListPromptsResult(prompts=[_EXPLAIN] if desk.holds("runs:read") else [])
 
 
-async def get_prompt(desk: Desk, params: types.GetPromptRequestParams) -> types.GetPromptResult:
+async def get_prompt(desk: Toolset, params: types.GetPromptRequestParams) -> types.GetPromptResult:
     if params.name != _EXPLAIN.name or "id" not in (params.arguments or {}):
         raise MCPError(types.INVALID_PARAMS, f"The only prompt is {_EXPLAIN.name}, which takes an id.")
     try:
@@ -65,14 +65,14 @@ async def get_prompt(desk: Desk, params: types.GetPromptRequestParams) -> types.
     return types.GetPromptResult(messages=[types.PromptMessage(role="user", content=each) for each in (record, asking)])
 
 
-async def complete(desk: Desk, params: types.CompleteRequestParams) -> types.CompleteResult:
+async def complete(desk: Toolset, params: types.CompleteRequestParams) -> types.CompleteResult:
     """The caller's own latest runs whose ids begin as typed, with or without `run_`."""
     ref, typed = params.ref, params.argument.value
     ours = ref.name == _EXPLAIN.name if isinstance(ref, types.PromptReference) else ref.uri == _TEMPLATE.uri_template
     if not (ours and params.argument.name == "id" and desk.holds("runs:read")):
         raise MCPError(types.INVALID_PARAMS, "No prompt or template that you may use has that argument.")
-    await desk.gate.spend(desk.credential, "completions")
-    page = await desk.gate.call(desk.credential, "runs.recent", {"limit": RUNS_SEARCHED})
+    await desk.dispatcher.spend(desk.credential, "completions")
+    page = await desk.dispatcher.call(desk.credential, "runs.recent", {"limit": RUNS_SEARCHED})
     ids = [run.id for run in page.items if run.id.startswith((typed, "run_" + typed))]
     more = len(ids) > MAX_COMPLETIONS or page.next is not None
     return types.CompleteResult(completion=types.Completion(values=ids[:MAX_COMPLETIONS], has_more=more))
@@ -83,18 +83,18 @@ def one_page(params: types.PaginatedRequestParams | None) -> None:
         raise MCPError(types.INVALID_PARAMS, "The list has one page.")
 
 
-async def run_at(desk: Desk, uri: str) -> RunDetail:
+async def run_at(desk: Toolset, uri: str) -> RunDetail:
     absent = MCPError(NOT_FOUND, "There is no such resource, or none that you may read.", {"uri": uri})
     if not uri.startswith(_RUNS) or not desk.holds("runs:read"):
         raise absent
     try:
-        run: RunDetail = await desk.gate.call(desk.credential, "runs.show", {"id": uri.removeprefix(_RUNS)})
+        run: RunDetail = await desk.dispatcher.call(desk.credential, "runs.show", {"id": uri.removeprefix(_RUNS)})
     except (Invalid, NotFound):
         raise absent from None
     return run
 
 
-async def _contents(desk: Desk, uri: str) -> types.TextResourceContents:
+async def _contents(desk: Toolset, uri: str) -> types.TextResourceContents:
     text = jsontext.encode((await run_at(desk, uri)).model_dump(mode="json")).decode()
     return types.TextResourceContents(uri=uri, mime_type=_JSON, text=text)
 

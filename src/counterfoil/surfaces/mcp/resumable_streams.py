@@ -18,9 +18,9 @@ from counterfoil.kernel.caller import Credential
 from counterfoil.kernel.errors import Error, NotFound
 from counterfoil.kernel.ids import new_id
 from counterfoil.surfaces.mcp import results, run_waiter, subscriptions
-from counterfoil.surfaces.mcp.event_store import Shelf
+from counterfoil.surfaces.mcp.event_store import EventStore
 from counterfoil.surfaces.mcp.request_context import Asked
-from counterfoil.surfaces.shared.async_dispatcher import Gate
+from counterfoil.surfaces.shared.async_dispatcher import AsyncDispatcher
 
 _RETRY = b"retry: 1000\n"
 _END = "end"
@@ -29,8 +29,8 @@ _EVENT_ID = re.compile(rf"(str_\w{{20}})/(?:([0-9]{{1,15}})\.([0-9])|{_END})")
 
 @dataclass(frozen=True)
 class Streams:
-    gate: Gate
-    shelf: Shelf
+    dispatcher: AsyncDispatcher
+    shelf: EventStore
     credential: Credential
 
     async def open(self, asked: Asked) -> AsyncGenerator[bytes, None]:
@@ -52,7 +52,9 @@ class Streams:
         last, trouble = last or (0, 0), None
         cursor = str(max(last[0] - 1, 0))  # The last entry may have had more to say.
         try:
-            async with aclosing(run_waiter.progress(self.gate, self.credential, asked.pending, cursor)) as batches:
+            async with aclosing(
+                run_waiter.progress(self.dispatcher, self.credential, asked.pending, cursor)
+            ) as batches:
                 async for events in batches:
                     yield b"".join(
                         _frame(_fields(notification), f"{stream}/{event.seq}.{number}")
@@ -62,10 +64,10 @@ class Streams:
                     )
         except Error as error:
             trouble = error
-        if self.gate.stopping:
+        if self.dispatcher.stopping:
             return  # The client resumes elsewhere.
         try:
-            result = await run_waiter.answer(self.gate, self.credential, asked.pending, trouble)
+            result = await run_waiter.answer(self.dispatcher, self.credential, asked.pending, trouble)
             reply = {"result": results.dump(result, modern=False)}
         except MCPError as error:
             reply = {"error": _fields(error.error)}

@@ -11,7 +11,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from counterfoil.app.services import Wiring
+from counterfoil.app.services import Services
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.caller import Anonymous, Credential
 from counterfoil.kernel.errors import NotFound, no_credential
@@ -21,7 +21,7 @@ from counterfoil.surfaces.mcp.event_store import InStore
 from counterfoil.surfaces.mcp.request_context import EARLIER_REVISION, Exchange
 from counterfoil.surfaces.mcp.sessions import Session
 from counterfoil.surfaces.mcp.subscriptions import Subscriptions
-from counterfoil.surfaces.shared.async_dispatcher import Gate
+from counterfoil.surfaces.shared.async_dispatcher import AsyncDispatcher
 from counterfoil.surfaces.shared.offered_operations import Switches
 from counterfoil.surfaces.shared.responses import EventStream, Surface, credential_of, replaying, unless_dropped
 
@@ -29,23 +29,23 @@ _EXCHANGE = "counterfoil.surfaces.mcp"
 _SESSION = "mcp-session-id"
 
 
-def surface(gate: Gate, wiring: Wiring) -> Surface:
-    endpoint = _Endpoint(gate, wiring)
+def surface(dispatcher: AsyncDispatcher, services: Services) -> Surface:
+    endpoint = _Endpoint(dispatcher, services)
     return Surface([Route("/mcp", endpoint)], endpoint.running)
 
 
 class _Endpoint:
-    def __init__(self, gate: Gate, wiring: Wiring) -> None:
-        settings = gate.settings().server
-        self._gate = gate
-        self._wiring = wiring
-        self._subscriptions = Subscriptions(gate)
+    def __init__(self, dispatcher: AsyncDispatcher, services: Services) -> None:
+        settings = dispatcher.settings().server
+        self._dispatcher = dispatcher
+        self._services = services
+        self._subscriptions = Subscriptions(dispatcher)
         # A client looks for the issuer only once it has been refused.
-        self._refuses_strangers = settings.oidc is not None and not gate.public_only
+        self._refuses_strangers = settings.oidc is not None and not dispatcher.public_only
         methods = server.build(
-            gate,
+            dispatcher,
             lambda ctx: ctx.request.scope[_EXCHANGE],  # type: ignore[union-attr]
-            lambda: Switches.of(gate.settings(), public_only=gate.public_only),
+            lambda: Switches.of(dispatcher.settings(), public_only=dispatcher.public_only),
             self._subscriptions,
         )
         self._streaming, self._buffered = (
@@ -72,7 +72,7 @@ class _Endpoint:
             raise no_credential()
         exchange = request.scope[_EXCHANGE] = Exchange(credential, None, request.headers.get("idempotency-key"))
         body = await request.body()
-        if self._gate.public_only or revision not in (None, *HANDSHAKE_PROTOCOL_VERSIONS):
+        if self._dispatcher.public_only or revision not in (None, *HANDSHAKE_PROTOCOL_VERSIONS):
             return self._streaming.handle_request
         if request.method == "POST" and _is_initialize(body):
             response = await self._answer(request, exchange)
@@ -103,10 +103,10 @@ class _Endpoint:
         return Session() if isinstance(credential, Anonymous) else Session(self._shelf(credential), id)
 
     def _shelf(self, credential: Credential) -> InStore:
-        return InStore(self._gate, self._wiring.store, credential)
+        return InStore(self._dispatcher, self._services.store, credential)
 
     def _streams(self, credential: Credential) -> resumable_streams.Streams:
-        return resumable_streams.Streams(self._gate, self._shelf(credential), credential)
+        return resumable_streams.Streams(self._dispatcher, self._shelf(credential), credential)
 
     async def _answer(self, request: Request, exchange: Exchange) -> Response:
         """The SDK checks and answers the request. If that left a run to wait for, the answer is our stream instead."""

@@ -14,7 +14,7 @@ from counterfoil.runs.state.states import State
 from counterfoil.surfaces.mcp import results
 from counterfoil.surfaces.mcp.request_context import Asked
 from counterfoil.surfaces.mcp.results import Pending
-from counterfoil.surfaces.shared.async_dispatcher import Gate
+from counterfoil.surfaces.shared.async_dispatcher import AsyncDispatcher
 from counterfoil.surfaces.shared.run_follower import follow, look
 
 _LEVELS = get_args(types.LoggingLevel)
@@ -30,11 +30,11 @@ Notification = types.ProgressNotification | types.LoggingMessageNotification
 
 
 async def progress(
-    gate: Gate, credential: Credential, pending: Pending, cursor: str | None = None
+    dispatcher: AsyncDispatcher, credential: Credential, pending: Pending, cursor: str | None = None
 ) -> AsyncGenerator[list[RunEvent], None]:
     """The run's events after `cursor`, until it has an answer or the server stops. A batch may be empty."""
-    with await gate.stream_seat(credential):
-        async for page in follow(gate, credential, pending.run, cursor):
+    with await dispatcher.stream_seat(credential):
+        async for page in follow(dispatcher, credential, pending.run, cursor):
             yield page.items
             if not page.next and pending.ready(page.state):
                 return
@@ -55,14 +55,16 @@ def notifications(asked: Asked, event: RunEvent) -> list[Notification]:
     return told
 
 
-async def answer(gate: Gate, credential: Credential, pending: Pending, trouble: Error | None) -> types.CallToolResult:
+async def answer(
+    dispatcher: AsyncDispatcher, credential: Credential, pending: Pending, trouble: Error | None
+) -> types.CallToolResult:
     """From the run as it stands, with whatever cut the wait short.
 
     The run is accepted, so a call's answer is never only "try again". A task's result must be final, or else an error.
     """
     run = None
     try:
-        run = await look(gate, credential, "runs.show", {"id": pending.run})
+        run = await look(dispatcher, credential, "runs.show", {"id": pending.run})
     except Error as error:
         error.name_run(pending.run)
         trouble = error

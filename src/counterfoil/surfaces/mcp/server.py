@@ -23,8 +23,8 @@ from counterfoil.surfaces.mcp.request_context import EARLIER_REVISION, Asked, Co
 from counterfoil.surfaces.mcp.results import Pending
 from counterfoil.surfaces.mcp.sessions import Session, Wishes
 from counterfoil.surfaces.mcp.subscriptions import Subscriptions, subscription_to
-from counterfoil.surfaces.mcp.toolset import Desk
-from counterfoil.surfaces.shared.async_dispatcher import Gate
+from counterfoil.surfaces.mcp.toolset import Toolset
+from counterfoil.surfaces.shared.async_dispatcher import AsyncDispatcher
 from counterfoil.surfaces.shared.offered_operations import Switches
 
 WORK_SECONDS_BEFORE_A_TASK = 0.5
@@ -46,12 +46,12 @@ class _Answered(Exception):
 
 
 def build(
-    gate: Gate,
+    dispatcher: AsyncDispatcher,
     exchange_of: Callable[[Context], Exchange],
     switches: Callable[[], Switches],
     subscriptions: Subscriptions,
 ) -> Server[Any]:
-    methods = _Methods(gate, exchange_of, switches, subscriptions)
+    methods = _Methods(dispatcher, exchange_of, switches, subscriptions)
     server: Server[Any] = Server(
         "counterfoil",
         version=version("counterfoil"),
@@ -61,7 +61,7 @@ def build(
     )
     server.add_request_handler("tools/call", types.CallToolRequestParams, methods.call_tool)
     server.middleware.append(methods.translate)
-    if gate.public_only:
+    if dispatcher.public_only:
         return server
     for name, (params, handler) in resources.METHODS.items():
         server.add_request_handler(name, params, partial(methods.at_the_desk, handler))
@@ -79,13 +79,13 @@ def build(
 
 @dataclass(frozen=True)
 class _Methods:
-    gate: Gate
+    dispatcher: AsyncDispatcher
     exchange_of: Callable[[Context], Exchange]
     switches: Callable[[], Switches]
     subscriptions: Subscriptions
 
     async def translate(self, ctx: Context, call_next: CallNext) -> HandlerResult:
-        if ctx.method.startswith("tasks/") and ctx.request_id is not None and not self.gate.public_only:
+        if ctx.method.startswith("tasks/") and ctx.request_id is not None and not self.dispatcher.public_only:
             tasks.require(ctx)
         try:
             result = await call_next(ctx)
@@ -99,7 +99,11 @@ class _Methods:
             theirs = isinstance(error, Invalid | NotFound | Unauthenticated | Forbidden)
             code = types.INVALID_PARAMS if theirs else types.INTERNAL_ERROR
             raise MCPError(code, well_formed(str(error)), {"code": error.code}) from None
-        if ctx.method in ("initialize", "server/discover") and isinstance(result, dict) and not self.gate.public_only:
+        if (
+            ctx.method in ("initialize", "server/discover")
+            and isinstance(result, dict)
+            and not self.dispatcher.public_only
+        ):
             _correct_capabilities(result)
         return result
 
@@ -109,7 +113,7 @@ class _Methods:
 
     async def call_tool(self, ctx: Context, params: types.CallToolRequestParams) -> HandlerResult:
         exchange, desk = self.exchange_of(ctx), await self._desk(ctx)
-        tasks_agreed = ctx.protocol_version == EARLIER_REVISION and not self.gate.public_only
+        tasks_agreed = ctx.protocol_version == EARLIER_REVISION and not self.dispatcher.public_only
         asks_for_task = tasks_agreed and params.task is not None
         if asks_for_task and not await desk.supports_tasks(params.name):
             raise MCPError(types.METHOD_NOT_FOUND, "That tool cannot be called as a task.")
@@ -122,29 +126,29 @@ class _Methods:
         if not isinstance(called, Pending):
             return called
         if asks_for_task:
-            raise _Answered({"task": tasks.task(ctx, await tasks.find(self.gate, desk.credential, called.run))})
+            raise _Answered({"task": tasks.task(ctx, await tasks.find(self.dispatcher, desk.credential, called.run))})
         if called.detached:
-            return await run_waiter.answer(self.gate, desk.credential, called, None)
+            return await run_waiter.answer(self.dispatcher, desk.credential, called, None)
         if tasks.extension_declared(ctx) and params.name != "runs_wait":
             return await self._result_or_task(ctx, called)
         return await self._wait(ctx, called)
 
     async def one_task(self, ctx: Context, params: types.GetTaskRequestParams) -> Any:
         credential = self.exchange_of(ctx).credential
-        run = await tasks.find(self.gate, credential, params.task_id)
+        run = await tasks.find(self.dispatcher, credential, params.task_id)
         if ctx.method == "tasks/cancel":
-            return await tasks.cancel(ctx, self.gate, credential, run)
+            return await tasks.cancel(ctx, self.dispatcher, credential, run)
         # No task asks for input, and the extension has a server ignore responses to what is not outstanding.
         return {} if ctx.method == "tasks/update" else tasks.detail(ctx, run)
 
     async def list_tasks(self, ctx: Context, params: types.PaginatedRequestParams) -> HandlerResult:
-        return await tasks.page(ctx, self.gate, self.exchange_of(ctx).credential, params.cursor)
+        return await tasks.page(ctx, self.dispatcher, self.exchange_of(ctx).credential, params.cursor)
 
     async def task_result(self, ctx: Context, params: types.GetTaskRequestParams) -> HandlerResult:
-        run = await tasks.find(self.gate, self.exchange_of(ctx).credential, params.task_id)
+        run = await tasks.find(self.dispatcher, self.exchange_of(ctx).credential, params.task_id)
         return results.dump(await self._wait(ctx, tasks.pending_of(run, as_task=True)), modern=False)
 
-    async def at_the_desk(self, handler: Callable[[Desk, Any], Awaitable[Any]], ctx: Context, params: Any) -> Any:
+    async def at_the_desk(self, handler: Callable[[Toolset, Any], Awaitable[Any]], ctx: Context, params: Any) -> Any:
         return await handler(await self._desk(ctx), params)
 
     async def listen(self, ctx: Context, params: types.SubscriptionsListenRequestParams) -> HandlerResult:
@@ -167,8 +171,8 @@ class _Methods:
         await self._change(ctx, Wishes(level=params.level))
         return types.EmptyResult()
 
-    async def _desk(self, ctx: Context) -> Desk:
-        return await Desk.open(self.gate, self.exchange_of(ctx).credential, self.switches())
+    async def _desk(self, ctx: Context) -> Toolset:
+        return await Toolset.open(self.dispatcher, self.exchange_of(ctx).credential, self.switches())
 
     def _session(self, ctx: Context) -> Session:
         if (session := self.exchange_of(ctx).session) is None:
@@ -178,7 +182,7 @@ class _Methods:
     async def _change(self, ctx: Context, change: Wishes) -> Session:
         session, credential = self._session(ctx), self.exchange_of(ctx).credential
         if not isinstance(credential, Anonymous):
-            await self.gate.spend(credential)
+            await self.dispatcher.spend(credential)
         await session.change(change)
         return session
 
@@ -192,7 +196,7 @@ class _Methods:
                     limit.reschedule(min(soon, limit.when() or soon))
 
                 await self._follow(ctx, await self._asked(ctx, pending), hurry)
-        run = await tasks.find(self.gate, self.exchange_of(ctx).credential, pending.run)
+        run = await tasks.find(self.dispatcher, self.exchange_of(ctx).credential, pending.run)
         return results.of_run(run, pending) if run.state.final else {"resultType": "task", **tasks.task(ctx, run)}
 
     async def _wait(self, ctx: Context, pending: Pending) -> types.CallToolResult:
@@ -200,7 +204,7 @@ class _Methods:
         if exchange.resumable:
             exchange.left = asked
             return types.CallToolResult(content=[])
-        return await run_waiter.answer(self.gate, exchange.credential, pending, await self._follow(ctx, asked))
+        return await run_waiter.answer(self.dispatcher, exchange.credential, pending, await self._follow(ctx, asked))
 
     async def _asked(self, ctx: Context, pending: Pending) -> Asked:
         assert ctx.request_id is not None
@@ -212,7 +216,7 @@ class _Methods:
         """Tells the client of each event. Returns what cut that short, if anything did."""
         credential = self.exchange_of(ctx).credential
         try:
-            async with aclosing(run_waiter.progress(self.gate, credential, asked.pending)) as batches:
+            async with aclosing(run_waiter.progress(self.dispatcher, credential, asked.pending)) as batches:
                 async for events in batches:
                     for event in events:
                         if event.kind in _WORK_BEGINS:

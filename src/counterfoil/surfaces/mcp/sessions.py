@@ -11,7 +11,7 @@ from pydantic import Field
 
 from counterfoil.kernel.contract import Record
 from counterfoil.kernel.errors import Invalid
-from counterfoil.surfaces.mcp.event_store import InMemory, Shelf
+from counterfoil.surfaces.mcp.event_store import EventStore, InMemory
 
 MAX_CHANGES = 1000
 MAX_SUBSCRIPTIONS = 32
@@ -35,7 +35,7 @@ class Wishes(Record):
 
 @dataclass(frozen=True)
 class Session:
-    shelf: Shelf = field(default_factory=InMemory)
+    shelf: EventStore = field(default_factory=InMemory)
     id: str = "local"
 
     async def wishes(self) -> Wishes:

@@ -11,37 +11,37 @@ from typing import Any
 from counterfoil.app.client.remote import Remote, credential_from_environment
 from counterfoil.app.contract import McpEntry, ServeMcp
 from counterfoil.app.dispatch import dispatch
-from counterfoil.app.services import Wiring
+from counterfoil.app.services import Services
 from counterfoil.kernel.caller import Anonymous, Credential, Local
 from counterfoil.kernel.errors import missing_extra
 from counterfoil.project.settings import Settings
-from counterfoil.surfaces.shared.async_dispatcher import Gate
+from counterfoil.surfaces.shared.async_dispatcher import AsyncDispatcher
 from counterfoil.surfaces.shared.offered_operations import Switches
 
 
-def serve(wiring: Wiring, credential: Local, request: ServeMcp) -> McpEntry:
+def serve(services: Services, credential: Local, request: ServeMcp) -> McpEntry:
     """Returns when the client closes standard input."""
     if request.print_config:
-        return McpEntry(mcpServers={"counterfoil": _entry(wiring, credential, request)})
+        return McpEntry(mcpServers={"counterfoil": _entry(services, credential, request)})
     if not find_spec("mcp"):
         raise missing_extra("mcp", "counterfoil mcp")
     chosen = {"mcp_operations": request.operation, "mcp_single_tool": request.single_tool}
     chosen["agents_may_decide"] = request.may_decide
 
     def settings() -> Settings:
-        found = Settings() if request.url else wiring.folder.settings()
+        found = Settings() if request.url else services.folder.settings()
         server = found.server.model_copy(update={name: value for name, value in chosen.items() if value})
         return found.model_copy(update={"server": server})
 
     if request.url is None:
-        _run(Gate(partial(dispatch, wiring), settings, drives=True), credential, bridged=False)
+        _run(AsyncDispatcher(partial(dispatch, services), settings, drives=True), credential, bridged=False)
     else:
         with closing(Remote(request.url)) as remote:
-            _run(Gate(remote.send, settings), credential_from_environment(credential), bridged=True)
+            _run(AsyncDispatcher(remote.send, settings), credential_from_environment(credential), bridged=True)
     return McpEntry(mcpServers={})
 
 
-def _run(gate: Gate, credential: Credential, *, bridged: bool) -> None:
+def _run(dispatcher: AsyncDispatcher, credential: Credential, *, bridged: bool) -> None:
     from mcp.server.stdio import stdio_server
 
     from counterfoil.surfaces.mcp import server
@@ -51,25 +51,27 @@ def _run(gate: Gate, credential: Credential, *, bridged: bool) -> None:
 
     def switches() -> Switches:
         """A bridge cannot see what its server has switched on, so it takes it that everything is."""
-        known = Switches.of(gate.settings())
+        known = Switches.of(dispatcher.settings())
         return replace(known, inference=True, intake=True) if bridged else known
 
     async def run() -> None:
         if not isinstance(credential, Anonymous):
-            await gate.caller(credential)  # A wrong user, token or address is said once, where the client logs it.
+            await dispatcher.caller(
+                credential
+            )  # A wrong user, token or address is said once, where the client logs it.
         exchange = Exchange(credential, Session())
-        methods = server.build(gate, lambda ctx: exchange, switches, Subscriptions(gate))
+        methods = server.build(dispatcher, lambda ctx: exchange, switches, Subscriptions(dispatcher))
         async with stdio_server() as (read, write):
             await methods.run(read, write, methods.create_initialization_options())
 
     # The SDK takes the real standard output for itself, and sends whatever else is printed to standard error.
-    with closing(gate), redirect_stdout(sys.__stdout__):
+    with closing(dispatcher), redirect_stdout(sys.__stdout__):
         asyncio.run(run())
 
 
-def _entry(wiring: Wiring, who: Local, request: ServeMcp) -> dict[str, Any]:
+def _entry(services: Services, who: Local, request: ServeMcp) -> dict[str, Any]:
     """With this interpreter's path, since a desktop client has neither the shell's PATH nor its folder."""
-    local = ["-C", str(wiring.folder.root), "--as", who.user, "--tenant", who.tenant]
+    local = ["-C", str(services.folder.root), "--as", who.user, "--tenant", who.tenant]
     arguments = ["-m", "counterfoil", "mcp", *(["--url", request.url] if request.url else local)]
     arguments += [word for pattern in request.operation for word in ("--operation", pattern)]
     arguments += ["--single-tool"] * request.single_tool + ["--may-decide"] * request.may_decide

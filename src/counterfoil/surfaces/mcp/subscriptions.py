@@ -15,9 +15,9 @@ from counterfoil.runs.contract.runs import RunEvents
 from counterfoil.surfaces.mcp import resources
 from counterfoil.surfaces.mcp.request_context import Context
 from counterfoil.surfaces.mcp.sessions import MAX_SUBSCRIPTIONS, Session, Subscription, Wishes
-from counterfoil.surfaces.mcp.toolset import Desk
-from counterfoil.surfaces.shared.async_dispatcher import MAX_STREAMS, Gate
-from counterfoil.surfaces.shared.rate_limits import Seats
+from counterfoil.surfaces.mcp.toolset import Toolset
+from counterfoil.surfaces.shared.async_dispatcher import MAX_STREAMS, AsyncDispatcher
+from counterfoil.surfaces.shared.rate_limits import ConcurrencyLimit
 
 LEAST_PAUSE_SECONDS = 1.0
 LOOKS_A_SECOND = 20
@@ -26,25 +26,25 @@ LOOKS_A_SECOND = 20
 class Subscriptions:
     """These streams are mostly idle, so they have seats and an allowance of their own, and slow no wait for a run."""
 
-    def __init__(self, gate: Gate) -> None:
-        self._gate = gate
-        self._seats = Seats(MAX_STREAMS, "subscription streams")
+    def __init__(self, dispatcher: AsyncDispatcher) -> None:
+        self._dispatcher = dispatcher
+        self._seats = ConcurrencyLimit(MAX_STREAMS, "subscription streams")
         self._pushing: asyncio.Task[None] | None = None
 
     async def seat(self, credential: Credential) -> AbstractContextManager[None]:
-        return self._seats.taken(await self._gate.recognise(credential))
+        return self._seats.taken(await self._dispatcher.recognise(credential))
 
     async def updates(self, credential: Credential, session: Session) -> AsyncGenerator[list[str], None]:
         """The URIs that have changed, at each look, until the server stops. Each look is authorised afresh."""
         seen: dict[str, int] = {}
         ended: set[str] = set()
-        while not self._gate.stopping:
+        while not self._dispatcher.stopping:
             wanted = (await session.wishes()).subscriptions
             followed = {each.run: each.seen for each in wanted.values() if each and each.run not in ended}
             changed = set()
             for run, since in followed.items():
                 fields = {"id": run, "cursor": str(max(since, seen.get(run, 0))), "limit": 1000}
-                page: RunEvents = await self._gate.call(credential, "runs.events", fields)
+                page: RunEvents = await self._dispatcher.call(credential, "runs.events", fields)
                 if page.items:
                     seen[run] = page.items[-1].seq
                     if await session.first_to_tell(run, seen[run]):
@@ -52,11 +52,13 @@ class Subscriptions:
                 if page.state.final and not page.next:
                     ended.add(run)
                 elif not page.state.stopped:
-                    self._gate.keep_moving(credential, run)
+                    self._dispatcher.keep_moving(credential, run)
             yield [uri for uri, each in wanted.items() if each and each.run in changed]
-            await self._gate.pause(max(LEAST_PAUSE_SECONDS, self._seats.held * (1 + len(followed)) / LOOKS_A_SECOND))
+            await self._dispatcher.pause(
+                max(LEAST_PAUSE_SECONDS, self._seats.held * (1 + len(followed)) / LOOKS_A_SECOND)
+            )
 
-    async def listen(self, ctx: Context, desk: Desk, uris: list[str]) -> types.SubscriptionsListenResult:
+    async def listen(self, ctx: Context, desk: Toolset, uris: list[str]) -> types.SubscriptionsListenResult:
         """On 2026-07-28. The acknowledgement leaves out whatever the caller may not read."""
         if len(uris) > MAX_SUBSCRIPTIONS:
             raise Invalid("too_many_subscriptions", f"A stream follows at most {MAX_SUBSCRIPTIONS} resources.")
@@ -85,17 +87,17 @@ class Subscriptions:
         """Over stdio, where the one client opens no stream for it."""
 
         async def pushing() -> None:
-            while not self._gate.stopping:
+            while not self._dispatcher.stopping:
                 with suppress(Error):  # A bridge's server may be back in a moment.
                     async for changed in self.updates(credential, session):
                         for uri in changed:
                             await ctx.session.send_notification(updated(uri))
-                await self._gate.pause(LEAST_PAUSE_SECONDS)
+                await self._dispatcher.pause(LEAST_PAUSE_SECONDS)
 
         self._pushing = self._pushing or asyncio.create_task(pushing())
 
 
-async def subscription_to(desk: Desk, uri: str) -> Subscription:
+async def subscription_to(desk: Toolset, uri: str) -> Subscription:
     run = await resources.run_at(desk, uri)
     return Subscription(run=run.id, seen=run.events[-1].seq)
 

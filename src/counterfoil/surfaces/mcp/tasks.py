@@ -14,7 +14,7 @@ from counterfoil.runs.state.states import State
 from counterfoil.surfaces.mcp import results, run_waiter
 from counterfoil.surfaces.mcp.request_context import EARLIER_REVISION, Context, is_modern
 from counterfoil.surfaces.mcp.results import Pending
-from counterfoil.surfaces.shared.async_dispatcher import Gate
+from counterfoil.surfaces.shared.async_dispatcher import AsyncDispatcher
 from counterfoil.surfaces.shared.offered_operations import standing
 
 EXTENSION = "io.modelcontextprotocol/tasks"
@@ -57,15 +57,15 @@ def task(ctx: Context, run: RunView) -> dict[str, Any]:
     }
 
 
-async def find(gate: Gate, credential: Credential, id: str) -> RunView:
+async def find(dispatcher: AsyncDispatcher, credential: Credential, id: str) -> RunView:
     """A caller's tasks are their own runs, by whole id: exactly those that `tasks/list` gives them."""
     run: RunView | None = None
     with suppress(Invalid, NotFound):
-        run = await gate.call(credential, "runs.show", {"id": id})
-    if run is None or run.id != id or run.owner != (await gate.caller(credential)).name:
+        run = await dispatcher.call(credential, "runs.show", {"id": id})
+    if run is None or run.id != id or run.owner != (await dispatcher.caller(credential)).name:
         raise MCPError(INVALID_PARAMS, "You have no such task.")
     if not run.state.stopped:
-        gate.keep_moving(credential, run.id)
+        dispatcher.keep_moving(credential, run.id)
     return run
 
 
@@ -76,11 +76,11 @@ def detail(ctx: Context, run: RunView) -> dict[str, Any]:
     return described
 
 
-async def cancel(ctx: Context, gate: Gate, credential: Credential, run: RunView) -> dict[str, Any]:
+async def cancel(ctx: Context, dispatcher: AsyncDispatcher, credential: Credential, run: RunView) -> dict[str, Any]:
     over = run.state.final
     try:
         if not over:
-            run = await gate.call(credential, "runs.cancel", {"id": run.id})
+            run = await dispatcher.call(credential, "runs.cancel", {"id": run.id})
     except Conflict:
         over = True
     if is_modern(ctx):
@@ -89,14 +89,14 @@ async def cancel(ctx: Context, gate: Gate, credential: Credential, run: RunView)
         raise MCPError(INVALID_PARAMS, "The task has already ended.")
     # This revision answers only once the task is cancelled, and a write that is under way is first seen to its end.
     if not run.state.stopped:
-        async for _ in run_waiter.progress(gate, credential, pending_of(run)):
+        async for _ in run_waiter.progress(dispatcher, credential, pending_of(run)):
             pass
-        run = await find(gate, credential, run.id)
+        run = await find(dispatcher, credential, run.id)
     if run.state is not State.CANCELLED:
         raise MCPError(INVALID_PARAMS if run.state.final else INTERNAL_ERROR, well_formed(standing(run)))
     return task(ctx, run)
 
 
-async def page(ctx: Context, gate: Gate, credential: Credential, cursor: str | None) -> dict[str, Any]:
-    runs = await gate.call(credential, "runs.recent", {"cursor": cursor})
+async def page(ctx: Context, dispatcher: AsyncDispatcher, credential: Credential, cursor: str | None) -> dict[str, Any]:
+    runs = await dispatcher.call(credential, "runs.recent", {"cursor": cursor})
     return {"tasks": [task(ctx, run) for run in runs.items], **({"nextCursor": runs.next} if runs.next else {})}

@@ -12,7 +12,7 @@ from counterfoil.kernel.errors import Invalid, suggest
 from counterfoil.kernel.operation import Operation, Verdict
 from counterfoil.surfaces.mcp import results, tool_definitions
 from counterfoil.surfaces.mcp.results import Pending
-from counterfoil.surfaces.shared.async_dispatcher import Gate
+from counterfoil.surfaces.shared.async_dispatcher import AsyncDispatcher
 from counterfoil.surfaces.shared.offered_operations import Switches, is_intake, is_lookup, open_to
 from counterfoil.tools.contract import ToolView
 
@@ -34,16 +34,19 @@ _GATEWAY_SCOPES = ("tools:read", "runs:read")
 
 
 @dataclass(frozen=True)
-class Desk:
-    gate: Gate
+class Toolset:
+    dispatcher: AsyncDispatcher
     credential: Credential
     caller: Caller | None
     switches: Switches
 
     @classmethod
-    async def open(cls, gate: Gate, credential: Credential, switches: Switches) -> "Desk":
+    async def open(cls, dispatcher: AsyncDispatcher, credential: Credential, switches: Switches) -> "Toolset":
         return cls(
-            gate, credential, None if isinstance(credential, Anonymous) else await gate.caller(credential), switches
+            dispatcher,
+            credential,
+            None if isinstance(credential, Anonymous) else await dispatcher.caller(credential),
+            switches,
         )
 
     async def listed(self) -> list[Tool]:
@@ -80,11 +83,11 @@ class Desk:
             hint = "Give `key` a new unique string for each action, and the same one when you send a request again."
             raise Invalid("invalid_request", f"{tool_definitions.name_of(operation)} needs a key.", hint)
         if self.holds("runs:read") and operation.name == "runs.wait":
-            return Pending(run=(await self.gate.call(self.credential, "runs.show", fields)).id, shape="run")
+            return Pending(run=(await self.dispatcher.call(self.credential, "runs.show", fields)).id, shape="run")
         if self._is_followed(operation) and isinstance(fields.get("detach"), bool | None):
-            run = await self.gate.call(self.credential, operation.name, fields | {"detach": True}, key=key)
+            run = await self.dispatcher.call(self.credential, operation.name, fields | {"detach": True}, key=key)
             return Pending(run=run.id, shape="run", detached=fields.get("detach") is True)
-        result = await self.gate.call(self.credential, operation.name, fields, key=key)
+        result = await self.dispatcher.call(self.credential, operation.name, fields, key=key)
         return results.of_view(result, failed=bool(operation.verdict and operation.verdict(result) is Verdict.FAILED))
 
     async def _call_gateway(self, tool: ToolView, arguments: dict[str, Any], key: str | None) -> Pending:
@@ -92,13 +95,13 @@ class Desk:
             arguments, key = _take_key(arguments, key)
         fields = {"name": tool.name, "arguments": arguments, "detach": True}
         if key is None and tool.effect != "read":
-            fields["once_in"] = self.gate.settings().server.mcp_repeat_window
-        run = await self.gate.call(self.credential, "tools.call", fields, key=key)
+            fields["once_in"] = self.dispatcher.settings().server.mcp_repeat_window
+        run = await self.dispatcher.call(self.credential, "tools.call", fields, key=key)
         return Pending(run=run.id, shape="outcome", repeated=key is None and run.repeated)
 
     @property
     def _single(self) -> bool:
-        return self.gate.settings().server.mcp_single_tool
+        return self.dispatcher.settings().server.mcp_single_tool
 
     def holds(self, scope: str) -> bool:
         return self.caller is not None and self.caller.holds(scope)
@@ -107,7 +110,7 @@ class Desk:
         return operation.name == "project.run" and self.holds("runs:read")
 
     def _operations(self) -> dict[str, Operation[..., Any]]:
-        patterns = self.gate.settings().server.mcp_operations
+        patterns = self.dispatcher.settings().server.mcp_operations
 
         def wanted(operation: Operation[..., Any]) -> bool:
             if self._single and not (is_lookup(operation) or is_intake(operation)):
@@ -117,17 +120,17 @@ class Desk:
             short = (*SHORT_LIST, *(_FOR_DECIDING if self.switches.decisions else ()))
             return self._single or self.caller is None or is_intake(operation) or operation.name in short
 
-        allowed = open_to(self.caller, self.gate.operations)
+        allowed = open_to(self.caller, self.dispatcher.operations)
         return {tool_definitions.name_of(each): each for each in allowed if wanted(each) and self.switches.allow(each)}
 
     async def _gateway(self) -> dict[str, ToolView]:
-        may_call = any(each.name == "tools.call" for each in open_to(self.caller, self.gate.operations))
+        may_call = any(each.name == "tools.call" for each in open_to(self.caller, self.dispatcher.operations))
         if not may_call or not all(map(self.holds, _GATEWAY_SCOPES)):
             return {}
         found: dict[str, ToolView] = {}
-        taken, cursor = set(map(tool_definitions.name_of, self.gate.operations.values())), None
+        taken, cursor = set(map(tool_definitions.name_of, self.dispatcher.operations.values())), None
         while True:
-            page = await self.gate.call(self.credential, "tools.list", {"limit": 1000, "cursor": cursor})
+            page = await self.dispatcher.call(self.credential, "tools.list", {"limit": 1000, "cursor": cursor})
             for tool in page.items:
                 if tool.kind in ("python", "http", "mcp"):
                     found["tool_" + tool.wire_name if tool.wire_name in taken else tool.wire_name] = tool

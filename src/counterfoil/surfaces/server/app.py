@@ -13,17 +13,17 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp
 
-from counterfoil.app.services import Wiring
+from counterfoil.app.services import Services
 from counterfoil.kernel.errors import Error, Invalid, NotFound, missing_extra
 from counterfoil.kernel.progress import Notice, Observer
 from counterfoil.surfaces.server.middleware import Guards
-from counterfoil.surfaces.shared.async_dispatcher import Gate
+from counterfoil.surfaces.shared.async_dispatcher import AsyncDispatcher
 from counterfoil.surfaces.shared.responses import Surface, error_response, is_under
 
 
 class Mounted(NamedTuple):
     function: str
-    """`module:function`, which takes the `Gate` and the `Wiring` and returns a `Surface`."""
+    """`module:function`, which takes the `AsyncDispatcher` and the `Services` and returns a `Surface`."""
     public: bool = True
     """Whether `--public-only` serves it."""
     extra: str | None = None
@@ -42,14 +42,14 @@ SURFACES = (
 )
 
 
-def build(gate: Gate, wiring: Wiring, host: str, observe: Observer) -> ASGIApp:
+def build(dispatcher: AsyncDispatcher, services: Services, host: str, observe: Observer) -> ASGIApp:
     """`host` is the address that is listened on."""
     surfaces: list[Surface] = []
     for mounted in SURFACES:
         if mounted.extra and not find_spec(mounted.extra):
             observe(Notice(str(missing_extra(mounted.extra, f"/{mounted.extra}"))))
-        elif mounted.public or not gate.public_only:
-            surfaces.append(pkgutil.resolve_name(mounted.function)(gate, wiring))
+        elif mounted.public or not dispatcher.public_only:
+            surfaces.append(pkgutil.resolve_name(mounted.function)(dispatcher, services))
 
     @asynccontextmanager
     async def lifespan(app: Starlette) -> AsyncIterator[None]:
@@ -72,7 +72,7 @@ def build(gate: Gate, wiring: Wiring, host: str, observe: Observer) -> ASGIApp:
 
     routes = [route for surface in surfaces for route in surface.routes]
     app = Starlette(routes=routes, lifespan=lifespan, exception_handlers={Error: handle, HTTPException: handle})
-    return Guards(app, gate, wiring, host, refuse)
+    return Guards(app, dispatcher, services, host, refuse)
 
 
 def _no_route(error: HTTPException) -> Error:

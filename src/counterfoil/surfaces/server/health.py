@@ -9,15 +9,15 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from counterfoil.app.services import Wiring
+from counterfoil.app.services import Services
 from counterfoil.kernel.errors import Error, Forbidden, Unavailable
 from counterfoil.kernel.operation import OVERSEERS
 from counterfoil.observability import logs
-from counterfoil.surfaces.shared.async_dispatcher import Gate
+from counterfoil.surfaces.shared.async_dispatcher import AsyncDispatcher
 from counterfoil.surfaces.shared.responses import Surface, credential_of, json_response
 
 
-def surface(gate: Gate, wiring: Wiring) -> Surface:
+def surface(dispatcher: AsyncDispatcher, services: Services) -> Surface:
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
     calls = Counter("counterfoil_calls", "Calls, by `ok` or error code.", ("operation", "outcome"), registry=registry)
@@ -27,25 +27,25 @@ def surface(gate: Gate, wiring: Wiring) -> Surface:
         calls.labels(operation, outcome).inc()
         times.labels(operation).observe(seconds)
 
-    gate.measure = measure
+    dispatcher.measure = measure
 
     def reach_the_store() -> None:
         try:
-            with wiring.store.read() as tx:
+            with services.store.read() as tx:
                 tx.execute(select(literal(1)))
         except Error as error:  # Its message names paths and hosts, which are not for whoever asks.
             logs.failure("store.unusable", error)
             raise Unavailable(error.code, "The store cannot be used.", "The server's log has the cause.") from None
 
     async def health(request: Request) -> Response:
-        if not gate.public_only:
+        if not dispatcher.public_only:
             await asyncio.to_thread(reach_the_store)
         return json_response({"status": "ok"})
 
     async def metrics(request: Request) -> Response:
         if (
-            not gate.settings().server.public_metrics
-            and (await gate.caller(credential_of(request))).role not in OVERSEERS
+            not dispatcher.settings().server.public_metrics
+            and (await dispatcher.caller(credential_of(request))).role not in OVERSEERS
         ):
             hint = "Use an auditor's token, or set public_metrics = true in [server]."
             raise Forbidden("role_not_allowed", "Metrics are for admins and auditors.", hint)

@@ -12,11 +12,11 @@ import uvicorn
 
 from counterfoil.app.contract import Serve
 from counterfoil.app.dispatch import dispatch
-from counterfoil.app.services import Wiring
+from counterfoil.app.services import Services
 from counterfoil.kernel.errors import Unavailable
 from counterfoil.kernel.progress import Notice, Observer
 from counterfoil.surfaces.server.app import build
-from counterfoil.surfaces.shared.async_dispatcher import Gate
+from counterfoil.surfaces.shared.async_dispatcher import AsyncDispatcher
 
 GRACE_SECONDS = 5
 
@@ -24,20 +24,20 @@ GRACE_SECONDS = 5
 class Server(uvicorn.Server):
     """Listens from `with`, answers from `run`, and stops when `should_exit` is set."""
 
-    def __init__(self, wiring: Wiring, request: Serve, observe: Observer) -> None:
-        self._wiring = wiring
+    def __init__(self, services: Services, request: Serve, observe: Observer) -> None:
+        self._services = services
         self._request = request
         self._observe = observe
         self._held = ExitStack()
-        self._gate = Gate(
-            partial(dispatch, wiring),
-            wiring.folder.settings,
+        self._dispatcher = AsyncDispatcher(
+            partial(dispatch, services),
+            services.folder.settings,
             public_only=request.public_only,
             has_worker=not request.no_worker,
             stops=None if request.public_only else self._stops,
         )
         config = uvicorn.Config(
-            build(self._gate, wiring, request.host, observe),
+            build(self._dispatcher, services, request.host, observe),
             ws="none",
             lifespan="on",
             log_level="warning",
@@ -51,7 +51,7 @@ class Server(uvicorn.Server):
     def _stops(self, runs: Collection[str]) -> Mapping[str, object]:
         from counterfoil.runs.storage.projections import stops
 
-        return stops(self._wiring.store, runs)
+        return stops(self._services.store, runs)
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -59,13 +59,13 @@ class Server(uvicorn.Server):
             address, port = self._socket.getsockname()[:2]
             self.url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
             if not self._request.public_only:
-                with self._wiring.store.write():
+                with self._services.store.write():
                     pass  # A store that cannot be opened is found now, and not by the first caller.
                 if not self._request.no_worker:
                     from counterfoil.workers.worker import working
 
-                    stack.enter_context(working(self._wiring.runtime, self._wiring.chores))
-            stack.enter_context(closing(self._gate))
+                    stack.enter_context(working(self._services.runtime, self._services.chores))
+            stack.enter_context(closing(self._dispatcher))
             self._held = stack.pop_all()
         return self
 
@@ -74,12 +74,12 @@ class Server(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup([self._socket])
-        self._observe(Notice(f"Serving {self._wiring.folder.root} at {self.url}"))
-        for greeting in self._gate.greetings:
+        self._observe(Notice(f"Serving {self._services.folder.root} at {self.url}"))
+        for greeting in self._dispatcher.greetings:
             self._observe(Notice(greeting(self.url)))
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._gate.stop()
+        self._dispatcher.stop()
         await super().shutdown(sockets)
 
     @contextmanager

@@ -13,14 +13,14 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from counterfoil.app.services import Wiring
+from counterfoil.app.services import Services
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.caller import Anonymous, Bearer, Credential
 from counterfoil.kernel.errors import Error, Forbidden, Invalid, Unauthenticated
 from counterfoil.kernel.loopback import LOOPBACK
 from counterfoil.surfaces.server.oidc import Issuer
-from counterfoil.surfaces.shared.async_dispatcher import Gate
-from counterfoil.surfaces.shared.rate_limits import Rate
+from counterfoil.surfaces.shared.async_dispatcher import AsyncDispatcher
+from counterfoil.surfaces.shared.rate_limits import RateLimit
 from counterfoil.surfaces.shared.responses import CONSOLE, SESSION_COOKIE, is_under, replaying
 
 ANONYMOUS_BODY_BYTES = 64 * 1024
@@ -34,13 +34,15 @@ Refuse = Callable[[Request, Error, int | None], Response]
 
 
 class Guards:
-    def __init__(self, app: ASGIApp, gate: Gate, wiring: Wiring, host: str, refuse: Refuse) -> None:
-        settings = self._settings = gate.settings().server
+    def __init__(
+        self, app: ASGIApp, dispatcher: AsyncDispatcher, services: Services, host: str, refuse: Refuse
+    ) -> None:
+        settings = self._settings = dispatcher.settings().server
         self._app = app
-        self._gate = gate
+        self._dispatcher = dispatcher
         self._refuse = refuse
-        self._issuer = Issuer(settings.oidc, wiring) if settings.oidc else None
-        self._anonymous = Rate(settings.writes_per_minute)
+        self._issuer = Issuer(settings.oidc, services) if settings.oidc else None
+        self._anonymous = RateLimit(settings.writes_per_minute)
         named = [host, *settings.allowed_hosts, urlsplit(settings.url or "").hostname or ""]
         self._hosts = {*LOOPBACK, *(name.lower().strip("[]") for name in named)} - {"", "0.0.0.0", "::"}
         self._origins = {_origin(url) for url in [*settings.allowed_origins, *filter(None, [settings.url])]}
@@ -96,23 +98,23 @@ class Guards:
 
     async def _session(self, request: Request) -> Credential | None:
         """A cookie counts only in the console, whose forms are the only requests that are checked for forgery."""
-        if self._gate.public_only or not is_under(request, CONSOLE):
+        if self._dispatcher.public_only or not is_under(request, CONSOLE):
             return None
         if token := request.cookies.get(SESSION_COOKIE):
             with suppress(Unauthenticated):
-                await self._gate.recognise(Bearer(token))
+                await self._dispatcher.recognise(Bearer(token))
                 return Bearer(token)
         return Anonymous()
 
     async def _credential(self, headers: Headers) -> Credential:
         """A credential that is sent must be good, even for a public operation: it lifts the limits on strangers."""
-        if self._gate.public_only or "authorization" not in headers:
+        if self._dispatcher.public_only or "authorization" not in headers:
             return Anonymous()
         scheme, _, token = headers["authorization"].partition(" ")
         if scheme.lower() != "bearer" or not (token := token.strip()):
             raise Unauthenticated("invalid_token", "That is not a bearer token.", "Send `Authorization: Bearer TOKEN`.")
         credential = await self._issuer.credential(token) if self._issuer and "." in token else Bearer(token)
-        await self._gate.recognise(credential)
+        await self._dispatcher.recognise(credential)
         return credential
 
     def _marking(self, scope: Scope, asked: Headers, send: Send) -> Send:

@@ -12,14 +12,14 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from counterfoil.app.services import Wiring
+from counterfoil.app.services import Services
 from counterfoil.identity.users import enrol
 from counterfoil.kernel.caller import Federated
 from counterfoil.kernel.contract import Name
 from counterfoil.kernel.errors import Unauthenticated, Unavailable
 from counterfoil.observability import logs
 from counterfoil.project.settings import OidcSettings
-from counterfoil.surfaces.shared.async_dispatcher import Gate
+from counterfoil.surfaces.shared.async_dispatcher import AsyncDispatcher
 from counterfoil.surfaces.shared.responses import Surface, base_url, json_response
 
 PREFIX = "oidc:"
@@ -34,9 +34,9 @@ _NAMES = TypeAdapter(list[Name])
 
 
 class Issuer:
-    def __init__(self, settings: OidcSettings, wiring: Wiring) -> None:
+    def __init__(self, settings: OidcSettings, services: Services) -> None:
         self._settings = settings
-        self._wiring = wiring
+        self._services = services
         self._keys: list[jwt.PyJWK] = []
         self._fetched = self._tried = -float("inf")
         self._fetching = asyncio.Lock()
@@ -61,7 +61,7 @@ class Issuer:
         except (jwt.PyJWTError, ValueError, TypeError, OverflowError) as error:
             hint = f"Get a new one from {settings.issuer}, for the audience {settings.audience}."
             raise Unauthenticated("invalid_token", f"The token was refused ({type(error).__name__}).", hint) from None
-        await asyncio.to_thread(enrol, self._wiring.store, self._wiring.keys, credential, issued_at)
+        await asyncio.to_thread(enrol, self._services.store, self._services.keys, credential, issued_at)
         return credential
 
     def _read(self, claims: dict[str, Any]) -> Federated:
@@ -69,7 +69,7 @@ class Issuer:
         groups = claims.get(settings.groups_claim, [])
         user, *groups = _NAMES.validate_python([claims[settings.user_claim], *_listed(groups)])
         asked = claims.get("scope", claims.get("scp", []))
-        scopes = self._wiring.known_scopes & set(asked.split() if isinstance(asked, str) else asked)
+        scopes = self._services.known_scopes & set(asked.split() if isinstance(asked, str) else asked)
         expires_at = datetime.fromtimestamp(claims["exp"], UTC)
         return Federated(PREFIX + user, settings.tenant, frozenset(groups), scopes or None, expires_at)
 
@@ -112,9 +112,9 @@ def _listed(claim: Any) -> list[Any]:
     return claim if isinstance(claim, list) else [claim]
 
 
-def surface(gate: Gate, wiring: Wiring) -> Surface:
+def surface(dispatcher: AsyncDispatcher, services: Services) -> Surface:
     """Protected-resource metadata (RFC 9728), for the whole server and for /mcp."""
-    oidc = gate.settings().server.oidc
+    oidc = dispatcher.settings().server.oidc
     prefix = "/.well-known/oauth-protected-resource"
 
     async def metadata(request: Request) -> Response:

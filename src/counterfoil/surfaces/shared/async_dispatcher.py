@@ -21,8 +21,8 @@ from counterfoil.kernel.progress import Observer, unobserved
 from counterfoil.kernel.waiter import Waiter, as_waiter
 from counterfoil.observability import logs
 from counterfoil.project.settings import Settings
-from counterfoil.surfaces.shared.rate_limits import Rate, Seats
-from counterfoil.surfaces.shared.run_watcher import Lookout, Stops, Watch
+from counterfoil.surfaces.shared.rate_limits import ConcurrencyLimit, RateLimit
+from counterfoil.surfaces.shared.run_watcher import RunWatcher, Stops, Watch
 
 MAX_WAITING = 256
 MAX_STREAMS = 512
@@ -36,10 +36,10 @@ T = TypeVar("T")
 class _Wait(Waiter):
     """A call's wait. It is woken when its run stops, and ends once nobody is listening. The work goes on."""
 
-    def __init__(self, gate: "Gate", *, drives: bool, has_worker: bool) -> None:
+    def __init__(self, dispatcher: "AsyncDispatcher", *, drives: bool, has_worker: bool) -> None:
         self.drives = drives
         self.has_worker = has_worker
-        self._gate = gate
+        self._dispatcher = dispatcher
         self._began = time.monotonic()
         self._woken = threading.Event()
         self._watch = Watch(self._woken.set)
@@ -47,8 +47,8 @@ class _Wait(Waiter):
 
     def pause(self, run: str, seconds: float) -> bool:
         if not self._ended:
-            with self._gate.lookout.watching(run, self._watch):
-                self._woken.wait(max(seconds, self._gate.least_pause(self._began)))
+            with self._dispatcher.run_watcher.watching(run, self._watch):
+                self._woken.wait(max(seconds, self._dispatcher.least_pause(self._began)))
             self._woken.clear()
         return not self._ended
 
@@ -57,7 +57,7 @@ class _Wait(Waiter):
         self._woken.set()
 
 
-class Gate:
+class AsyncDispatcher:
     def __init__(
         self,
         send: Send,
@@ -76,15 +76,15 @@ class Gate:
         self.measure: Callable[[str, str, float], None] = lambda operation, outcome, seconds: None
         self.greetings: list[Callable[[str], str]] = []
         """Each makes a line for whoever started the server, from its address."""
-        self.lookout = Lookout(stops)
+        self.run_watcher = RunWatcher(stops)
         self._send = send
         self.stopping = False
         self._sleepers: set[asyncio.Event] = set()
         self._drives = drives
         self._has_worker = has_worker or drives
-        self._rate = Rate(settings().server.writes_per_minute)
-        self._waits = Seats(MAX_WAITING, "calls that wait for a run")
-        self._streams = Seats(MAX_STREAMS, "streams")
+        self._rate = RateLimit(settings().server.writes_per_minute)
+        self._waits = ConcurrencyLimit(MAX_WAITING, "calls that wait for a run")
+        self._streams = ConcurrencyLimit(MAX_STREAMS, "streams")
         self.stuck: dict[str, Error] = {}
         """Why this process could not drive a run, until whoever follows the run has been told."""
         self._driving: dict[str, asyncio.Task[None]] = {}

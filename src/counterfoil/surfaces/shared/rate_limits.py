@@ -11,7 +11,7 @@ from counterfoil.kernel.errors import Throttled
 _MINUTE = 60.0
 
 
-class Rate:
+class RateLimit:
     """At most so many in any minute, for each name."""
 
     def __init__(self, per_minute: int, clock: Callable[[], float] = time.monotonic) -> None:
@@ -37,7 +37,7 @@ class Rate:
         times.append(now)
 
 
-class Seats:
+class ConcurrencyLimit:
     """At most so many at once, of which no one user can hold more than a quarter."""
 
     def __init__(self, total: int, what: str) -> None:

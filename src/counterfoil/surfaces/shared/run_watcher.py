@@ -21,7 +21,7 @@ class Watch:
     told: object = None
 
 
-class Lookout:
+class RunWatcher:
     """It only wakes. Whoever is woken looks at the run with their own credential."""
 
     def __init__(self, stops: Stops | None) -> None:

@@ -3,20 +3,20 @@ import json
 from counterfoil.kernel.contract import Page
 from counterfoil.runs.contract.approvals_and_calls import CallRecord, CallView, signature
 from counterfoil.surfaces.cli.display.approvals import run_standing
-from counterfoil.surfaces.cli.terminal import Screen
+from counterfoil.surfaces.cli.terminal import Terminal
 
 
-def on_list(screen: Screen, page: Page[CallView]) -> None:
+def on_list(terminal: Terminal, page: Page[CallView]) -> None:
     rows = [(each.id, each.state, each.requester, each.created_at, each.tool) for each in page.items]
-    screen.page(page, ("ID", "STATE", "ASKED BY", "AT", "TOOL"), rows, empty="No calls to show.")
+    terminal.page(page, ("ID", "STATE", "ASKED BY", "AT", "TOOL"), rows, empty="No calls to show.")
     for each in page.items:
         if each.damage:
-            screen.line(f"The record of {each.run} is damaged: {each.damage}")
+            terminal.line(f"The record of {each.run} is damaged: {each.damage}")
 
 
-def on_show(screen: Screen, call: CallRecord) -> None:
+def on_show(terminal: Terminal, call: CallRecord) -> None:
     resolved = call.resolution
-    screen.fields(
+    terminal.fields(
         {
             "Call": f"{call.id} ({call.state})",
             "Tool": signature(call.tool, call.arguments),
@@ -41,12 +41,14 @@ def on_show(screen: Screen, call: CallRecord) -> None:
         }
     )
     if call.state == "errored":
-        screen.line("It may have taken effect. Look in the system that it acts on before you make it again.")
+        terminal.line("It may have taken effect. Look in the system that it acts on before you make it again.")
     if call.state == "unknown":
-        screen.line(f"Next: {screen.command(f'calls resolve {call.id} (--happened | --did-not-happen) --reason WHY')}")
+        terminal.line(
+            f"Next: {terminal.command(f'calls resolve {call.id} (--happened | --did-not-happen) --reason WHY')}"
+        )
 
 
-def on_resolve(screen: Screen, call: CallRecord) -> None:
+def on_resolve(terminal: Terminal, call: CallRecord) -> None:
     verdicts = {"succeeded": "happened", "failed": "did not happen"}
-    screen.line(f"Recorded that {call.id} {verdicts.get(call.state, 'did not happen. It will be made again')}.")
-    run_standing(screen, call.run, call.run_state, call.requester)
+    terminal.line(f"Recorded that {call.id} {verdicts.get(call.state, 'did not happen. It will be made again')}.")
+    run_standing(terminal, call.run, call.run_state, call.requester)

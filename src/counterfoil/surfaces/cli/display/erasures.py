@@ -4,7 +4,7 @@ from counterfoil.erasure.contract import Receipt
 from counterfoil.kernel.contract import Page
 from counterfoil.kernel.text import visible
 from counterfoil.surfaces.cli.formatting import brief
-from counterfoil.surfaces.cli.terminal import Screen
+from counterfoil.surfaces.cli.terminal import Terminal
 
 _LISTED = 10
 _WHY = {
@@ -17,40 +17,40 @@ _WHY = {
 }
 
 
-def on_show(screen: Screen, receipt: Receipt) -> None:
+def on_show(terminal: Terminal, receipt: Receipt) -> None:
     if receipt.state == "dry_run":
-        screen.line(f"This would erase {_counts(receipt)}. Nothing was erased.")
+        terminal.line(f"This would erase {_counts(receipt)}. Nothing was erased.")
     else:
-        screen.line(f"Erased {_counts(receipt)}. The receipt is {receipt.id}.")
-        screen.line("Verified." if receipt.verified else f"Not verified yet. {receipt.detail}")
+        terminal.line(f"Erased {_counts(receipt)}. The receipt is {receipt.id}.")
+        terminal.line("Verified." if receipt.verified else f"Not verified yet. {receipt.detail}")
     for kept in receipt.kept[:_LISTED]:
-        screen.line(f"  {kept.id or 'A run of another user'} {_WHY[kept.reason]}.")
+        terminal.line(f"  {kept.id or 'A run of another user'} {_WHY[kept.reason]}.")
     if len(receipt.kept) > _LISTED:
-        screen.line(f"  And {len(receipt.kept) - _LISTED:,} more. To see them all, add --json.")
+        terminal.line(f"  And {len(receipt.kept) - _LISTED:,} more. To see them all, add --json.")
     exposed = len(receipt.runs_exposed) + receipt.other_runs_exposed
     if exposed > (0 if receipt.cause in ("memory", "document") else receipt.erased["runs"]):
-        screen.line(f"Runs that saw it: {_some(receipt.runs_exposed, receipt.other_runs_exposed)}.")
+        terminal.line(f"Runs that saw it: {_some(receipt.runs_exposed, receipt.other_runs_exposed)}.")
         if exposed > receipt.erased["runs"]:
-            screen.line(
-                f"  A model may have restated it there. To erase a run's content: {screen.command('runs erase ID')}"
+            terminal.line(
+                f"  A model may have restated it there. To erase a run's content: {terminal.command('runs erase ID')}"
             )
     if receipt.memories_erased:
         went = "would go" if receipt.state == "dry_run" else "went"
-        screen.line(f"Memories that {went} with it: {_some(receipt.memories_erased)}.")
+        terminal.line(f"Memories that {went} with it: {_some(receipt.memories_erased)}.")
     if receipt.memories_exposed:
-        screen.line(f"Stored by an agent in those runs, and left: {_some(receipt.memories_exposed)}.")
-    screen.line(f"Not covered: {'; '.join(receipt.not_covered)}.")
+        terminal.line(f"Stored by an agent in those runs, and left: {_some(receipt.memories_exposed)}.")
+    terminal.line(f"Not covered: {'; '.join(receipt.not_covered)}.")
     if receipt.state == "pending":
-        screen.aside(f"A worker will finish it, or an admin can now: {screen.command('erasures finish')}")
+        terminal.aside(f"A worker will finish it, or an admin can now: {terminal.command('erasures finish')}")
 
 
-def on_list(screen: Screen, page: Page[Receipt], empty: str = "No erasures.") -> None:
+def on_list(terminal: Terminal, page: Page[Receipt], empty: str = "No erasures.") -> None:
     rows = [(each.id, each.cause, each.subject, each.by, each.at, each.state, _counts(each)) for each in page.items]
-    screen.page(page, ("ID", "OF", "SUBJECT", "BY", "AT", "STATE", "ERASED"), rows, empty=empty)
+    terminal.page(page, ("ID", "OF", "SUBJECT", "BY", "AT", "STATE", "ERASED"), rows, empty=empty)
 
 
-def on_finish(screen: Screen, page: Page[Receipt]) -> None:
-    on_list(screen, page, "Every erasure is verified.")
+def on_finish(terminal: Terminal, page: Page[Receipt]) -> None:
+    on_list(terminal, page, "Every erasure is verified.")
 
 
 def warning_of(preview: Receipt, text_of: Callable[[str], str]) -> str | None:

@@ -1,8 +1,8 @@
 from counterfoil.evals.contract import Report
-from counterfoil.surfaces.cli.terminal import Screen
+from counterfoil.surfaces.cli.terminal import Terminal
 
 
-def on_knowledge(screen: Screen, report: Report) -> None:
+def on_knowledge(terminal: Terminal, report: Report) -> None:
     rows = [
         (
             each.name,
@@ -12,8 +12,8 @@ def on_knowledge(screen: Screen, report: Report) -> None:
         )
         for each in (report.items if len(report.items) == 1 else [*report.items, report.overall])
     ]
-    screen.table(("SET", "QUERIES", "NDCG@10", "RECALL@5", "RECALL@10", "MRR@10", "MEDIAN", "P95"), rows)
-    screen.aside(f"Keywords and {report.embeddings}." if report.embeddings else "Keywords only, with no model.")
+    terminal.table(("SET", "QUERIES", "NDCG@10", "RECALL@5", "RECALL@10", "MRR@10", "MEDIAN", "P95"), rows)
+    terminal.aside(f"Keywords and {report.embeddings}." if report.embeddings else "Keywords only, with no model.")
 
 
 on_memory = on_knowledge

@@ -5,13 +5,13 @@ from counterfoil.erasure.contract import Removed
 from counterfoil.kernel.contract import Page, Skipped
 from counterfoil.knowledge.contract import Checked, DocumentDetail, DocumentView, Embedded, Hits, Ingested, Shared
 from counterfoil.surfaces.cli.display import erasures
-from counterfoil.surfaces.cli.terminal import Screen
+from counterfoil.surfaces.cli.terminal import Terminal
 
 _SHOWN_PROBLEMS = 20
 
 
-def on_add(screen: Screen, result: Ingested) -> None:
-    note_skipped(screen, result.skipped, result.warnings)
+def on_add(terminal: Terminal, result: Ingested) -> None:
+    note_skipped(terminal, result.skipped, result.warnings)
     counts = {
         "updated": result.updated,
         "unchanged": result.unchanged,
@@ -21,50 +21,52 @@ def on_add(screen: Screen, result: Ingested) -> None:
         "ignored as not documents": result.ignored,
     }
     rest = "".join(f", {count:,} {what}" for what, count in counts.items() if count)
-    screen.line(f"Collection {result.collection}: {result.added:,} added{rest}.")
+    terminal.line(f"Collection {result.collection}: {result.added:,} added{rest}.")
     if result.needs_embedding:
-        screen.aside(f"Keyword search works now. For vectors: {screen.command('knowledge embed')}")
+        terminal.aside(f"Keyword search works now. For vectors: {terminal.command('knowledge embed')}")
     elif result.added:
-        screen.aside(f"Next: {screen.command('ask QUESTION')}")
+        terminal.aside(f"Next: {terminal.command('ask QUESTION')}")
 
 
 on_import = on_upload = on_add
 
 
-def note_skipped(screen: Screen, skipped: Sequence[Skipped], warnings: Sequence[str]) -> None:
+def note_skipped(terminal: Terminal, skipped: Sequence[Skipped], warnings: Sequence[str]) -> None:
     for each in skipped[:_SHOWN_PROBLEMS]:
         place = "" if each.source in each.message else f"{each.source}: "
-        screen.aside(f"Skipped: {place}{each.message} {each.hint or ''}".rstrip())
+        terminal.aside(f"Skipped: {place}{each.message} {each.hint or ''}".rstrip())
     if len(skipped) > _SHOWN_PROBLEMS:
-        screen.aside(f"Skipped {len(skipped) - _SHOWN_PROBLEMS:,} more. To see them all, add --json.")
+        terminal.aside(f"Skipped {len(skipped) - _SHOWN_PROBLEMS:,} more. To see them all, add --json.")
     for warning in warnings[:_SHOWN_PROBLEMS]:
-        screen.aside(f"Warning: {warning}")
+        terminal.aside(f"Warning: {warning}")
     if len(warnings) > _SHOWN_PROBLEMS:
-        screen.aside(f"There are {len(warnings) - _SHOWN_PROBLEMS:,} more warnings. To see them all, add --json.")
+        terminal.aside(f"There are {len(warnings) - _SHOWN_PROBLEMS:,} more warnings. To see them all, add --json.")
 
 
-def on_search(screen: Screen, hits: Hits) -> None:
+def on_search(terminal: Terminal, hits: Hits) -> None:
     from counterfoil.answers.lookup import excerpt
 
     if not hits.items:
-        screen.line("Nothing that you can read matches.")
+        terminal.line("Nothing that you can read matches.")
     for rank, hit in enumerate(hits.items, 1):
-        screen.table((), [(f"{rank}. {hit.document}, {hit.locator}", f"({hit.collection}, {hit.score:.2f})")])
+        terminal.table((), [(f"{rank}. {hit.document}, {hit.locator}", f"({hit.collection}, {hit.score:.2f})")])
         shown = " ".join((excerpt(hit.text, hits.query) if hit.text else hit.title).split())
-        screen.prose(textwrap.fill(shown, 100, initial_indent="   ", subsequent_indent="   ") + "\n")
-    note_vectors(screen, hits.vectors_pending, hits.warning)
+        terminal.prose(textwrap.fill(shown, 100, initial_indent="   ", subsequent_indent="   ") + "\n")
+    note_vectors(terminal, hits.vectors_pending, hits.warning)
 
 
 def note_vectors(
-    screen: Screen, pending: int, warning: str | None, things: str = "Passages", noun: str = "knowledge"
+    terminal: Terminal, pending: int, warning: str | None, things: str = "Passages", noun: str = "knowledge"
 ) -> None:
     if warning:
-        screen.aside(f"Warning: {warning}")
+        terminal.aside(f"Warning: {warning}")
     if pending:
-        screen.aside(f"{things} with no vector yet: {pending:,}. To compute them: {screen.command(f'{noun} embed')}")
+        terminal.aside(
+            f"{things} with no vector yet: {pending:,}. To compute them: {terminal.command(f'{noun} embed')}"
+        )
 
 
-def on_show(screen: Screen, document: DocumentDetail) -> None:
+def on_show(terminal: Terminal, document: DocumentDetail) -> None:
     facts = [
         ("document", document.document),
         ("collection", document.collection),
@@ -73,48 +75,50 @@ def on_show(screen: Screen, document: DocumentDetail) -> None:
         *([("removed", document.reason)] if document.removed else [("title", document.title)]),
         ("readers", _readers(document)),
     ]
-    screen.table((), facts)
+    terminal.table((), facts)
     if len(document.history) > 1:
-        screen.line()
+        terminal.line()
         rows = [(each.number, each.change, each.at, each.author, each.allow) for each in document.history]
-        screen.table(("REVISION", "CHANGE", "AT", "BY", "SHARED WITH"), rows)
+        terminal.table(("REVISION", "CHANGE", "AT", "BY", "SHARED WITH"), rows)
     for passage in document.items:
-        screen.line(f"\n[{passage.locator}]")
-        screen.prose(passage.text)
+        terminal.line(f"\n[{passage.locator}]")
+        terminal.prose(passage.text)
     if document.next:
-        screen.aside(f"There is more. Add: --cursor {document.next}")
+        terminal.aside(f"There is more. Add: --cursor {document.next}")
 
 
-def on_list(screen: Screen, page: Page[DocumentView]) -> None:
+def on_list(terminal: Terminal, page: Page[DocumentView]) -> None:
     rows = [(each.document, each.collection, each.passages, each.updated_at, _readers(each)) for each in page.items]
-    empty = f"No documents that you can read. Add some: {screen.command('knowledge add PATH')}"
-    screen.page(page, ("DOCUMENT", "COLLECTION", "PASSAGES", "CHANGED", "READERS"), rows, empty=empty)
+    empty = f"No documents that you can read. Add some: {terminal.command('knowledge add PATH')}"
+    terminal.page(page, ("DOCUMENT", "COLLECTION", "PASSAGES", "CHANGED", "READERS"), rows, empty=empty)
 
 
-def on_share(screen: Screen, document: Shared) -> None:
-    note_skipped(screen, (), document.warnings)
-    screen.line(f"{document.document} can now be read by: {_readers(document)}.")
+def on_share(terminal: Terminal, document: Shared) -> None:
+    note_skipped(terminal, (), document.warnings)
+    terminal.line(f"{document.document} can now be read by: {_readers(document)}.")
 
 
-def on_remove(screen: Screen, document: Removed) -> None:
+def on_remove(terminal: Terminal, document: Removed) -> None:
     if document.receipt:
-        erasures.on_show(screen, document.receipt)
+        erasures.on_show(terminal, document.receipt)
     elif document.removed:
-        screen.line(f"Removed {document.document}. No search finds it, and its revisions are kept.")
+        terminal.line(f"Removed {document.document}. No search finds it, and its revisions are kept.")
     else:
-        screen.line(f"Kept {document.document}: its sequence number, {document.sequence}, is later.")
+        terminal.line(f"Kept {document.document}: its sequence number, {document.sequence}, is later.")
 
 
-def on_check(screen: Screen, result: Checked) -> None:
+def on_check(terminal: Terminal, result: Checked) -> None:
     if not result.problems:
-        screen.line("The index agrees with the canonical revisions.")
+        terminal.line("The index agrees with the canonical revisions.")
         return
-    screen.table(("DOCUMENT", "PROBLEM"), [(each.document or each.revision, each.message) for each in result.problems])
-    screen.line("Repaired." if result.repaired else f"Next: {screen.command('knowledge check --repair')}")
+    terminal.table(
+        ("DOCUMENT", "PROBLEM"), [(each.document or each.revision, each.message) for each in result.problems]
+    )
+    terminal.line("Repaired." if result.repaired else f"Next: {terminal.command('knowledge check --repair')}")
 
 
-def on_embed(screen: Screen, result: Embedded) -> None:
-    screen.line(f"Of the passages that you can read: {result.embedded:,} embedded, {result.pending:,} still pending.")
+def on_embed(terminal: Terminal, result: Embedded) -> None:
+    terminal.line(f"Of the passages that you can read: {result.embedded:,} embedded, {result.pending:,} still pending.")
 
 
 def _readers(document: DocumentView) -> str:

@@ -6,46 +6,46 @@ from counterfoil.memory.contract import Added, Contradiction, Embedded, Exported
 from counterfoil.surfaces.cli.display import erasures
 from counterfoil.surfaces.cli.display.knowledge import note_skipped, note_vectors
 from counterfoil.surfaces.cli.formatting import brief
-from counterfoil.surfaces.cli.terminal import Screen
+from counterfoil.surfaces.cli.terminal import Terminal
 
 on_forget = erasures.on_show
 
 
-def on_add(screen: Screen, memory: Added) -> None:
+def on_add(terminal: Terminal, memory: Added) -> None:
     if memory.id in memory.evicted:
-        screen.line("Not kept: this scope's working memory is full of more important things.")
+        terminal.line("Not kept: this scope's working memory is full of more important things.")
     elif memory.repeated:
-        screen.line(f"Already known as {memory.id}, now told {memory.seen} times.")
+        terminal.line(f"Already known as {memory.id}, now told {memory.seen} times.")
     else:
-        screen.line(f"Remembered as {memory.id} ({memory.kind}).")
+        terminal.line(f"Remembered as {memory.id} ({memory.kind}).")
     if others := [id for id in memory.evicted if id != memory.id]:
-        screen.aside(f"To make room, {', '.join(others)} was dropped.")
+        terminal.aside(f"To make room, {', '.join(others)} was dropped.")
     if memory.conflicts:
-        screen.aside(
-            f"It contradicts {', '.join(memory.conflicts)}. Both are kept. See: {screen.command('memory conflicts')}"
+        terminal.aside(
+            f"It contradicts {', '.join(memory.conflicts)}. Both are kept. See: {terminal.command('memory conflicts')}"
         )
 
 
-def on_recall(screen: Screen, hits: Hits) -> None:
+def on_recall(terminal: Terminal, hits: Hits) -> None:
     if not hits.items:
-        screen.line("No memory matches.")
+        terminal.line("No memory matches.")
     for rank, hit in enumerate(hits.items, 1):
-        screen.line(f"{rank}. {hit.id}  {hit.kind}, {hit.at:%Y-%m-%d}" + (f", {hit.speaker}" if hit.speaker else ""))
-        screen.prose(textwrap.fill(brief(hit.text, 500), 100, initial_indent="   ", subsequent_indent="   "))
+        terminal.line(f"{rank}. {hit.id}  {hit.kind}, {hit.at:%Y-%m-%d}" + (f", {hit.speaker}" if hit.speaker else ""))
+        terminal.prose(textwrap.fill(brief(hit.text, 500), 100, initial_indent="   ", subsequent_indent="   "))
         if hit.conflicts:
-            screen.line(f"   Contradicted by {', '.join(hit.conflicts)}.")
+            terminal.line(f"   Contradicted by {', '.join(hit.conflicts)}.")
         parts = " + ".join(f"{name} {part:.2f}" for name, part in hit.explain.items())
-        screen.line(f"   {hit.score:.2f} = {parts.replace('+ -', '- ')}\n")
-    note_vectors(screen, hits.vectors_pending, hits.warning, "Memories", "memory")
+        terminal.line(f"   {hit.score:.2f} = {parts.replace('+ -', '- ')}\n")
+    note_vectors(terminal, hits.vectors_pending, hits.warning, "Memories", "memory")
 
 
-def on_list(screen: Screen, page: Page[Memory]) -> None:
+def on_list(terminal: Terminal, page: Page[Memory]) -> None:
     rows = [(each.id, each.kind, each.at, _standing(each), brief(each.text)) for each in page.items]
-    empty = f"No memories. Add one: {screen.command('memory add TEXT')}"
-    screen.page(page, ("ID", "KIND", "AT", "NOTE", "TEXT"), rows, empty=empty)
+    empty = f"No memories. Add one: {terminal.command('memory add TEXT')}"
+    terminal.page(page, ("ID", "KIND", "AT", "NOTE", "TEXT"), rows, empty=empty)
 
 
-def on_show(screen: Screen, memory: Memory) -> None:
+def on_show(terminal: Terminal, memory: Memory) -> None:
     facts = {
         "memory": memory.id,
         "kind": memory.kind,
@@ -69,42 +69,42 @@ def on_show(screen: Screen, memory: Memory) -> None:
         "times told": memory.seen,
         "kept until": memory.expires_at or "forgotten",
     }
-    screen.fields(facts)
-    screen.prose(f"\n{memory.text}")
+    terminal.fields(facts)
+    terminal.prose(f"\n{memory.text}")
 
 
-def on_conflicts(screen: Screen, page: Page[Contradiction]) -> None:
+def on_conflicts(terminal: Terminal, page: Page[Contradiction]) -> None:
     rows = [
         (each.subject, each.predicate, brief(fact.value or ""), fact.valid_from or fact.at, fact.valid_to, fact.id)
         for each in page.items
         for fact in each.facts
     ]
-    screen.page(page, ("SUBJECT", "PREDICATE", "VALUE", "FROM", "TO", "ID"), rows, empty="No contradictions.")
+    terminal.page(page, ("SUBJECT", "PREDICATE", "VALUE", "FROM", "TO", "ID"), rows, empty="No contradictions.")
     if rows:
-        screen.aside(f"Say which is right: {screen.command('memory resolve ID --reason WHY')}")
+        terminal.aside(f"Say which is right: {terminal.command('memory resolve ID --reason WHY')}")
 
 
-def on_resolve(screen: Screen, winner: Resolution) -> None:
-    screen.line(f"{winner.id} stands. Kept as history: {', '.join(each.id for each in winner.superseded)}.")
+def on_resolve(terminal: Terminal, winner: Resolution) -> None:
+    terminal.line(f"{winner.id} stands. Kept as history: {', '.join(each.id for each in winner.superseded)}.")
 
 
-def on_import(screen: Screen, result: Imported) -> None:
-    note_skipped(screen, result.skipped, result.warnings)
+def on_import(terminal: Terminal, result: Imported) -> None:
+    note_skipped(terminal, result.skipped, result.warnings)
     counts = {"already there": result.unchanged, "forgotten": result.forgotten, "skipped": len(result.skipped)}
-    screen.line(f"{result.added:,} added" + "".join(f", {n:,} {what}" for what, n in counts.items() if n) + ".")
+    terminal.line(f"{result.added:,} added" + "".join(f", {n:,} {what}" for what, n in counts.items() if n) + ".")
     if result.needs_embedding:
-        screen.aside(f"Recall by keyword works now. For vectors: {screen.command('memory embed')}")
+        terminal.aside(f"Recall by keyword works now. For vectors: {terminal.command('memory embed')}")
 
 
-def on_export(screen: Screen, result: Exported) -> None:
+def on_export(terminal: Terminal, result: Exported) -> None:
     for line in result.items or ():
-        screen.raw(jsontext.encode(line) + b"\n")
+        terminal.raw(jsontext.encode(line) + b"\n")
     if result.file:
-        screen.line(f"Wrote {result.count:,} memories to {result.file}.")
+        terminal.line(f"Wrote {result.count:,} memories to {result.file}.")
 
 
-def on_embed(screen: Screen, result: Embedded) -> None:
-    screen.line(f"{result.embedded:,} embedded, {result.pending:,} still pending.")
+def on_embed(terminal: Terminal, result: Embedded) -> None:
+    terminal.line(f"{result.embedded:,} embedded, {result.pending:,} still pending.")
 
 
 def _standing(memory: Memory) -> str | None:

@@ -17,7 +17,7 @@ from counterfoil.runs.contract.runs import (
 from counterfoil.runs.state.states import State
 from counterfoil.surfaces.cli.display.approvals import like_calls
 from counterfoil.surfaces.cli.formatting import brief, count, until
-from counterfoil.surfaces.cli.terminal import Screen
+from counterfoil.surfaces.cli.terminal import Terminal
 
 ALREADY_JSON = ("request",)
 
@@ -28,30 +28,30 @@ _TRUST = {
 }
 
 
-def outcome(screen: Screen, run: RunView) -> None:
+def outcome(terminal: Terminal, run: RunView) -> None:
     """A run that has been waited for. Its answer is all that goes to standard output when it succeeds."""
     if run.state is not State.SUCCEEDED:
-        _standing(screen, run)
+        _standing(terminal, run)
         return
     answer = _as_text(run.output)
-    if screen.streamed.strip() != answer.strip():
-        screen.prose(answer)
+    if terminal.streamed.strip() != answer.strip():
+        terminal.prose(answer)
     if run.detail:
-        screen.aside(f"{run.detail} {run.hint}")
-    screen.aside(f"Run {run.id} succeeded: {_spent(run)}.")
+        terminal.aside(f"{run.detail} {run.hint}")
+    terminal.aside(f"Run {run.id} succeeded: {_spent(run)}.")
 
 
 on_start = on_wait = on_watch = on_resume = on_fork = outcome
 
 
-def on_cancel(screen: Screen, run: RunView) -> None:
+def on_cancel(terminal: Terminal, run: RunView) -> None:
     if run.state is State.CANCELLED:
-        _standing(screen, run)
+        _standing(terminal, run)
     else:
-        screen.line(f"Run {run.id} will be cancelled as soon as the call that is under way has ended.")
+        terminal.line(f"Run {run.id} will be cancelled as soon as the call that is under way has ended.")
 
 
-def on_list(screen: Screen, page: Page[RunView]) -> None:
+def on_list(terminal: Terminal, page: Page[RunView]) -> None:
     rows = [
         (
             run.id,
@@ -62,14 +62,14 @@ def on_list(screen: Screen, page: Page[RunView]) -> None:
         )
         for run in page.items
     ]
-    empty = f"No runs. Start one: {screen.command('run PROMPT')}"
-    screen.page(page, ("ID", "STATE", "OWNER", "STARTED", "PROMPT"), rows, empty=empty)
+    empty = f"No runs. Start one: {terminal.command('run PROMPT')}"
+    terminal.page(page, ("ID", "STATE", "OWNER", "STARTED", "PROMPT"), rows, empty=empty)
 
 
 on_recent = on_list
 
 
-def on_show(screen: Screen, run: RunDetail) -> None:
+def on_show(terminal: Terminal, run: RunDetail) -> None:
     facts = {
         "Owner": run.owner,
         "Agent": run.agent,
@@ -77,22 +77,22 @@ def on_show(screen: Screen, run: RunDetail) -> None:
         "Thread": run.thread,
         "Manifest": run.manifest,
     }
-    screen.fields(facts | {"Spent": _spent(run), "Prompt": brief(run.prompt, 200)})
-    screen.line()
+    terminal.fields(facts | {"Spent": _spent(run), "Prompt": brief(run.prompt, 200)})
+    terminal.line()
     events = [(event.seq, event.at, event.summary + (f" (by {event.by})" if event.by else "")) for event in run.events]
-    screen.table((), events, indent="  ")
-    screen.line()
-    _standing(screen, run)
+    terminal.table((), events, indent="  ")
+    terminal.line()
+    _standing(terminal, run)
     if run.output is not None:
-        screen.prose(_as_text(run.output))
+        terminal.prose(_as_text(run.output))
 
 
-def on_events(screen: Screen, page: RunEvents) -> None:
+def on_events(terminal: Terminal, page: RunEvents) -> None:
     rows = [(event.seq, event.at, event.by, event.summary) for event in page.items]
-    screen.page(page, ("SEQ", "AT", "BY", "WHAT"), rows, empty=f"Nothing more. The run is {page.state}.")
+    terminal.page(page, ("SEQ", "AT", "BY", "WHAT"), rows, empty=f"Nothing more. The run is {page.state}.")
 
 
-def on_timeline(screen: Screen, page: Timeline) -> None:
+def on_timeline(terminal: Terminal, page: Timeline) -> None:
     rows = [
         (
             span.at,
@@ -105,29 +105,29 @@ def on_timeline(screen: Screen, page: Timeline) -> None:
         )
         for span in page.items
     ]
-    screen.page(page, ("AT", "WHAT", "OUTCOME", "SECONDS", "TOKENS", "COST", "MODEL"), rows, empty="Nothing more.")
+    terminal.page(page, ("AT", "WHAT", "OUTCOME", "SECONDS", "TOKENS", "COST", "MODEL"), rows, empty="Nothing more.")
 
 
-def on_summary(screen: Screen, summary: Summary) -> None:
+def on_summary(terminal: Terminal, summary: Summary) -> None:
     rows = [
         (day.day, sum(day.runs.values()), day.runs.get(State.FAILED, 0), f"{day.tokens:,}", _cost(day.cost))
         for day in summary.days
     ]
-    screen.table(("DAY (UTC)", "RUNS", "FAILED", "TOKENS", "COST"), rows)
+    terminal.table(("DAY (UTC)", "RUNS", "FAILED", "TOKENS", "COST"), rows)
     unfinished = ", ".join(f"{number:,} {state}" for state, number in summary.unfinished.items())
-    screen.line(f"\nUnfinished: {unfinished or 'none'}.")
+    terminal.line(f"\nUnfinished: {unfinished or 'none'}.")
     if summary.workers is not None:
-        screen.line(f"Workers: {', '.join(f'{each.host} (pid {each.pid})' for each in summary.workers) or 'none'}.")
+        terminal.line(f"Workers: {', '.join(f'{each.host} (pid {each.pid})' for each in summary.workers) or 'none'}.")
 
 
-def on_request(screen: Screen, request: RequestView) -> None:
-    screen.raw(request.body.encode())
+def on_request(terminal: Terminal, request: RequestView) -> None:
+    terminal.raw(request.body.encode())
 
 
-def on_context(screen: Screen, context: ContextView) -> None:
+def on_context(terminal: Terminal, context: ContextView) -> None:
     manifest, model = context.manifest, context.manifest["model"]
     active = manifest["active_skills"]
-    screen.fields(
+    terminal.fields(
         {
             "Manifest": f"{context.reference['digest']} ({context.reference['size']:,} bytes)",
             "Model": model and f"{model['model']} ({model['api']})".strip(),
@@ -138,59 +138,61 @@ def on_context(screen: Screen, context: ContextView) -> None:
             "MCP": manifest["mcp"],
         }
     )
-    screen.line("\nChanged on disk since:" if context.changes else "\nNothing has changed on disk since.")
+    terminal.line("\nChanged on disk since:" if context.changes else "\nNothing has changed on disk since.")
     for change in context.changes:
-        screen.line(f"\n{change.kind} {change.name}: {change.change}\n{change.diff}")
+        terminal.line(f"\n{change.kind} {change.name}: {change.change}\n{change.diff}")
 
 
-def on_replay(screen: Screen, replay: Replay) -> None:
+def on_replay(terminal: Terminal, replay: Replay) -> None:
     rows = [(each.number, each.size, "erased" if each.erased else each.sha256) for each in replay.requests]
-    screen.table(("REQUEST", "BYTES", "SHA-256"), rows)
+    terminal.table(("REQUEST", "BYTES", "SHA-256"), rows)
     rebuilt = sum(not each.erased for each in replay.requests)
-    screen.line(f"{rebuilt} of {len(rows)} requests rebuilt to the bytes that were sent. Nothing was sent now.")
+    terminal.line(f"{rebuilt} of {len(rows)} requests rebuilt to the bytes that were sent. Nothing was sent now.")
 
 
-def on_export(screen: Screen, export: Export) -> None:
+def on_export(terminal: Terminal, export: Export) -> None:
     if export.content is not None:
-        screen.raw(export.content.encode())
+        terminal.raw(export.content.encode())
         return
-    screen.line(f"Wrote {export.run} to {export.file}: {export.entries} entries, with their content.")
-    screen.line(f"Next: counterfoil verify {export.file} --public-key KEY.pem")
+    terminal.line(f"Wrote {export.run} to {export.file}: {export.entries} entries, with their content.")
+    terminal.line(f"Next: counterfoil verify {export.file} --public-key KEY.pem")
 
 
-def on_verify(screen: Screen, found: Verification) -> None:
+def on_verify(terminal: Terminal, found: Verification) -> None:
     if not found.ok:
-        screen.line(f"Not verified: {found.subject}.")
+        terminal.line(f"Not verified: {found.subject}.")
         for problem in found.problems:
             named = problem.chain is None or problem.chain in problem.message
-            screen.line(f"  {problem.message}" if named else f"  {problem.chain}: {problem.message}")
+            terminal.line(f"  {problem.message}" if named else f"  {problem.chain}: {problem.message}")
         return
     erased = f", {count(found.erased_parts, 'part')} erased on the record" if found.erased_parts else ""
-    screen.line(f"Verified {found.subject}: {count(found.runs, 'run')}, {found.entries:,} entries{erased}.")
-    screen.line(_TRUST[found.trust])
+    terminal.line(f"Verified {found.subject}: {count(found.runs, 'run')}, {found.entries:,} entries{erased}.")
+    terminal.line(_TRUST[found.trust])
     if found.checkpoint:
-        screen.line("Nothing has been rolled back since the checkpoint.")
+        terminal.line("Nothing has been rolled back since the checkpoint.")
     elif found.subject == "the store" or found.subject.startswith("the tenant "):
-        screen.line("No --checkpoint was given, so a rollback of the whole store would not show.")
+        terminal.line("No --checkpoint was given, so a rollback of the whole store would not show.")
 
 
 on_check = on_verify
 
 
-def pending(screen: Screen, approvals: list[ApprovalView]) -> None:
+def pending(terminal: Terminal, approvals: list[ApprovalView]) -> None:
     """Arguments are never shortened here: this is what a person agrees to."""
     for each in approvals:
         needs = each.group or f"{each.requester} to confirm"
-        screen.line(f"  {signature(each.tool, each.arguments)}    needs: {needs}    expires: {until(each.expires_at)}")
+        terminal.line(
+            f"  {signature(each.tool, each.arguments)}    needs: {needs}    expires: {until(each.expires_at)}"
+        )
     for each in approvals:
-        like_calls(screen, each)
+        like_calls(terminal, each)
         if each.hint:
-            screen.line(each.hint)
+            terminal.line(each.hint)
         decider = "APPROVER" if each.group else each.requester
-        screen.line(f"Next: {screen.command(f'approvals approve {each.id}', user=decider)}")
+        terminal.line(f"Next: {terminal.command(f'approvals approve {each.id}', user=decider)}")
 
 
-def _standing(screen: Screen, run: RunView) -> None:
+def _standing(terminal: Terminal, run: RunView) -> None:
     words = {
         State.WAITING: "is waiting for approval",
         State.RETRY_WAIT: "is waiting" if run.reason == "waiting_for_child" else "is waiting to try again",
@@ -198,18 +200,18 @@ def _standing(screen: Screen, run: RunView) -> None:
         State.FAILED: "failed",
         State.CANCELLED: "was cancelled",
     }
-    screen.line(
+    terminal.line(
         f"Run {run.id} {words.get(run.state, f'is {run.state}')}" + (f" ({run.reason})." if run.reason else ".")
     )
     for line in filter(None, (run.detail, run.hint)):
-        screen.line(f"  {line}")
-    pending(screen, run.approvals)
+        terminal.line(f"  {line}")
+    pending(terminal, run.approvals)
     for call in run.unknown_calls:
-        screen.line(f"Next: {screen.command(f'calls resolve {call} (--happened | --did-not-happen) --reason WHY')}")
+        terminal.line(f"Next: {terminal.command(f'calls resolve {call} (--happened | --did-not-happen) --reason WHY')}")
     verb = {State.QUEUED: "wait", State.HELD: "resume", State.FAILED: "fork" if run.kind == "agent" else None}
     if verb.get(run.state) and not run.unknown_calls:
         repin = " --repin" if run.state is State.FAILED and (run.reason or "").startswith("max_") else ""
-        screen.line(f"Next: {screen.command(f'runs {verb[run.state]} {run.id}{repin}')}")
+        terminal.line(f"Next: {terminal.command(f'runs {verb[run.state]} {run.id}{repin}')}")
 
 
 def _spent(run: RunView) -> str:
@@ -226,7 +228,7 @@ def _as_text(output: object) -> str:
     return output if isinstance(output, str) else json.dumps(output, indent=2, ensure_ascii=False)
 
 
-def on_erase(screen: Screen, receipt: Any) -> None:
+def on_erase(terminal: Terminal, receipt: Any) -> None:
     from counterfoil.surfaces.cli.display import erasures  # It brings three contracts that `run` has no use for.
 
-    erasures.on_show(screen, receipt)
+    erasures.on_show(terminal, receipt)

@@ -1,14 +1,14 @@
 from counterfoil.identity.contract import NewToken, TokenView
 from counterfoil.kernel.contract import Page
-from counterfoil.surfaces.cli.terminal import Screen
+from counterfoil.surfaces.cli.terminal import Terminal
 
 
-def on_create(screen: Screen, token: NewToken) -> None:
-    screen.line(token.token)
-    screen.aside(f"That is {token.id}, for {token.user}, until {token.expires_at:%Y-%m-%d %H:%M} UTC. Copy it now.")
+def on_create(terminal: Terminal, token: NewToken) -> None:
+    terminal.line(token.token)
+    terminal.aside(f"That is {token.id}, for {token.user}, until {token.expires_at:%Y-%m-%d %H:%M} UTC. Copy it now.")
 
 
-def on_list(screen: Screen, page: Page[TokenView]) -> None:
+def on_list(terminal: Terminal, page: Page[TokenView]) -> None:
     rows = [
         (
             each.id,
@@ -20,9 +20,9 @@ def on_list(screen: Screen, page: Page[TokenView]) -> None:
         )
         for each in page.items
     ]
-    empty = f"No tokens. Make one: {screen.command('tokens create USER')}"
-    screen.page(page, ("ID", "USER", "STATE", "EXPIRES", "ISSUED BY", "SCOPES"), rows, empty=empty)
+    empty = f"No tokens. Make one: {terminal.command('tokens create USER')}"
+    terminal.page(page, ("ID", "USER", "STATE", "EXPIRES", "ISSUED BY", "SCOPES"), rows, empty=empty)
 
 
-def on_revoke(screen: Screen, token: TokenView) -> None:
-    screen.line(f"Revoked {token.id}, a token of {token.user}.")
+def on_revoke(terminal: Terminal, token: TokenView) -> None:
+    terminal.line(f"Revoked {token.id}, a token of {token.user}.")

@@ -1,15 +1,15 @@
 from counterfoil.kernel.contract import Page
 from counterfoil.surfaces.cli.display.runs import outcome
 from counterfoil.surfaces.cli.formatting import brief
-from counterfoil.surfaces.cli.terminal import Screen
+from counterfoil.surfaces.cli.terminal import Terminal
 from counterfoil.tools.contract import ToolView
 
 on_call = outcome
 
 
-def on_list(screen: Screen, page: Page[ToolView]) -> None:
+def on_list(terminal: Terminal, page: Page[ToolView]) -> None:
     rows = [
         (each.name, each.effect, each.approvers, brief(each.description.partition("\n")[0], 80)) for each in page.items
     ]
     empty = "No tools. Write some in tools.py, with @counterfoil.tool."
-    screen.page(page, ("NAME", "EFFECT", "APPROVED BY", "DESCRIPTION"), rows, empty=empty)
+    terminal.page(page, ("NAME", "EFFECT", "APPROVED BY", "DESCRIPTION"), rows, empty=empty)

@@ -1,29 +1,29 @@
 from counterfoil.identity.contract import CallerView, UserView
 from counterfoil.kernel.contract import Page
 from counterfoil.surfaces.cli.display import erasures
-from counterfoil.surfaces.cli.terminal import Screen
+from counterfoil.surfaces.cli.terminal import Terminal
 
 
-def on_add(screen: Screen, user: UserView) -> None:
-    screen.line(f"Added {user.name}: {_standing(user)}.")
+def on_add(terminal: Terminal, user: UserView) -> None:
+    terminal.line(f"Added {user.name}: {_standing(user)}.")
 
 
-def on_edit(screen: Screen, user: UserView) -> None:
-    screen.line(f"{user.name} is now: {_standing(user)}.")
+def on_edit(terminal: Terminal, user: UserView) -> None:
+    terminal.line(f"{user.name} is now: {_standing(user)}.")
 
 
-def on_disable(screen: Screen, user: UserView) -> None:
-    screen.line(f"Disabled {user.name}. Their tokens, runs and approvals stop working now.")
+def on_disable(terminal: Terminal, user: UserView) -> None:
+    terminal.line(f"Disabled {user.name}. Their tokens, runs and approvals stop working now.")
 
 
-def on_list(screen: Screen, page: Page[UserView]) -> None:
+def on_list(terminal: Terminal, page: Page[UserView]) -> None:
     rows = [(user.name, user.role, user.groups, "disabled" if user.disabled else "active") for user in page.items]
-    screen.page(page, ("NAME", "ROLE", "GROUPS", "STATE"), rows, empty="No users.")
+    terminal.page(page, ("NAME", "ROLE", "GROUPS", "STATE"), rows, empty="No users.")
 
 
-def on_whoami(screen: Screen, me: CallerView) -> None:
+def on_whoami(terminal: Terminal, me: CallerView) -> None:
     facts = {"User": me.name, "Tenant": me.tenant, "Role": me.role, "Groups": me.groups}
-    screen.fields(facts | {"Via": me.via, "Scopes": me.scopes})
+    terminal.fields(facts | {"Via": me.via, "Scopes": me.scopes})
 
 
 def _standing(user: UserView) -> str:

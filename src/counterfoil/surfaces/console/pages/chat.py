@@ -17,7 +17,7 @@ from counterfoil.kernel.progress import Drafts
 from counterfoil.knowledge.contract import Hits
 from counterfoil.runs.contract.activity import Span, Timeline
 from counterfoil.runs.contract.runs import RunView
-from counterfoil.surfaces.console.page_request import Visit
+from counterfoil.surfaces.console.page_request import PageRequest
 from counterfoil.surfaces.console.templating import url
 from counterfoil.surfaces.shared.responses import EventStream
 from counterfoil.surfaces.shared.run_follower import follow
@@ -36,7 +36,7 @@ class Turn:
     sources: list[Citation]
 
 
-async def show(visit: Visit) -> Response:
+async def show(visit: PageRequest) -> Response:
     thread, mine = visit.query("thread"), {"started_by": visit.me.name}
     threads: dict[str, RunView] = {}
     for run in (await visit.call("runs.list", limit=RECENT_RUNS, **mine)).items:
@@ -46,12 +46,12 @@ async def show(visit: Visit) -> Response:
     if thread:
         page = await visit.call("runs.list", thread=thread, limit=TURNS, cursor=visit.query("cursor"), **mine)
         turns, earlier = [await _turn(visit, run) for run in reversed(page.items)], page.next
-    agents = sorted(visit.gate.settings().agents, key=lambda name: name != "default") or ["default"]
+    agents = sorted(visit.dispatcher.settings().agents, key=lambda name: name != "default") or ["default"]
     context = {"thread": thread, "threads": threads, "turns": turns, "earlier": earlier, "agents": agents}
     return await visit.show("chat", key=secrets.token_urlsafe(16), **context)
 
 
-async def send(visit: Visit) -> Response:
+async def send(visit: PageRequest) -> Response:
     if not (prompt := visit.field("prompt")):
         raise Invalid("invalid_request", "The message is empty.", "Write something first.")
     run = await visit.call(
@@ -60,16 +60,16 @@ async def send(visit: Visit) -> Response:
     return visit.go(url("/chat", thread=run.thread))
 
 
-async def stream(drafts: Drafts, visit: Visit) -> Response:
+async def stream(drafts: Drafts, visit: PageRequest) -> Response:
     """Says `change` when the run's record grows, and `draft` with the model's words if this process is driving it."""
     run = (await visit.call("runs.events", id=visit.id, limit=1)).run
     held = ExitStack()
-    held.enter_context(await visit.gate.stream_seat(visit.credential))
+    held.enter_context(await visit.dispatcher.stream_seat(visit.credential))
     return EventStream(_frames(visit, drafts, run), held)
 
 
-async def _frames(visit: Visit, drafts: Drafts, run: str) -> AsyncGenerator[bytes, None]:
-    pages, told = follow(visit.gate, visit.credential, run), ""
+async def _frames(visit: PageRequest, drafts: Drafts, run: str) -> AsyncGenerator[bytes, None]:
+    pages, told = follow(visit.dispatcher, visit.credential, run), ""
     look = asyncio.ensure_future(anext(pages))
     try:
         with suppress(Error, StopAsyncIteration):  # Whatever went wrong, the page finds out when it next asks.
@@ -86,7 +86,7 @@ async def _frames(visit: Visit, drafts: Drafts, run: str) -> AsyncGenerator[byte
         look.cancel()
 
 
-async def _turn(visit: Visit, run: RunView) -> Turn:
+async def _turn(visit: PageRequest, run: RunView) -> Turn:
     if run.state.final and run.usage.model_calls <= 1 and not run.usage.tool_calls:
         return Turn(run, [], False, [])
     try:

@@ -5,25 +5,25 @@ from contextlib import suppress
 from starlette.responses import Response
 
 from counterfoil.kernel.errors import NotFound
-from counterfoil.surfaces.console.page_request import Visit
+from counterfoil.surfaces.console.page_request import PageRequest
 from counterfoil.surfaces.console.templating import url
 
 HITS = 20
 LISTED = 100
 
 
-async def listing(visit: Visit) -> Response:
+async def listing(visit: PageRequest) -> Response:
     query = visit.query("q")
     page = await (visit.call("memory.recall", query=query, limit=HITS) if query else visit.paged("memory.list"))
     return await visit.show("memory", query=query, page=page, conflicts=await visit.call("memory.conflicts"))
 
 
-async def resolve(visit: Visit) -> Response:
+async def resolve(visit: PageRequest) -> Response:
     await visit.call("memory.resolve", id=visit.id, reason=visit.field("reason"))
     return visit.back("settled")
 
 
-async def forget(visit: Visit) -> Response:
+async def forget(visit: PageRequest) -> Response:
     with_runs = bool(visit.field("with_runs"))
     if not visit.field("listed"):
         preview = await visit.call("memory.forget", id=visit.id, with_runs=with_runs, dry_run=True)
@@ -33,7 +33,7 @@ async def forget(visit: Visit) -> Response:
     return visit.go(url(f"/erasures/{erasure.id}"))
 
 
-async def preview(visit: Visit) -> Response:
+async def preview(visit: PageRequest) -> Response:
     """The memories that would go with one that is to be forgotten."""
     with_runs = bool(visit.query("with_runs"))
     receipt = await visit.call("memory.forget", id=visit.id, with_runs=with_runs, dry_run=True)
@@ -44,5 +44,5 @@ async def preview(visit: Visit) -> Response:
     return await visit.show("forget", receipt=receipt, listed=listed, with_runs=with_runs)
 
 
-async def receipt(visit: Visit) -> Response:
+async def receipt(visit: PageRequest) -> Response:
     return await visit.show("receipt", receipt=await visit.call("erasures.show", id=visit.id))

@@ -9,7 +9,7 @@ from starlette.responses import Response
 
 from counterfoil.runs.contract.activity import Day, Summary
 from counterfoil.runs.state.states import State
-from counterfoil.surfaces.console.page_request import Visit
+from counterfoil.surfaces.console.page_request import PageRequest
 
 PERIODS = (7, 14, 30, 90)
 _SERIES = {State.SUCCEEDED: "succeeded", State.FAILED: "failed", State.CANCELLED: "cancelled"}
@@ -22,7 +22,7 @@ class Chart:
     bars: list[tuple[date, Mapping[str, float]]]
 
 
-async def show(visit: Visit) -> Response:
+async def show(visit: PageRequest) -> Response:
     summary: Summary = await visit.call("runs.summary", days=visit.query("days"))
     days = summary.days
     priced = any(day.cost for day in days) and all(day.cost is not None for day in days)
