@@ -181,7 +181,7 @@ def sheet_of(*rows):
 @pytest.mark.parametrize(
     ("limit", "name", "data", "size", "code"),
     [
-        ("formats.reading.MAX_FILE_BYTES", "a.txt", b"12345", 5, "file_too_large"),
+        ("formats.readers.MAX_FILE_BYTES", "a.txt", b"12345", 5, "file_too_large"),
         ("passages.MAX_TEXT_CHARACTERS", "a.txt", "ééé".encode(), 3, "text_too_large"),
         ("passages.MAX_TEXT_CHARACTERS", "a.pdf", pdf("ab", "cd"), 4, "text_too_large"),
         ("passages.MAX_TEXT_CHARACTERS", "a.xlsx", sheet_of(["a" + " " * 8 + "b"]), 10, "text_too_large"),

@@ -14,7 +14,8 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from counterfoil.kernel.contract import Record
-from counterfoil.kernel.errors import Conflict, Corrupt, Invalid, Unavailable
+from counterfoil.kernel.errors import Conflict, Corrupt, Unavailable, cannot_read
+from counterfoil.kernel.zip_compression import check_compression
 from counterfoil.project.atomic_write import NO_ROOM, cannot_write, write_atomically
 from counterfoil.store.copy import snapshot
 from counterfoil.store.transactions import Store
@@ -63,7 +64,7 @@ def unpacked(path: Path) -> Iterator[tuple[Contents, dict[str, Path], bytes | No
     try:
         file = path.open("rb")
     except OSError as error:
-        raise Invalid("unreadable_file", f"{path} cannot be read: {error.strerror}.", "Check the path.") from None
+        raise cannot_read(path, error) from None
     with file, tempfile.TemporaryDirectory(prefix="counterfoil-") as scratch:
         try:
             contents, stores, private_key = _unpack(zipfile.ZipFile(file), Path(scratch))
@@ -76,9 +77,7 @@ def unpacked(path: Path) -> Iterator[tuple[Contents, dict[str, Path], bytes | No
 
 
 def _unpack(archive: zipfile.ZipFile, scratch: Path) -> tuple[Contents, dict[str, Path], bytes | None]:
-    # Python expands other kinds of member with no bound on memory.
-    if any(each.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for each in archive.infolist()):
-        raise zipfile.BadZipFile
+    check_compression(archive)
     contents = Contents.model_validate_json(_small_member(archive, _CONTENTS))
     stores = {name: scratch / f"{name}.db" for name in contents.stores}
     if set(archive.namelist()) - {_CONTENTS, _PRIVATE_KEY, *(copy.name for copy in stores.values())}:

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from counterfoil.kernel.contract import Record
 from counterfoil.kernel.digests import digest
-from counterfoil.kernel.errors import Invalid
+from counterfoil.kernel.errors import cannot_read
 from counterfoil.project.atomic_write import cannot_write, write_atomically
 from counterfoil.project.folder import Folder
 from counterfoil.store.file_locks import FileMutex
@@ -82,7 +82,7 @@ def read(path: Path) -> list[Note | None]:
     try:
         return [_decoded(line) for line in path.read_bytes().splitlines()]
     except OSError as error:
-        raise Invalid("unreadable_file", f"{path} cannot be read: {error.strerror}.", "Check the path.") from None
+        raise cannot_read(path, error) from None
 
 
 def _encoded(note: Note) -> bytes:

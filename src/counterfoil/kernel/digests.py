@@ -16,6 +16,11 @@ def digest(*pieces: bytes) -> str:
     return written(hashlib.sha256(b"".join(pieces)).digest())
 
 
+def json_digest(value: object) -> str:
+    """The digest of any JSON value, whatever the order of its keys."""
+    return digest(jsontext.encode(value, sort_keys=True))
+
+
 def written(sha256: bytes) -> str:
     return "sha256:" + sha256.hex()
 

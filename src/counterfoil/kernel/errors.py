@@ -103,6 +103,10 @@ def missing_extra(extra: str, purpose: str) -> Unavailable:
     )
 
 
+def cannot_read(name: object, error: OSError, hint: str = "Check the path.") -> Invalid:
+    return Invalid("unreadable_file", f"{name} cannot be read: {error.strerror}.", hint)
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A hint that names the choice nearest to `word`, or lists the choices when none is near."""
     from difflib import get_close_matches

@@ -1,20 +1,11 @@
-"""Text as people save it, and text as it is safe to show."""
+"""Decodes a file's bytes to text, and escapes text so that it is safe to display."""
 
-import codecs
 import re
 import unicodedata
+from contextlib import suppress
 
-from counterfoil.kernel.encodings import unmarked_encoding
 from counterfoil.kernel.errors import Invalid
 
-# UTF-32 comes first, since its little-endian mark begins with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _UNSEEN = {"Cc", "Cf", "Cs", "Co", "Cn", "Zl", "Zp"}
 _BLANK = re.compile("[\u034f\u115f\u1160\u2800\u3164\ufe00-\ufe0d\uffa0\U000e0100-\U000e01ef]")
@@ -23,29 +14,28 @@ _BLANK = re.compile("[\u034f\u115f\u1160\u2800\u3164\ufe00-\ufe0d\uffa0\U000e010
 def decode_text(data: bytes, name: str) -> str:
     """A file's text with `\\n` line ends and no byte-order mark, whatever it was saved as.
 
-    Raises `Invalid`, naming the file, when it is not text or its encoding cannot be told.
+    Raises `Invalid`, naming the file, when it is not text.
     """
-    encoding = next((encoding for mark, encoding in _MARKS if data.startswith(mark)), None) or _unmarked(data, name)
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        message = f"{name} is marked as {error.encoding}, but byte {error.start} is not valid in that encoding."
-        raise Invalid("unreadable_text", message, "Save it again as UTF-8.") from None
-    if "\0" in text:
-        raise _not_text(name)
+    text = _decode(data)
+    if text is None or "\0" in text:
+        raise Invalid("unreadable_text", f"{name} is not a text file.", "Save it as plain UTF-8 text.")
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _unmarked(data: bytes, name: str) -> str:
-    if encoding := unmarked_encoding(data):
-        return encoding
-    if b"\0" in data:
-        raise _not_text(name)
-    raise Invalid("ambiguous_encoding", f"{name} is not UTF-8, and its encoding is ambiguous.", "Save it as UTF-8.")
+def _decode(data: bytes) -> str | None:
+    # UTF-8 is not left to chardet, which takes a table that begins "BMI" for a bitmap, and "+AGEAYgBj-" for UTF-7.
+    with suppress(UnicodeDecodeError):
+        if b"\0" not in data:
+            return data.decode()
+    import chardet
 
-
-def _not_text(name: str) -> Invalid:
-    return Invalid("unreadable_text", f"{name} is not a text file.", "Save it as plain UTF-8 text.")
+    era = chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_ISO
+    # Its "supersets" include Windows-1251 for ISO 8859-5, which has the letters in other places.
+    encoding = chardet.detect(data, encoding_era=era, max_bytes=len(data), prefer_superset=False)["encoding"]
+    try:
+        return data.decode(encoding) if encoding else None
+    except UnicodeDecodeError:
+        return None
 
 
 def visible(text: str, *, keep: str = "\n\t") -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from counterfoil.kernel import jsontext
-from counterfoil.kernel.errors import Invalid
+from counterfoil.kernel.errors import Invalid, cannot_read
 from counterfoil.kernel.text import decode_text
 from counterfoil.project.atomic_write import cannot_write
 from counterfoil.project.settings import Settings
@@ -84,7 +84,7 @@ class Folder:
             return None
         except OSError as error:
             hint = "Check its permissions, and that it is not a link to itself."
-            raise Invalid("unreadable_file", f"{name} cannot be read: {error.strerror}.", hint) from None
+            raise cannot_read(name, error, hint) from None
         if data is None:
             raise Invalid("unreadable_file", f"{name} is not a regular file.", "Replace it with one, or remove it.")
         if len(data) > limit:

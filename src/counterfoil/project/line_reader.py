@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.contract import Skipped
-from counterfoil.kernel.errors import Error, Invalid
+from counterfoil.kernel.errors import Error, Invalid, cannot_read
 from counterfoil.kernel.jsontext import well_formed
 from counterfoil.kernel.progress import Observer, Progress
 from counterfoil.kernel.text import decode_text
@@ -96,7 +96,7 @@ def read_lines(path: Path, name: str) -> Iterator[Line]:
     except FileNotFoundError:
         raise Invalid("missing_file", f"There is no file {name}.", "Check the path.") from None
     except OSError as error:
-        raise Invalid("unreadable_file", f"{name} cannot be read: {error.strerror}.", "Check the path.") from None
+        raise cannot_read(name, error) from None
 
 
 def _as_text(file: BinaryIO, name: str) -> io.TextIOBase:

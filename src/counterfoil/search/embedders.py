@@ -12,7 +12,7 @@ import numpy as np
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.digests import canonical, digest
 from counterfoil.kernel.errors import Invalid, Unavailable, missing_extra
-from counterfoil.kernel.loopback import LOOPBACK
+from counterfoil.kernel.loopback import may_use_proxy
 from counterfoil.project.folder import Folder
 from counterfoil.project.settings import EmbeddingSettings
 from counterfoil.search.posting_blocks import Array
@@ -154,8 +154,8 @@ class _Endpoint:
         self._url = f"{(settings.base_url or '').rstrip('/')}/embeddings"
         self.identity = f"{self._url} {settings.model}"
         try:
-            local = httpx2.URL(self._url).host in LOOPBACK
-            self._client = httpx2.Client(timeout=settings.timeout.total_seconds(), trust_env=not local)
+            proxied = may_use_proxy(httpx2.URL(self._url).host)
+            self._client = httpx2.Client(timeout=settings.timeout.total_seconds(), trust_env=proxied)
         except (httpx2.InvalidURL, ValueError, ImportError, OSError) as error:
             raise _unavailable(f"{self._url}, or the proxy for it, cannot be used ({type(error).__name__}).") from None
 

@@ -7,7 +7,7 @@ from http import HTTPStatus
 from typing import TYPE_CHECKING, Any
 
 from counterfoil.kernel import jsontext
-from counterfoil.kernel.digests import digest
+from counterfoil.kernel.digests import json_digest
 from counterfoil.kernel.errors import Invalid
 from counterfoil.project.settings import ToolSettings
 from counterfoil.tools import event_loop
@@ -65,7 +65,7 @@ def http_tool(name: str, settings: ToolSettings) -> Tool:
         input_schema=settings.input_schema,
         output_schema=settings.output_schema,
         revision=None if settings.revision is None else str(settings.revision),
-        binding=digest(jsontext.encode(binding, sort_keys=True)),
+        binding=json_digest(binding),
         reconciles=settings.status_url is not None,
     )
     reconcile = partial(_reconcile, name, settings) if spec.reconciles else None

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self, TypeAlias
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.clock import Duration
 from counterfoil.kernel.contract import Record
-from counterfoil.kernel.digests import digest
+from counterfoil.kernel.digests import digest, json_digest
 from counterfoil.project.settings import ToolEffect
 
 ToolKind: TypeAlias = Literal["python", "http", "mcp", "operation", "skill", "agent", "builtin"]
@@ -55,7 +55,7 @@ class ToolSpec(Record):
 
     @cached_property
     def _digest(self) -> str:
-        return digest(jsontext.encode(self.model_dump(mode="json"), sort_keys=True))
+        return json_digest(self.model_dump(mode="json"))
 
     def version(self) -> str:
         """A short digest that is the same wherever a call would mean the same."""

@@ -17,6 +17,7 @@ from docx.oxml.ns import qn
 from pptx.shapes.group import GroupShape
 
 from counterfoil.kernel.errors import Invalid
+from counterfoil.kernel.zip_compression import check_compression
 from counterfoil.knowledge.formats.outline import Heading, Parsed, check_tags, outlined, table_row, tags_in, title_in
 from counterfoil.knowledge.formats.tabular import table
 from counterfoil.knowledge.passages import Section, check_size
@@ -105,9 +106,8 @@ def _package(name: str, data: bytes) -> io.BytesIO:
 def _expanded(data: bytes) -> Iterator[tuple[bytes, bool]]:
     """Every member, a piece at a time, with whether it is XML."""
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        check_compression(archive)
         for member in archive.infolist():
-            if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-                raise zipfile.BadZipFile  # The format allows no other, and Python would expand it all at once.
             member.file_size = sys.maxsize  # A parser's read expands the whole stream, whatever size it declares.
             with archive.open(member) as file:
                 piece = file.read(_PIECE_BYTES)

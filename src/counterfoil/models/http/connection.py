@@ -14,7 +14,7 @@ from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnec
 from typing import NamedTuple
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
-from counterfoil.kernel.loopback import LOOPBACK
+from counterfoil.kernel.loopback import may_use_proxy
 from counterfoil.models.deadline import Deadline
 
 _CONNECT_SECONDS = 10.0
@@ -163,7 +163,7 @@ def _tls() -> ssl.SSLContext:
 
 
 def _proxy(origin: Origin) -> SplitResult | None:
-    if origin.host in LOOPBACK:
+    if not may_use_proxy(origin.host):
         return None
     from urllib.request import getproxies, proxy_bypass
 

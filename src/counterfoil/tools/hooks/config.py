@@ -9,7 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.contract import Record, problems
-from counterfoil.kernel.digests import digest
+from counterfoil.kernel.digests import json_digest
 from counterfoil.kernel.errors import Invalid
 from counterfoil.kernel.text import decode_text
 
@@ -89,13 +89,13 @@ def parse_hooks(data: bytes, name: str) -> tuple[str, tuple[Hook, ...]]:
         for group in getattr(events, event)
         for handler in group.hooks
     ]
-    return _digest(document), () if document.get("disableAllHooks") is True else tuple(hooks)
+    return json_digest(document), () if document.get("disableAllHooks") is True else tuple(hooks)
 
 
 def _hook(name: str, event: Event, group: _Group, handler: _Handler) -> Hook:
     if handler.condition is not None:
         raise _invalid(name, f'a {event} hook has an "if" condition, which its command must check instead')
-    identity = _digest([event, handler.command, handler.args, float(handler.timeout)])
+    identity = json_digest([event, handler.command, handler.args, float(handler.timeout)])
     return Hook(event, group.matcher, handler.command, handler.args, handler.timeout, identity)
 
 
@@ -106,10 +106,6 @@ def _refuse_misspelt_events(name: str, events: dict[str, Any]) -> None:
     for written in sorted(events.keys() - known.values()):
         if near := get_close_matches(written.lower(), known, n=1, cutoff=0.85):
             raise _invalid(name, f"{written} is not an event, though {known[near[0]]} is")
-
-
-def _digest(value: object) -> str:
-    return digest(jsontext.encode(value, sort_keys=True))
 
 
 def _invalid(name: str, problem: str) -> Invalid:

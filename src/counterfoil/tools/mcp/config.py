@@ -9,7 +9,7 @@ from pydantic import ConfigDict, Field, ValidationError
 
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.contract import View, problems
-from counterfoil.kernel.digests import digest
+from counterfoil.kernel.digests import digest, json_digest
 from counterfoil.kernel.env_variables import Secrets
 from counterfoil.kernel.errors import Invalid, suggest
 from counterfoil.kernel.text import decode_text
@@ -65,14 +65,14 @@ def config_digest(folder: Folder) -> str | None:
     data = None
     try:
         data = folder.read_bytes(CONFIG_FILE)
-        return None if data is None else _digest(jsontext.decode(decode_text(data, CONFIG_FILE)))
+        return None if data is None else json_digest(jsontext.decode(decode_text(data, CONFIG_FILE)))
     except (Invalid, jsontext.BadJson):
         return digest(data or b"")
 
 
 def entry_digest(folder: Folder, name: str) -> str | None:
     entries = _entries(folder)
-    return _digest(entries[name]) if name in entries else None
+    return json_digest(entries[name]) if name in entries else None
 
 
 def load_server(folder: Folder, name: str) -> Server:
@@ -88,7 +88,7 @@ def load_server(folder: Folder, name: str) -> Server:
     if entry.disabled:
         raise _invalid(name, "it is marked as disabled")
     secrets = Secrets()
-    return Server(name, _digest(entries[name]), _address(name, entry, folder.root, secrets), secrets)
+    return Server(name, json_digest(entries[name]), _address(name, entry, folder.root, secrets), secrets)
 
 
 def _address(name: str, entry: _Entry, root: Path, secrets: Secrets) -> Program | Endpoint:
@@ -118,10 +118,6 @@ def _entries(folder: Folder) -> dict[str, Any]:
         hint = 'Write it as {"mcpServers": {"NAME": {"command": "..."}}}.'
         raise Invalid("invalid_mcp_config", f'{CONFIG_FILE} has no "mcpServers" object.', hint)
     return entries
-
-
-def _digest(value: object) -> str:
-    return digest(jsontext.encode(value, sort_keys=True))
 
 
 def _invalid(name: str, problem: str) -> Invalid:
