@@ -1,4 +1,4 @@
-"""What has changed on disk since a manifest was pinned. Looking starts no server and stores nothing."""
+"""Detects drift between a pinned manifest and the project's files. It starts no server and stores nothing."""
 
 import difflib
 import json
@@ -92,11 +92,11 @@ def _settings(manifest: Manifest) -> dict[str, str]:
     dumped = manifest.model_dump(
         mode="json", include={*_MODELS, "limits", "output_schema", "memory"}, exclude_none=True
     )
-    return {name: _shown(value) for name, value in dumped.items()}
+    return {name: _display(value) for name, value in dumped.items()}
 
 
 def _tools(specs: list[ToolSpec]) -> dict[str, str]:
-    return {spec.name: _shown(spec.model_dump(mode="json")) for spec in specs}
+    return {spec.name: _display(spec.model_dump(mode="json")) for spec in specs}
 
 
 def _digests(hooks: str | None, mcp: str | None) -> dict[str, str]:
@@ -107,5 +107,5 @@ def _live_digests(folder: Folder) -> dict[str, str]:
     return _digests(load_hooks(folder).digest, config_digest(folder))
 
 
-def _shown(value: Any) -> str:
+def _display(value: Any) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False)

@@ -1,4 +1,4 @@
-"""AGENTS.md and CLAUDE.md, and the files that they import with `@path`."""
+"""Loads AGENTS.md and CLAUDE.md, and the files that they import with `@path`."""
 
 import os
 import re

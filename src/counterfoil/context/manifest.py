@@ -1,4 +1,4 @@
-"""A manifest: everything that a run is accepted with. How it is published, and read back."""
+"""The manifest, which is all the configuration that a run is accepted with: its model, storage and loading."""
 
 from typing import Any, Literal
 

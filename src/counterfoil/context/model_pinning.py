@@ -1,4 +1,4 @@
-"""Fixes a model's settings for a run."""
+"""Pins a model's settings, price and output limit for a run."""
 
 from counterfoil.kernel.errors import Invalid
 from counterfoil.models.credentials import without_header_values

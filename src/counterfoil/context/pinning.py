@@ -1,4 +1,4 @@
-"""Makes a manifest from the project's files as they are now."""
+"""Pins a run's configuration: builds a manifest from the project's files as they are now."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -51,7 +51,7 @@ def _load(reading: FileReader, real: Path, folder_name: str) -> Skill:
         path=path,
         body=body,
     )
-    reading.warnings.extend(f"{path}: {departure}." for departure in _departures(skill, fields, folder_name))
+    reading.warnings.extend(f"{path}: {departure}." for departure in _spec_violations(skill, fields, folder_name))
     return skill
 
 
@@ -94,7 +94,7 @@ def _key_by_key(front_matter: str) -> dict[str, str]:
     return fields
 
 
-def _departures(skill: Skill, fields: dict[str, str], folder_name: str) -> Iterator[str]:
+def _spec_violations(skill: Skill, fields: dict[str, str], folder_name: str) -> Iterator[str]:
     if not fields.get("name"):
         yield f"it has no name, so it takes its folder's, '{folder_name}'"
     elif skill.name != folder_name:

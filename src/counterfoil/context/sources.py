@@ -1,4 +1,4 @@
-"""The text that discovery finds in a project folder."""
+"""The records of the instructions and skills that discovery finds in a project folder."""
 
 from counterfoil.kernel.contract import Record
 

@@ -1,4 +1,4 @@
-"""What the model is told of a manifest, and the tool with which it reads a pinned skill."""
+"""Builds the system prompt from a manifest, and the tool that loads a pinned skill."""
 
 from counterfoil.context.manifest import Manifest
 from counterfoil.kernel.errors import suggest

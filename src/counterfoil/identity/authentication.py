@@ -1,4 +1,4 @@
-"""Turns a credential into a caller."""
+"""Authentication: turns a credential into a caller."""
 
 import shlex
 from collections.abc import Collection, Iterable, Sequence

@@ -13,7 +13,7 @@ from counterfoil.store.transactions import Tx
 
 
 def check_grants(tx: Tx, tenant: str, entries: Iterable[dict[str, Any]]) -> None:
-    """Raises `Corrupt` for a user whose rows allow more than their last sealed standing."""
+    """Raises `Corrupt` for a user whose rows allow more than their last sealed grants."""
     sealed = {entry["data"]["user"]: entry["data"] for entry in entries if entry["kind"] == GrantsSet.kind}
     built_in = {"role": Role.ADMIN, "groups": [], "disabled": False}
     able = (

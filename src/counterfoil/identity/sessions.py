@@ -1,4 +1,4 @@
-"""A session is a short-lived token for a browser, so that the token that someone signs in with is never kept there."""
+"""Browser sessions: short-lived tokens, so that the token that someone signs in with is never kept in a browser."""
 
 from datetime import timedelta
 

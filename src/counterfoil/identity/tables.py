@@ -1,3 +1,5 @@
+"""The database tables of tenants, users, group memberships and tokens."""
+
 from sqlalchemy import JSON, Boolean, Column, ForeignKey, Table, Text, UniqueConstraint
 
 from counterfoil.store.schema import Instant, Key, metadata, tenant_column

@@ -19,11 +19,11 @@ from counterfoil.kernel.ids import new_id
 from counterfoil.store.queries import newest_first
 from counterfoil.store.transactions import Store, Tx
 
-_ONLOOKERS = (Role.AUDITOR, Role.PARTICIPANT)
+_NON_ACTING_ROLES = (Role.AUDITOR, Role.PARTICIPANT)
 
 
 class GrantsSet(Entry, kind="user.grants_set"):
-    """A user's whole standing from here on, so that it can be read off for any moment."""
+    """All of a user's grants from this entry on, so that their grants at any moment are in one entry."""
 
     user: str
     role: Role
@@ -42,7 +42,7 @@ def add(tx: Tx, keys: Keyring, request: AddUser) -> UserView:
 def edit(tx: Tx, keys: Keyring, request: EditUser) -> UserView:
     user = find_user(tx, request.name, lock=True)
     if request.role not in (None, user.role):
-        _spare_the_operator(user.name)
+        _protect_operator(user.name)
     changes = {"role": request.role or user.role, "disabled": user.disabled and not request.enable}
     tx.execute(users.update().where(users.c.id == user.id).values(changes))
     _join(tx, user.id, request.add_group)
@@ -56,7 +56,7 @@ def edit(tx: Tx, keys: Keyring, request: EditUser) -> UserView:
 
 def disable(tx: Tx, keys: Keyring, request: DisableUser) -> UserView:
     user = find_user(tx, request.name, lock=True)
-    _spare_the_operator(user.name)
+    _protect_operator(user.name)
     tx.execute(users.update().where(users.c.id == user.id).values(disabled=True))
     return _recorded(tx, keys, user.name)
 
@@ -115,7 +115,7 @@ def find_user(tx: Tx, name: str, *, lock: bool = False) -> Row[*tuple[Any, ...]]
 
 def members_of(tx: Tx, group: str) -> set[Actor]:
     """A group's members who may act: once for each live token that they hold, or once if they hold none."""
-    able = (users.c.tenant == tx.caller.tenant, ~users.c.disabled, users.c.role.not_in(_ONLOOKERS))
+    able = (users.c.tenant == tx.caller.tenant, ~users.c.disabled, users.c.role.not_in(_NON_ACTING_ROLES))
     live = and_(tokens.c.user_id == users.c.id, tokens.c.revoked_at.is_(None), tokens.c.expires_at > tx.now)
     members = (
         select(users.c.id, tokens.c.hash, tokens.c.issuers).select_from(users).join(memberships).outerjoin(tokens, live)
@@ -132,7 +132,7 @@ def _join(tx: Tx, user: str, groups: Collection[str]) -> None:
         tx.execute(tx.insert(memberships).values(row).on_conflict_do_nothing())
 
 
-def _spare_the_operator(name: str) -> None:
+def _protect_operator(name: str) -> None:
     if name == OPERATOR:
         message = "The built-in operator is always an admin, so that a tenant cannot be locked out."
         raise Conflict("operator_is_fixed", message, "To shut out its tokens, revoke them.")

@@ -1,4 +1,4 @@
-"""The form of an entry, and of the references that it holds in place of content."""
+"""Journal entries: their base class, their encoding, and the references that stand in for content."""
 
 import json
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""One chain as a file that verifies with no database. docs/proof.md specifies the format."""
+"""Exports a chain as a file, and verifies one with no database. docs/proof.md specifies the format."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence

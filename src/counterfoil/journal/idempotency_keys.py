@@ -1,4 +1,4 @@
-"""Keys that make a request safe to send twice. Each belongs to the user who chose it."""
+"""Idempotency keys, which make a request safe to send twice. Each belongs to the user who chose it."""
 
 from sqlalchemy import select
 
@@ -10,7 +10,7 @@ from counterfoil.kernel.errors import Conflict
 from counterfoil.store.transactions import Tx
 
 CLAIMED, RELEASED = "key.claimed", "key.released"
-"""In the ledger."""
+"""Kinds of note in the restore log."""
 _LOST = "lost"
 
 
@@ -42,7 +42,7 @@ def release(tx: Tx, key: str) -> None:
 
 
 def spend(tx: Tx, claimed: Note) -> None:
-    """Keep a key from being used again in a store that is older than its request."""
+    """Mark a key as used, in a restored store that is older than its request."""
     row = {"tenant": claimed.tenant, "owner": claimed.owner, "key": claimed.data["key"], "result": _LOST}
     tx.execute(tx.insert(request_keys).values(row).on_conflict_do_nothing())
 

@@ -62,11 +62,6 @@ def parts_in(lines: Iterable[bytes]) -> list[PartRef]:
     return [ref for line in lines for ref in references(json.loads(line)) if isinstance(ref, PartRef)]
 
 
-def parts_listed(tx: Tx, ref: ObjectRef) -> list[PartRef]:
-    """The parts that an object refers to. Only a history has any."""
-    return parts_in(load_object(tx, ref).split(b"\n")) if is_history(ref) else []
-
-
 def _store(tx: Tx, ref: ObjectRef, stored: bytes) -> ObjectRef:
     tx.execute(tx.insert(objects).values(tenant=ref.volume, path=ref.path, content=stored).on_conflict_do_nothing())
     return ref

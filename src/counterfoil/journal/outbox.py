@@ -1,4 +1,4 @@
-"""Work that a transaction leaves for later, and that must be done if and only if it commits.
+"""The transactional outbox: messages that are delivered later, if and only if their transaction commits.
 
 A message holds a topic and an opaque id, never content, so nothing here needs erasing and a consumer always acts on
 the store as it is by then. Delivery is at least once. A consumer whose effect is in the database makes it exactly
@@ -97,7 +97,9 @@ def _deliver(store: Store, consumers: Consumers, id: str, overtake: Collection[s
         with store.write() as tx:
             wait = FIRST_BACKOFF * 4 ** (message.attempts - 1)
             due_at = tx.now + wait if message.attempts < MAX_ATTEMPTS else None
-            tx.execute(outbox.update().where(*_still(message)).values(due_at=due_at, error=_described(error)))
+            tx.execute(
+                outbox.update().where(*_still_claimed(message)).values(due_at=due_at, error=_error_summary(error))
+            )
     else:
         with store.read() as tx:
             settled = tx.execute(select(outbox.c.id).where(outbox.c.id == id)).first() is None
@@ -121,12 +123,12 @@ def _claim(tx: Tx, id: str, overtake: Collection[str]) -> Message | None:
     return Message(row.id, row.tenant, row.topic, row.subject, row.attempts) if row else None
 
 
-def _still(message: Message) -> tuple[ColumnElement[bool], ...]:
+def _still_claimed(message: Message) -> tuple[ColumnElement[bool], ...]:
     return outbox.c.id == message.id, outbox.c.attempts == message.attempts
 
 
-def _described(error: Exception) -> str:
-    """A message may quote content, which must not be kept here, unless it is one of ours about the machine."""
+def _error_summary(error: Exception) -> str:
+    """The error's code or type. Its message may quote content, so only that of an `Unavailable` is kept."""
     if isinstance(error, Unavailable):
         return f"{error.code}: {error.message}"
     return error.code if isinstance(error, Error) else type(error).__name__

@@ -1,8 +1,10 @@
-"""The ledger: a note of each act that restoring an older backup must not undo. Notes hold ids, and never content.
+"""The restore log: a note of each act that restoring an older backup must not undo. Notes hold ids, never content.
 
 A note is a row in the act's own transaction, so the notes that a backup lacks are exactly the later acts. It is also
 written to a file, after the transaction's last statement and before its commit. So a rollback leaves no note, and no
 crash leaves an act without one. A crash between the two leaves a note of an act that was allowed and never committed.
+
+Its table, its file, its options and the manual all call it the ledger.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,7 +15,7 @@ from weakref import WeakKeyDictionary
 from sqlalchemy import event, select
 
 from counterfoil.journal.restore_log_file import LedgerFile, Note
-from counterfoil.journal.tables import ledger as table
+from counterfoil.journal.tables import restore_log as table
 from counterfoil.kernel.ids import new_id
 from counterfoil.store.transactions import Store, Tx
 
@@ -27,12 +29,12 @@ _unwritten: WeakKeyDictionary[Tx, list[Note]] = WeakKeyDictionary()
 
 def attach(store: Store, file: LedgerFile) -> None:
     """A store with no file, such as a backup that is being prepared, takes no notes."""
-    store.backend.engine.update_execution_options(ledger_file=file)
+    store.backend.engine.update_execution_options(restore_log_file=file)
 
 
 def note(tx: Tx, tenant: str, kind: str, *acts: Mapping[str, Any], owner: str | None = None) -> None:
     """Note some acts of one kind. If the file cannot be written, the transaction fails."""
-    file: LedgerFile | None = tx.connection.get_execution_options().get("ledger_file")
+    file: LedgerFile | None = tx.connection.get_execution_options().get("restore_log_file")
     if file is None or not acts:
         return
     common = {"tenant": tenant, "at": tx.now, "kind": kind, "writer": file.writer, "owner": owner}

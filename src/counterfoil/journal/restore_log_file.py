@@ -1,4 +1,4 @@
-"""One machine's copy of the ledger, outside the database. Each line is a CRC-32, a space and a note as JSON."""
+"""One machine's copy of the restore log, outside the database. Each line is a CRC-32, a space and a note as JSON."""
 
 import os
 import socket
@@ -22,7 +22,7 @@ _LOCK_SECONDS = 30
 
 
 class Note(Record):
-    """A row of the ledger."""
+    """A row of the restore log."""
 
     id: str
     tenant: str
@@ -53,7 +53,7 @@ class LedgerFile:
 
     def append(self, notes: Sequence[Note]) -> None:
         """They are on the disk when this returns."""
-        lines, erased = [_encoded(note) for note in notes], {note.erased_user for note in notes} - {None}
+        lines, erased = [_encode(note) for note in notes], {note.erased_user for note in notes} - {None}
         self._folder.make_data()
         with self._lock:
             try:
@@ -73,24 +73,24 @@ class LedgerFile:
 
     def _lines_without(self, owners: set[str | None]) -> Iterator[bytes]:
         for line in self.path.read_bytes().splitlines() if self.path.exists() else ():
-            if (note := _decoded(line)) is None or note.owner not in owners:
+            if (note := _decode(line)) is None or note.owner not in owners:
                 yield line + b"\n"
 
 
 def read(path: Path) -> list[Note | None]:
     """A file's notes in order, with `None` for each damaged line."""
     try:
-        return [_decoded(line) for line in path.read_bytes().splitlines()]
+        return [_decode(line) for line in path.read_bytes().splitlines()]
     except OSError as error:
         raise cannot_read(path, error) from None
 
 
-def _encoded(note: Note) -> bytes:
+def _encode(note: Note) -> bytes:
     body = note.model_dump_json(exclude_defaults=True).encode()
     return b"%08x %b\n" % (zlib.crc32(body), body)
 
 
-def _decoded(line: bytes) -> Note | None:
+def _decode(line: bytes) -> Note | None:
     check, _, body = line.partition(b" ")
     try:
         return Note.model_validate_json(body) if check == b"%08x" % zlib.crc32(body) else None

@@ -1,3 +1,5 @@
+"""The journal's database tables."""
+
 from sqlalchemy import JSON, BigInteger, Column, Index, LargeBinary, Table, Text
 
 from counterfoil.store.schema import Instant, Key, metadata, tenant_column
@@ -96,7 +98,7 @@ erased_sources = Table(
     Index("erased_sources_by_erasure", "erasure"),
 )
 
-ledger = Table(
+restore_log = Table(
     "ledger",
     metadata,
     Column("id", Key, primary_key=True),

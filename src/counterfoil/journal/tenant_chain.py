@@ -12,8 +12,8 @@ from counterfoil.journal.tables import erased_sources
 from counterfoil.kernel.caller import Caller
 from counterfoil.store.transactions import Tx
 
-_NOTED = {"user.grants_set", "token.revoked", "schedule.removed", "hold.placed", "hold.released"}
-"""The acts that go into the ledger as they are."""
+_RESTORE_LOG_KINDS = {"user.grants_set", "token.revoked", "schedule.removed", "hold.placed", "hold.released"}
+"""The acts that go into the restore log as they are."""
 _ERASURES = table("erasures", column("id"), column("requester"), column("progress", JSON))
 
 
@@ -34,9 +34,9 @@ def register_of(tenant: str) -> str:
 def record(tx: Tx, keys: Keyring, tenant: str, entry: Entry, *, by: Caller | None = None) -> None:
     """Add to a tenant's chain. Every writer in the tenant waits for this lock, so take it last."""
     chains.create(tx, tenant, register_of(tenant))
-    with chains.extend(tx, keys, register_of(tenant)) as register:
-        register.append(entry, by)
-    if entry.kind in _NOTED:
+    with chains.extend(tx, keys, register_of(tenant)) as chain:
+        chain.append(entry, by)
+    if entry.kind in _RESTORE_LOG_KINDS:
         restore_log.note(tx, tenant, entry.kind, entry.model_dump(mode="json"))
     elif entry.kind == "erasure.begun":
         restore_log.note(tx, tenant, entry.kind, _with_receipt(tx, entry.model_dump(mode="json")))
@@ -57,7 +57,7 @@ def record_closing(chain: Chain, keys: Keyring) -> None:
 
 
 def _with_receipt(tx: Tx, begun: dict[str, Any]) -> dict[str, Any]:
-    """An erasure can be finished from its row and its sources, which hold only ids and numbers."""
+    """Adds the erasure's row and sources, from which a restore can finish it. They hold only ids and numbers."""
     row = tx.execute(select(_ERASURES).where(_ERASURES.c.id == begun["erasure"])).one()
     sources = tx.execute(select(erased_sources.c.source).where(erased_sources.c.erasure == row.id)).scalars().all()
     return begun | {"requester": row.requester, "progress": row.progress, "sources": sources}

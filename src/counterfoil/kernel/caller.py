@@ -1,4 +1,4 @@
-"""Who is acting, and what their role lets them do."""
+"""The authenticated caller, their role and scopes, and the kinds of credential."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field

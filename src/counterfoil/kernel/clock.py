@@ -1,4 +1,4 @@
-"""Time, and durations as people write them."""
+"""The clock type, and the parsing and formatting of durations such as `30s`."""
 
 import re
 from collections.abc import Callable

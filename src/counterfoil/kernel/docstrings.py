@@ -1,4 +1,4 @@
-"""The docstrings under a class's attributes.
+"""Extracts the docstrings of a class's attributes from its source.
 
 Pydantic can read them, but it searches the stack and tokenises the source again for each class. This parses a
 module once.

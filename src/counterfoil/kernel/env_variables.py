@@ -1,4 +1,4 @@
-"""`${VAR}` in configuration, and keeping what it stood for out of messages."""
+"""Expands `${VAR}` in configuration, and redacts the values from messages."""
 
 import json
 import os

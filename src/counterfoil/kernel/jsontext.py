@@ -1,4 +1,4 @@
-"""JSON that comes from outside: read strictly, and written so that any value survives."""
+"""Strict JSON decoding and lossless JSON encoding, for values that come from outside."""
 
 import json
 import math

@@ -1,4 +1,4 @@
-"""A list written as the difference from another: ranges of the old one, with new items in between."""
+"""Diffs and patches of lists. A patch is ranges of the old list, with new items in between."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeAlias, TypeVar

@@ -1,4 +1,4 @@
-"""What a long operation tells whoever is waiting for it. None of this is part of the record."""
+"""Progress events of a long operation, and their observers. None of this is journalled."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 @dataclass(frozen=True)
 class Text:
-    """More of what a model is saying."""
+    """The next piece of a model's streamed text."""
 
     text: str
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from counterfoil.kernel.errors import Invalid
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-_UNSEEN = {"Cc", "Cf", "Cs", "Co", "Cn", "Zl", "Zp"}
+_INVISIBLE_CATEGORIES = {"Cc", "Cf", "Cs", "Co", "Cn", "Zl", "Zp"}
 _BLANK = re.compile("[\u034f\u115f\u1160\u2800\u3164\ufe00-\ufe0d\uffa0\U000e0100-\U000e01ef]")
 
 
@@ -45,7 +45,9 @@ def visible(text: str, *, keep: str = "\n\t") -> str:
     """
 
     def spell(character: str) -> str:
-        if character in keep or not (unicodedata.category(character) in _UNSEEN or _BLANK.match(character)):
+        if character in keep or not (
+            unicodedata.category(character) in _INVISIBLE_CATEGORIES or _BLANK.match(character)
+        ):
             return character
         return f"\\u{ord(character):04x}" if ord(character) <= 0xFFFF else f"\\U{ord(character):08x}"
 

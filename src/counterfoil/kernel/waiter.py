@@ -7,7 +7,7 @@ from contextvars import ContextVar
 
 
 class Waiter:
-    """That of a local call."""
+    """How a call waits for a run. This base class is that of a local call, which drives the run itself."""
 
     drives = True
     """Whether the call may drive a run on its own thread."""

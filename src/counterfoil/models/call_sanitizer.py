@@ -1,4 +1,4 @@
-"""Makes the calls that a model proposes distinct, and fit to send back, and marks those that must not run."""
+"""Sanitises a model's tool calls: makes ids unique and names valid, and marks the calls that must not run."""
 
 import re
 from collections.abc import Callable, Iterable, Set
@@ -18,7 +18,7 @@ _UNFINISHED = {
 
 
 class CallSanitizer:
-    """Screens the calls of one reply. With `any_name`, a tool's name need not be one that providers accept."""
+    """Sanitises the calls of one reply. With `any_name`, a tool's name need not be one that providers accept."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""Asks a model, once. Whatever the network or the provider does comes back as a `Reply` or a `Failure`."""
+"""Sends one request to a model. Whatever the network or the provider does comes back as a `Reply` or a `Failure`."""
 
 import threading
 from collections.abc import Callable, Set
@@ -32,7 +32,7 @@ def ask(
     `folder` is the project, whose settings have the values of a pinned model's headers.
     """
     deadline = Deadline(settings.timeout if timeout is None else timeout, stop)
-    if deadline.ran_out():
+    if deadline.expired():
         return deadline.failure(sent=False)
     if settings.api == "scripted":
         from counterfoil.models.scripted import answer

@@ -1,4 +1,4 @@
-"""The secret half of a request: its key or signature, and the project's own headers.
+"""The credentials of a model request: its API key or signature, and the project's own headers.
 
 All of it is read when a request is sent. A pinned model says only where to look.
 """

@@ -1,4 +1,4 @@
-"""How long an attempt may go on."""
+"""The deadline of one attempt at a model call."""
 
 import threading
 import time
@@ -9,7 +9,7 @@ from counterfoil.models.contract import Failure
 
 
 class Deadline:
-    """Runs out at a deadline, or when `stop` is set."""
+    """A monotonic deadline that also expires when `stop` is set."""
 
     def __init__(self, timeout: timedelta, stop: threading.Event | None) -> None:
         self._timeout = timeout
@@ -19,19 +19,19 @@ class Deadline:
     def seconds_left(self) -> float:
         return max(self._deadline - time.monotonic(), 0)
 
-    def ran_out(self) -> bool:
+    def expired(self) -> bool:
         return self._stop.is_set() or not self.seconds_left()
 
     def shorten(self, seconds: float) -> None:
         self._deadline = min(self._deadline, time.monotonic() + seconds)
 
     def wait(self, seconds: float) -> bool:
-        """Pause, and say whether there is patience left."""
+        """Sleep, and return whether there is time left."""
         self._stop.wait(min(seconds, self.seconds_left()))
-        return not self.ran_out()
+        return not self.expired()
 
     def failure(self, *, sent: bool) -> Failure:
-        """How an attempt ends when patience has run out."""
+        """The failure of an attempt whose deadline has expired."""
         allowed = format_duration(max(self._timeout, timedelta(milliseconds=1)))
         if self._stop.is_set():
             return Failure("lost" if sent else "transient", "model_call_stopped", "The model call was stopped.")

@@ -1,4 +1,4 @@
-"""Says what a provider's error, or the network's, means for a run, and what a person can do about it."""
+"""Classifies provider and network errors as failures, each with a cause and a fix."""
 
 import math
 import re
@@ -40,7 +40,7 @@ _STATUS_OF_TYPE = {
     "cancelled": 400,
 }
 _KIND_IF_TOLD_TO_RETRY: dict[str, Literal["transient", "refused"]] = {"true": "transient", "false": "refused"}
-_ITS_OWN_FAULT = re.compile(r"invalid|policy|mismatch|unsupported|exceed_context")
+_CLIENT_FAULT = re.compile(r"invalid|policy|mismatch|unsupported|exceed_context")
 _CHECK_ADDRESS = "Check the model's base_url, which usually ends in /v1, and that its api is one the server speaks."
 
 
@@ -88,16 +88,16 @@ class ErrorClassifier:
             error = decode(text)
         if 300 <= status < 400:
             error = f"It redirects to {headers.get('location', 'another address').partition('?')[0]}"
-        failure = self._classified(status, f"answered {status}", *_described(error))
+        failure = self._classified(status, f"answered {status}", *_codes_and_message(error))
         if status >= 400 and (kind := _KIND_IF_TOLD_TO_RETRY.get(headers.get("x-should-retry", ""))):
             failure = replace(failure, kind=kind)
         return replace(failure, status=status, retry_after=retry_after(headers) if failure.kind != "refused" else None)
 
     def of_report(self, error: object, *, midway: bool) -> Failure:
         """An error inside a response whose status was 200. Part of a reply may have been made, and billed."""
-        codes, words = _described(error)
+        codes, words = _codes_and_message(error)
         stated = (int(code) if re.fullmatch(r"[45][0-9][0-9]", code) else _STATUS_OF_TYPE.get(code) for code in codes)
-        status = next(filter(None, stated), 400 if _ITS_OWN_FAULT.search(" ".join(codes)) else 500)
+        status = next(filter(None, stated), 400 if _CLIENT_FAULT.search(" ".join(codes)) else 500)
         failure = self._classified(status, "reported an error", codes, words)
         return replace(failure, kind="lost") if midway and failure.kind == "transient" else failure
 
@@ -134,7 +134,7 @@ class ErrorClassifier:
         return words if len(words) <= 400 else words[:400] + "…"
 
 
-def _described(error: object) -> tuple[list[str], str]:
+def _codes_and_message(error: object) -> tuple[list[str], str]:
     """The codes and the words of an error, in any of the shapes that servers give one."""
     if isinstance(error, list) and error:
         error = error[0]
@@ -148,7 +148,7 @@ def _described(error: object) -> tuple[list[str], str]:
         case {"raw": raw} if raw:  # OpenRouter's own message is only "Provider returned error".
             with suppress(BadJson):
                 raw = decode(raw) if isinstance(raw, str) else raw
-            inner_codes, inner_words = _described(raw)
+            inner_codes, inner_words = _codes_and_message(raw)
             return [*codes, *inner_codes], f"{words}: {inner_words or raw}"
     return codes, words
 

@@ -1,4 +1,4 @@
-"""What is true of a family of models whoever hosts it, as far as a model's name tells."""
+"""The capabilities of model families, such as thinking and output schemas, as far as a model's name tells."""
 
 import re
 
@@ -10,7 +10,7 @@ UNSIGNED_THOUGHT = "skip_thought_signature_validator"
 """What Gemini takes in place of a signature, on a call that it did not make."""
 
 _EFFORT_TOKENS = 16_384
-_THINKS_UNASKED = re.compile(
+_THINKS_BY_DEFAULT = re.compile(
     r"gpt-([5-9]|oss)(?!.*-chat)|(^|/)o[1-9]\b|claude-(fable|mythos|[a-z]+-[5-9])|gemini-(2\.5|[3-9])|grok-[4-9]"
     r"|deepseek-(reasoner|r1|flash|v[4-9])|qwen3|qwq|magistral|minimax-m|glm-(4\.[5-9]|[5-9])|thinking|reasoning",
     re.I,
@@ -27,7 +27,7 @@ def is_claude(model: str) -> bool:
 def thinks(settings: ModelSettings) -> bool:
     """Whether replies spend tokens on thinking, which many models do unless told not to."""
     if settings.thinking is None:
-        return bool(_THINKS_UNASKED.search(settings.model))
+        return bool(_THINKS_BY_DEFAULT.search(settings.model))
     return settings.thinking != "none" or always_thinks(settings.model)
 
 

@@ -15,7 +15,7 @@ _COMMON = {"type", "description", "title", "enum", "const", "required", "additio
 _COMMON |= {"$ref", *_TABLES}
 _STRICT = _COMMON | {"pattern", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "minItems", "maxItems"}
 _TYPING = {"type", "enum", "const", "anyOf", "$ref"}
-_MOST_OPTIONAL, _MOST_UNIONS = 24, 16
+_MAX_OPTIONAL, _MAX_UNIONS = 24, 16
 """The most properties of each kind that Anthropic compiles into a grammar."""
 
 
@@ -23,7 +23,7 @@ class _Inexpressible(Exception):
     pass
 
 
-def in_words(system: str, schema: Json | None) -> str:
+def with_schema_prompt(system: str, schema: Json | None) -> str:
     """`system`, followed by a request for an answer that fits `schema`."""
     if schema is None:
         return system
@@ -60,7 +60,7 @@ def for_anthropic(schema: Json | None) -> Json | None:
     except (_Inexpressible, CycleError):
         return None
     optional, unions = _complexity(narrowed, narrowed, {})
-    return narrowed if optional <= _MOST_OPTIONAL and unions <= _MOST_UNIONS else None
+    return narrowed if optional <= _MAX_OPTIONAL and unions <= _MAX_UNIONS else None
 
 
 def _complexity(schema: Json, root: Json, counted: dict[str, tuple[int, int]]) -> tuple[int, int]:

@@ -40,7 +40,7 @@ class NoCredentials(Exception):
     """A cloud's library found nothing to sign in with."""
 
 
-def usual_key_headers(api: Api, key: str) -> Headers:
+def default_key_headers(api: Api, key: str) -> Headers:
     return {"x-api-key": key} if api == "anthropic" else bearer(key)
 
 
@@ -68,7 +68,7 @@ class Provider:
 
     # Who is asking.
     key_variable: str | None = None
-    key_headers: Callable[[Api, str], Headers] = usual_key_headers
+    key_headers: Callable[[Api, str], Headers] = default_key_headers
     cloud: Cloud | None = None
     """What signs a request when there is no key."""
 

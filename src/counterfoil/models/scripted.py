@@ -1,4 +1,4 @@
-"""A model that says what it is told to, in this process, for demonstrations and tests."""
+"""The scripted model, which replays given replies in this process, for demonstrations and tests."""
 
 from collections.abc import Callable, Sequence, Set
 from dataclasses import replace

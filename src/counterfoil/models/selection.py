@@ -1,4 +1,4 @@
-"""Turns a model's name into settings that leave nothing to the environment but credentials, so they can be pinned."""
+"""Resolves a model's name to settings that leave only credentials to the environment, so they can be pinned."""
 
 import os
 from collections.abc import Mapping
@@ -11,7 +11,9 @@ from counterfoil.models.providers import known, provider_at, provider_of
 from counterfoil.project.field_types import HttpUrl
 from counterfoil.project.model_settings import ModelSettings
 
-_HOW = "Pass --model openai:NAME, anthropic:NAME or ollama:NAME, or add a [models.{}] table to counterfoil.toml."
+_CHOOSE_MODEL_HINT = (
+    "Pass --model openai:NAME, anthropic:NAME or ollama:NAME, or add a [models.{}] table to counterfoil.toml."
+)
 _IMITATED = ("openai", "anthropic")
 """Their variables for another address are how people reach other providers, and their own servers."""
 
@@ -27,9 +29,13 @@ def choose(name: str, configured: Mapping[str, ModelSettings]) -> ModelSettings:
             raise Invalid("unknown_model", f"'{name}' names no model.", f"Write it as {prefix}:NAME.")
         return _resolved(_from_environment(known()[prefix], model.strip()))
     if name == "default" and not configured:
-        raise Invalid("missing_model", "No model is set up.", _HOW.format(name))
+        raise Invalid("missing_model", "No model is set up.", _CHOOSE_MODEL_HINT.format(name))
     choices = [*configured, *(f"{each}:{model}" for each in prefixes if model)]
-    hint = f"{suggest(name, choices)} {_HOW.format('NAME')}" if choices else _HOW.format("NAME")
+    hint = (
+        f"{suggest(name, choices)} {_CHOOSE_MODEL_HINT.format('NAME')}"
+        if choices
+        else _CHOOSE_MODEL_HINT.format("NAME")
+    )
     raise Invalid("unknown_model", f"There is no model called '{name}'.", hint)
 
 

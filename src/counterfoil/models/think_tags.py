@@ -1,4 +1,4 @@
-"""Thinking that a server has left at the start of a reply's text, between `<think>` tags."""
+"""Strips the thinking that a server has left between `<think>` tags at the start of a reply."""
 
 _OPEN, _CLOSE = "<think>", "</think>"
 

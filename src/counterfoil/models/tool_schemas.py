@@ -1,4 +1,4 @@
-"""Puts a tool's parameters in a form that providers take.
+"""Rewrites a tool's parameter schema into a form that providers accept.
 
 Providers want an object with `properties` at the root, no choice between schemas there, and `items` on every array.
 What is offered accepts all that the original does, and arguments keep their shape, so the original still checks them.

@@ -1,4 +1,4 @@
-"""Where a project's files are, and how they are read."""
+"""The project folder: finds its root, resolves paths in it and reads its files."""
 
 import os
 import stat

@@ -1,4 +1,4 @@
-"""Reads a file of lines, of any length, however it was saved, and names each line that an import cannot use."""
+"""Reads a JSON Lines file of any length and encoding, and reports each line that an import skips."""
 
 import codecs
 import io

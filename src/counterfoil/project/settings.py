@@ -1,4 +1,4 @@
-"""The tables of counterfoil.toml."""
+"""The settings models, one for each table of counterfoil.toml."""
 
 from datetime import timedelta
 from typing import Annotated, Any, Literal, Self, TypeAlias
@@ -47,7 +47,7 @@ class AgentMemory(Record):
     """Where those episodes can be recalled."""
 
 
-def _switched(value: Any) -> Any:
+def _from_boolean(value: Any) -> Any:
     return ({} if value else None) if isinstance(value, bool) else value
 
 
@@ -73,7 +73,7 @@ class AgentSettings(Limits):
     output_schema: str | dict[str, Any] | None = None
     """A JSON Schema for the final answer, or the name of a file that holds one. A run's `output` is then a JSON value.
     The model may correct itself twice."""
-    memory: Annotated[AgentMemory | None, BeforeValidator(_switched)] = None
+    memory: Annotated[AgentMemory | None, BeforeValidator(_from_boolean)] = None
     """A table, or `true` for its defaults."""
 
 

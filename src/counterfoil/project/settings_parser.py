@@ -1,4 +1,4 @@
-"""Reads counterfoil.toml, and says exactly what is wrong with it."""
+"""Parses and validates counterfoil.toml, with errors that name the key at fault."""
 
 import tomllib
 from collections.abc import Sequence

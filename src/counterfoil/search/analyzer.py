@@ -1,4 +1,4 @@
-"""Text as terms. Each word is treated by its own script, so one text may mix any languages."""
+"""Tokenises and stems text into search terms. Each word is treated by its own script, so languages may mix."""
 
 import hashlib
 import unicodedata
@@ -12,13 +12,13 @@ ROW_BITS = 16
 
 _PREFIX = 5
 _LONGEST_WORD = 128
-_REMEMBERED_WORDS = 500_000
+_CACHED_WORDS = 500_000
 
 # Splitting at ASCII punctuation is done on bytes, at the speed of C. Only a word not seen before meets a pattern.
 _ASCII_FOLD = bytes(
     byte if byte > 127 else ord(chr(byte).lower() if chr(byte).isalnum() else " ") for byte in range(256)
 )
-_UNSEEN = regex.compile(r"[\p{Default_Ignorable_Code_Point}\u0640--\u200b]", regex.V1)
+_INVISIBLE = regex.compile(r"[\p{Default_Ignorable_Code_Point}\u0640--\u200b]", regex.V1)
 _IDEOGRAPHIC = r"[[\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{Hangul}]&&[\p{L}\p{Nl}]]"
 _UNSPACED = r"[[\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]&&[\p{L}\p{M}]]"
 _RUN = regex.compile(
@@ -58,7 +58,7 @@ class Analyzer(dict[bytes, bytes]):
 
     def packed(self, text: str) -> bytes:
         """Every term of `text` in order, as little-endian 64-bit integers."""
-        if len(self) > _REMEMBERED_WORDS:
+        if len(self) > _CACHED_WORDS:
             self.clear()
         return b"".join(map(self.__getitem__, split_words(text)))
 
@@ -73,16 +73,16 @@ class Analyzer(dict[bytes, bytes]):
         if word.isascii():
             yield from self._spaced(word)
             return
-        folded = unicodedata.normalize("NFKC", _UNSEEN.sub("", word)).casefold().replace("i\u0307", "i")
+        folded = unicodedata.normalize("NFKC", _INVISIBLE.sub("", word)).casefold().replace("i\u0307", "i")
         folded = folded.translate(_OPTIONAL_SPELLINGS)
         for run in _RUN.finditer(_DIGIT.sub(lambda digit: str(unicodedata.digit(digit[0], 0)), folded)):
             match run.lastgroup:
                 case "ideographic":  # One such character is often a whole word.
-                    yield from _grams(run[0], 2)
+                    yield from _ngrams(run[0], 2)
                     yield from _SYLLABLE.findall(run[0]) if len(run[0]) > 1 else ()
                 case "unspaced":
-                    yield from _grams(run[0], 3)
-                    yield from _grams(run[0], 2) if len(run[0]) > 2 else ()
+                    yield from _ngrams(run[0], 3)
+                    yield from _ngrams(run[0], 2) if len(run[0]) > 2 else ()
                 case "symbol":
                     yield run[0]
                 case _:
@@ -99,7 +99,7 @@ class Analyzer(dict[bytes, bytes]):
             yield _unaccented(word)[:_PREFIX] + "*"
         else:
             stem = self._stem(_SNOWBALL[script], word) if script in _SNOWBALL else word
-            starts = _grams(_unaccented(stem), 3) if script in _PREFIXING else [stem[: _PREFIX - 1]]
+            starts = _ngrams(_unaccented(stem), 3) if script in _PREFIXING else [stem[: _PREFIX - 1]]
             yield from (stem, *(start + "*" for start in starts))
 
     def _stem(self, language: str, word: str) -> str:
@@ -117,8 +117,8 @@ def query_terms(query: str) -> list[int]:
 def query_words(query: str) -> list[tuple[int, ...]]:
     """The same terms, grouped by the word that they came from."""
     analyzer, words = Analyzer(), dict.fromkeys(split_words(query))
-    telling = [word for word in words if word not in STOP_WORDS and analyzer[word]]
-    packed = filter(None, (analyzer[word] for word in telling or words))
+    significant = [word for word in words if word not in STOP_WORDS and analyzer[word]]
+    packed = filter(None, (analyzer[word] for word in significant or words))
     return [tuple(int.from_bytes(each[at : at + 8], "little") for at in range(0, len(each), 8)) for each in packed]
 
 
@@ -131,7 +131,7 @@ def _hashed(term: str) -> bytes:
     return bytes(ROW_BITS // 8) + hashlib.blake2s(term.encode(), digest_size=8 - ROW_BITS // 8).digest()
 
 
-def _grams(run: str, size: int) -> Iterator[str]:
+def _ngrams(run: str, size: int) -> Iterator[str]:
     return (run[start : start + size] for start in range(max(1, len(run) - size + 1)))
 
 

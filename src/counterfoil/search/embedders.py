@@ -1,4 +1,4 @@
-"""Text as vectors, from a local ONNX model or an OpenAI-compatible endpoint."""
+"""Embeds text as vectors, with a local ONNX model or an OpenAI-compatible endpoint."""
 
 import hashlib
 import os
@@ -17,8 +17,8 @@ from counterfoil.project.folder import Folder
 from counterfoil.project.settings import EmbeddingSettings
 from counterfoil.search.posting_blocks import Array
 
-_CHARACTERS_A_TOKEN = 8  # Generous: it only keeps a very long text from being sent or tokenised whole.
-_USUAL_FILES = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model_quantized.onnx", "model.onnx")
+_CHARACTERS_PER_TOKEN = 8  # Generous: it only keeps a very long text from being sent or tokenised whole.
+_DEFAULT_FILES = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model_quantized.onnx", "model.onnx")
 
 
 class TextRefused(Unavailable):
@@ -54,7 +54,7 @@ class Embedder:
         self._model.close()
 
     def _embed(self, prefix: str, texts: Sequence[str]) -> Array:
-        longest = self.settings.max_tokens * _CHARACTERS_A_TOKEN
+        longest = self.settings.max_tokens * _CHARACTERS_PER_TOKEN
         found = self._model.encode([jsontext.well_formed(prefix + text[:longest]) or " " for text in texts])
         try:
             vectors = np.array(found, np.float64)
@@ -113,7 +113,7 @@ class _Onnx:
             import tokenizers
         except ImportError:
             raise missing_extra("embeddings", "A local embedding model") from None
-        weights = _model_file(settings.model, root, [settings.file] if settings.file else _USUAL_FILES)
+        weights = _model_file(settings.model, root, [settings.file] if settings.file else _DEFAULT_FILES)
         vocabulary = _model_file(settings.model, root, ["tokenizer.json"])
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = settings.threads or 0, 4

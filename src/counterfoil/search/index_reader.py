@@ -1,4 +1,4 @@
-"""An index as one transaction sees it, and the cache that makes the next query cheap."""
+"""Reads a search index as one transaction sees it, through a cache of its segments."""
 
 import threading
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -57,7 +57,7 @@ class _Contents:
 
 
 class Reader:
-    """Good until its transaction ends. Its arrays are shared, and have one place for each row number."""
+    """Valid until its transaction ends. Its arrays are shared, and have one place for each row number."""
 
     def __init__(self, version: int, contents: _Contents, fetch: _Fetch) -> None:
         self.version = version

@@ -14,10 +14,10 @@ from counterfoil.search.tables import search_indexes, search_pages, search_vecto
 from counterfoil.store.queries import batches
 from counterfoil.store.transactions import Tx
 
-_THIS = (search_indexes.c.tenant == bindparam("of_tenant"), search_indexes.c.name == bindparam("of_name"))
+_THIS_INDEX = (search_indexes.c.tenant == bindparam("of_tenant"), search_indexes.c.name == bindparam("of_name"))
 _FIELDS = (search_indexes.c.version, search_indexes.c.size, search_indexes.c.segments)
-_HEAD = select(*_FIELDS).where(*_THIS)
-_SAVE = search_indexes.update().where(*_THIS)
+_HEAD = select(*_FIELDS).where(*_THIS_INDEX)
+_SAVE = search_indexes.update().where(*_THIS_INDEX)
 _ADVANCE = _SAVE.values(version=search_indexes.c.version + 1).returning(*_FIELDS)
 
 

@@ -1,4 +1,4 @@
-"""The postings of a run of rows, in memory, and the pages that they are stored as."""
+"""Blocks of inverted-index postings in memory, and their encoding as pages."""
 
 import struct
 from collections.abc import Iterable, Sequence
@@ -18,7 +18,7 @@ ABSENT = -1
 
 _ROW = np.uint64(MAX_ROWS - 1)
 _MAX_OCCURRENCES = 1 << 21
-_POSTINGS_A_PAGE = 2048
+_POSTINGS_PER_PAGE = 2048
 _COUNT = struct.Struct("<Q")
 _BOUNDS = struct.Struct("<II")
 
@@ -76,11 +76,11 @@ class Block:
         return sums
 
     def pages(self) -> list[bytes]:
-        """A power of two of them. The first bits of a term say which one holds it: see `page_of`.
+        """The block as a power-of-two number of pages. The first bits of a term say which one holds it: see `page_of`.
 
         A page is its number of terms, those terms, where each one's postings begin and end, the rows, and the counts.
         """
-        bits = (len(self.keys) // _POSTINGS_A_PAGE).bit_length()
+        bits = (len(self.keys) // _POSTINGS_PER_PAGE).bit_length()
         starts = _run_starts(self.keys & ~_ROW)
         terms, rows = (self.keys[starts] & ~_ROW).astype("<u8"), self.keys.astype("<u2")
         bounds = np.append(starts, len(self.keys)).astype("<u4")

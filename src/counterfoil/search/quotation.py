@@ -18,7 +18,7 @@ _WORD = 6
 _RUN = 5 * _WORD
 _SENTENCE = 3 * _WORD
 _WHOLE_TEXT = 2 * _WORD
-_MOST_PROBED = 16
+_MAX_PROBED_TEXTS = 16
 
 _ESCAPE = re.compile(r"(?<!\\)\\++(?:u([0-9a-fA-F]{4})|[nrt])")
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
@@ -48,7 +48,7 @@ class QuotationMatcher:
         return bool(len(self._runs) or self._short)
 
     def quoted_in(self, content: str | bytes) -> bool:
-        """Whether `content` has a run of five telling words from one of the texts, or all of a shorter sentence.
+        """Whether `content` has a run of five significant words from one of the texts, or all of a shorter sentence.
 
         Case, punctuation, JSON escapes and common words make no difference.
         """
@@ -61,7 +61,7 @@ class QuotationMatcher:
 
     def probes(self) -> set[bytes]:
         """Pieces of an even sample of the texts, to look for in a database's files."""
-        return probes_of(self._texts[:: -(-len(self._texts) // _MOST_PROBED) or 1])
+        return probes_of(self._texts[:: -(-len(self._texts) // _MAX_PROBED_TEXTS) or 1])
 
     @cached_property
     def _runs(self) -> Array:

@@ -1,4 +1,4 @@
-"""Scores. Every statistic is taken from the visible rows, so the rest might as well not exist."""
+"""BM25 ranking. Every statistic is taken from the visible rows, so hidden rows cannot affect a score."""
 
 import math
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,4 @@
-"""A block at rest. A segment is written once, under a random id, and is never changed."""
+"""Index segments: stored blocks of postings. Each is written once, under a random id, and never changed."""
 
 import json
 import secrets
@@ -18,9 +18,9 @@ from counterfoil.store.transactions import Tx
 _MERGE_AT_LEAST = 8
 _MAX_MERGED_POSTINGS = 1 << 20  # This bounds the work of one merge, and of removing one row.
 
-_WANTED = search_pages.c.id.in_(bindparam("ids", expanding=True))
-_FETCH = select(search_pages.c.id, search_pages.c.content).where(_WANTED)
-_DELETE = search_pages.delete().where(_WANTED)
+_BY_IDS = search_pages.c.id.in_(bindparam("ids", expanding=True))
+_FETCH = select(search_pages.c.id, search_pages.c.content).where(_BY_IDS)
+_DELETE = search_pages.delete().where(_BY_IDS)
 _INSERT = search_pages.insert()
 
 

@@ -1,3 +1,5 @@
+"""The database tables of search indexes, their pages and their vectors."""
+
 from sqlalchemy import BigInteger, Column, Index, LargeBinary, Table, Text
 
 from counterfoil.store.schema import Key, metadata, tenant_column

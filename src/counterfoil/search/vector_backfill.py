@@ -1,4 +1,4 @@
-"""Gives vectors to the rows that lack them. What is left to do is read off the index, so there is no queue to lose."""
+"""Embeds the rows that have no vector yet. They are found from the index, so there is no queue to lose."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -10,7 +10,7 @@ from counterfoil.search.index_reader import Indexes, Reader
 from counterfoil.search.index_writer import Index
 from counterfoil.search.posting_blocks import Array
 from counterfoil.search.tables import search_vectors
-from counterfoil.search.vectors import OF_MODEL, quantised
+from counterfoil.search.vectors import OF_MODEL, quantise
 from counterfoil.store.transactions import Store, Tx
 
 Texts = Callable[[Tx, Sequence[int]], Mapping[int, str]]
@@ -50,7 +50,7 @@ def backfill(
 def store_vectors(tx: Tx, indexes: Indexes, index: Index, model: str, vectors: Mapping[int, Array]) -> int:
     place = {"tenant": index.tenant, "name": index.name, "model": model, "version": index.advance(tx)}
     live = indexes.open(tx, index).live
-    kept = [{**place, "row": row, "vector": quantised(each).tobytes()} for row, each in vectors.items() if live[row]]
+    kept = [{**place, "row": row, "vector": quantise(each).tobytes()} for row, each in vectors.items() if live[row]]
     if kept:
         tx.execute(tx.insert(search_vectors).on_conflict_do_nothing(), kept)
     return len(kept)

@@ -1,4 +1,4 @@
-"""An exact scan of the visible rows' vectors. An approximate index would choose its window before it filtered.
+"""Vector search, by an exact scan of the visible rows. An approximate index would cut off before it filtered.
 
 A vector is kept as whole numbers, scaled to a length just under 2^12. No partial sum of a dot product then reaches
 2^24, so float32 arithmetic is exact in any order, and a similarity cannot depend on which other rows were scanned.
@@ -28,7 +28,7 @@ _SINCE = select(search_vectors.c.row, search_vectors.c.version, search_vectors.c
 )
 
 
-def quantised(vectors: Array) -> Array:
+def quantise(vectors: Array) -> Array:
     lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
     whole: Array = np.rint(vectors * (_SCALE / np.maximum(lengths, 1e-30))).astype("<i2")
     return whole
@@ -36,7 +36,7 @@ def quantised(vectors: Array) -> Array:
 
 @dataclass
 class _Table:
-    """By row number. A row's vector never changes, so a scan may go on while others are filled in."""
+    """Vectors by row number. A row's vector never changes, so a scan may go on while others are filled in."""
 
     vectors: Array
     present: Array
@@ -55,7 +55,7 @@ class Vectors:
         with self._lock:
             table = self._current(tx, index, reader, model, len(query))
             vectors, rows = table.vectors, np.flatnonzero(table.present[: reader.size] & visible)
-        wanted = quantised(query).astype(np.float32)
+        wanted = quantise(query).astype(np.float32)
         found = np.full(reader.size, np.nan)
         if 3 * len(rows) > reader.size:  # Reading them all in place is then quicker than picking these out.
             found[rows] = (vectors[: reader.size] @ wanted)[rows]

@@ -1,4 +1,4 @@
-"""What the store needs from a database."""
+"""The protocol that each database backend implements."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -46,7 +46,7 @@ class Backend(Protocol):
         """Wake those who are `listening`, when this transaction commits."""
 
     def listening(self) -> AbstractContextManager[Callable[[float], bool]]:
-        """A function that waits up to some seconds for an announcement. It may miss one, or imagine one."""
+        """A function that waits up to some seconds for an announcement. It may miss one, or wake for none."""
 
     def guest(self, name: str) -> AbstractContextManager[tuple[Engine, str | None]]:
         """An engine, and a schema if there can be one, for a library that keeps tables of its own in this database."""
@@ -55,7 +55,7 @@ class Backend(Protocol):
         """Hold, until this write transaction ends, a lock that any number may share unless one wants it alone."""
 
     def files(self) -> list[Path]:
-        """Those of this machine that hold the database, the main one first."""
+        """The local files that hold the database, the main one first."""
 
     def erasing(self) -> AbstractContextManager[object]:
         """Held by one erasure at a time where writers queue, so that no writer finds many ahead of it."""

@@ -79,7 +79,7 @@ def _in_files(paths: Sequence[Path], probes: Collection[bytes]) -> set[bytes]:
 
 
 def _in_no_row(tx: Tx, probes: set[bytes]) -> set[bytes]:
-    """Someone else may hold the same words. That is no failure of the erasure, and no business of whoever asked."""
+    """Leaves out what a live row also holds: another user's copy is no failure of the erasure, and is not revealed."""
     schema = inspect(tx.connection)
     for name in schema.get_table_names():
         columns: list[ColumnClause[object]] = [column(each["name"]) for each in schema.get_columns(name)]

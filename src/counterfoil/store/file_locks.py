@@ -18,16 +18,16 @@ def try_lock(descriptor: int) -> bool:
 class FileMutex:
     """Excludes other threads and other processes, for a `with` block."""
 
-    def __init__(self, path: str, patience: float, explain: Callable[[OSError], Exception]) -> None:
-        """What `explain` returns is raised. It is given a `TimeoutError` after `patience` seconds of waiting."""
+    def __init__(self, path: str, timeout: float, explain: Callable[[OSError], Exception]) -> None:
+        """What `explain` returns is raised. It is given a `TimeoutError` after `timeout` seconds of waiting."""
         self._path = path
-        self._patience = patience
+        self._timeout = timeout
         self._explain = explain
         self._threads = threading.Lock()
 
     def __enter__(self) -> None:
-        deadline = time.monotonic() + self._patience
-        if not self._threads.acquire(timeout=self._patience):
+        deadline = time.monotonic() + self._timeout
+        if not self._threads.acquire(timeout=self._timeout):
             raise self._explain(TimeoutError())
         try:
             self._descriptor = _locked(self._path, deadline)

@@ -1,4 +1,4 @@
-"""Statements that each step of a run executes, sent straight to the driver.
+"""Prepared statements: compiled once, and sent straight to the database driver.
 
 SQLAlchemy still writes their SQL and converts their values, but works out how to do so only once. Its own way to
 execute a statement takes several times as long as SQLite needs for one of these.

@@ -1,4 +1,4 @@
-"""The ways in which every noun is looked up: by the start of an id, a page at a time, and many ids at once."""
+"""Shared queries: lookup by id prefix, cursor pagination, and batches for IN clauses."""
 
 from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime

@@ -1,4 +1,4 @@
-"""What every package's `tables.py` is built from."""
+"""The SQLAlchemy metadata and column types that every package's `tables.py` uses."""
 
 from datetime import UTC, datetime, timedelta
 from typing import Any

@@ -21,14 +21,14 @@ from counterfoil.store import sqlite_scrubber
 from counterfoil.store.file_locks import FileMutex
 from counterfoil.store.prepared_statements import cursor_of
 
-PATIENCE_SECONDS = 60.0
+BUSY_TIMEOUT_SECONDS = 60.0
 READER_PATIENCE_SECONDS = 1.0
 PAGE_BYTES = 2048
 """A commit adds a few hundred bytes to each of a dozen pages, and writes and syncs every one of them whole."""
-GLANCE_SECONDS = 0.05
+POLL_SECONDS = 0.05
 VERSION = sqlite3.sqlite_version
 
-_TURN_PATIENCE_SECONDS = 600.0
+_ERASURE_LOCK_TIMEOUT_SECONDS = 600.0
 _ZEROED = 1
 """The `user_version` of a file in which `secure_delete` has zeroed every cell and page that was ever freed."""
 
@@ -38,10 +38,12 @@ class Sqlite:
         """With no path, a database in memory."""
         self.path = path
         self.name = str(path)
-        self._mutex = FileMutex(f"{path}-lock", PATIENCE_SECONDS, self._lock_failed) if path else nullcontext()
-        self._turn = FileMutex(f"{path}-erasing", _TURN_PATIENCE_SECONDS, self._lock_failed) if path else nullcontext()
+        self._mutex = FileMutex(f"{path}-lock", BUSY_TIMEOUT_SECONDS, self._lock_failed) if path else nullcontext()
+        self._turn = (
+            FileMutex(f"{path}-erasing", _ERASURE_LOCK_TIMEOUT_SECONDS, self._lock_failed) if path else nullcontext()
+        )
         # With isolation_level=None the driver begins nothing by itself, so `begin` decides what is locked and when.
-        driver = {"isolation_level": None, "check_same_thread": False, "timeout": PATIENCE_SECONDS}
+        driver = {"isolation_level": None, "check_same_thread": False, "timeout": BUSY_TIMEOUT_SECONDS}
         pool: dict[str, Any] = {"pool_size": 8, "max_overflow": -1} if path else {"poolclass": StaticPool}
         url = URL.create("sqlite", database=str(path) if path else None)
         self.engine = create_engine(url, connect_args=driver, hide_parameters=True, **pool)
@@ -51,7 +53,7 @@ class Sqlite:
         return self.path is None or self.path.exists()
 
     def adopt(self) -> None:
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + BUSY_TIMEOUT_SECONDS
         with self.writing(), self.engine.connect() as connection:
             while True:
                 try:
@@ -103,7 +105,7 @@ class Sqlite:
             nonlocal seen
             before, deadline = seen, time.monotonic() + seconds
             while seen == before and time.monotonic() < deadline:
-                time.sleep(GLANCE_SECONDS)
+                time.sleep(POLL_SECONDS)
                 seen = version()
             return seen != before
 
@@ -115,7 +117,7 @@ class Sqlite:
     @contextmanager
     def guest(self, name: str) -> Iterator[tuple[Engine, str | None]]:
         """Nothing tells a guest's reads from its writes, so it holds our write lock whenever it has a connection."""
-        driver = {"isolation_level": "IMMEDIATE", "check_same_thread": False, "timeout": PATIENCE_SECONDS}
+        driver = {"isolation_level": "IMMEDIATE", "check_same_thread": False, "timeout": BUSY_TIMEOUT_SECONDS}
         engine = create_engine(self.engine.url, connect_args=driver, hide_parameters=True, max_overflow=-1)
         inside: set[int] = set()
 
@@ -150,7 +152,7 @@ class Sqlite:
             return True
         with self.engine.connect() as connection:
             pages, mapped = connection.exec_driver_sql("SELECT * FROM pragma_page_count, pragma_auto_vacuum").one()
-        if mapped or pages >= sqlite_scrubber.MOST_PAGES // 2:  # Its pages cannot be told apart by their first byte.
+        if mapped or pages >= sqlite_scrubber.MAX_PAGES // 2:  # Its pages cannot be told apart by their first byte.
             return self._rebuild()
         program = [sys.executable, "-I", "-S", sqlite_scrubber.__file__]
         arguments = [self.name, f"{self.name}-lock", str(READER_PATIENCE_SECONDS)]
@@ -195,7 +197,7 @@ class Sqlite:
         return self._busy() if isinstance(error, TimeoutError) else self._unusable(str(error.strerror))
 
     def _busy(self) -> Error:
-        message = f"Another process has kept {self.name} locked for {PATIENCE_SECONDS:.0f} seconds."
+        message = f"Another process has kept {self.name} locked for {BUSY_TIMEOUT_SECONDS:.0f} seconds."
         return Unavailable("database_busy", message, "Let it finish or stop it, then try again.")
 
     def _unusable(self, cause: str) -> Error:
@@ -233,7 +235,7 @@ def _log_emptied(connection: Connection) -> bool:
     try:
         return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]
     finally:
-        connection.exec_driver_sql(f"PRAGMA busy_timeout={PATIENCE_SECONDS * 1000:.0f}")
+        connection.exec_driver_sql(f"PRAGMA busy_timeout={BUSY_TIMEOUT_SECONDS * 1000:.0f}")
 
 
 def _text(stored: bytes) -> str:

@@ -23,11 +23,11 @@ from pathlib import Path
 
 BLOCKED_BY_A_READER = 3
 """The exit status when the log could not be emptied."""
-MOST_PAGES = 2**25
+MAX_PAGES = 2**25
 """In a larger file, a page that begins with the number of another could be taken for a b-tree page."""
 
 _SLICE_BYTES = 16 * 2**20
-_LOCK_PATIENCE_SECONDS = 60
+_LOCK_TIMEOUT_SECONDS = 60
 _WRITERS_WAIT_MILLISECONDS = 100
 _WRITERS_TURN_SECONDS = 0.02
 _HEADER_BYTES = {2: 12, 5: 12, 10: 8, 13: 8}
@@ -36,18 +36,18 @@ _LOG_HEADER_BYTES, _FRAME_HEADER_BYTES = 32, 24
 _CELLS_AND_CONTENT_START = struct.Struct(">3xHH")
 
 
-def main(database: str, lock: str, reader_patience: str) -> int:
+def main(database: str, lock: str, reader_timeout: str) -> int:
     with (
         Path(database).open("r+b", buffering=0) as file,  # It outlasts the connection, and so that one's locks.
         closing(sqlite3.connect(database, isolation_level=None)) as connection,
     ):
         log, changed = Path(f"{os.path.realpath(database)}-wal"), set[int]()
         connection.execute("PRAGMA fullfsync=ON")
-        connection.execute(f"PRAGMA busy_timeout={_LOCK_PATIENCE_SECONDS * 1000}")
+        connection.execute(f"PRAGMA busy_timeout={_LOCK_TIMEOUT_SECONDS * 1000}")
         connection.execute("PRAGMA schema_version").fetchall()  # The first read opens the log, and may have to wait.
         connection.execute(f"PRAGMA busy_timeout={_WRITERS_WAIT_MILLISECONDS}")
         page_bytes = connection.execute("PRAGMA page_size").fetchall()[0][0]
-        offset, give_up = 0, time.monotonic() + float(reader_patience)
+        offset, give_up = 0, time.monotonic() + float(reader_timeout)
         while True:
             with _locked(lock):
                 changed |= _offsets_in(log, page_bytes)  # A writer may swap a page with one that has been done.
@@ -55,7 +55,7 @@ def main(database: str, lock: str, reader_patience: str) -> int:
                     pages = range(offset, min(offset + _SLICE_BYTES, os.fstat(file.fileno()).st_size), page_bytes)
                     _zero_gaps(file.fileno(), [*pages, *(each for each in changed if each < offset)], page_bytes)
                     _expire_caches(connection)
-                    offset, give_up, changed = offset + _SLICE_BYTES, time.monotonic() + float(reader_patience), set()
+                    offset, give_up, changed = offset + _SLICE_BYTES, time.monotonic() + float(reader_timeout), set()
                 if (done := offset >= os.fstat(file.fileno()).st_size) or time.monotonic() > give_up:
                     connection.close()  # Which may checkpoint, and so needs the lock.
                     return 0 if done else BLOCKED_BY_A_READER
@@ -66,7 +66,7 @@ def main(database: str, lock: str, reader_patience: str) -> int:
 def _locked(path: str) -> Iterator[None]:
     """The lock that every writer of ours holds."""
     with Path(path).open("rb") as lock:
-        signal.alarm(_LOCK_PATIENCE_SECONDS)
+        signal.alarm(_LOCK_TIMEOUT_SECONDS)
         fcntl.flock(lock, fcntl.LOCK_EX)
         signal.alarm(0)
         yield

@@ -1,4 +1,4 @@
-"""Mends the slips that models make in arguments, where the schema leaves no doubt of what was meant."""
+"""Coerces a model's mistyped tool arguments, where the schema leaves no doubt of what was meant."""
 
 import re
 from collections.abc import Callable, Iterable

@@ -24,10 +24,10 @@ MAX_RESPONSE_BYTES = 4 * 1024 * 1024
 CONNECT_SECONDS = 10.0
 
 # HTTP defines these as turning a request away for its credentials, its form or its rate, before it is acted on.
-_TURNED_AWAY = {401, 405, 407, 411, 412, 413, 414, 415, 417, 421, 425, 426, 428, 429, 431}
+_REJECTED_STATUSES = {401, 405, 407, 411, 412, 413, 414, 415, 417, 421, 425, 426, 428, 429, 431}
 # Frameworks answer with these when a handler raises, which may be halfway. Of the rest, a 408 may leave work going
 # on, and a 409 is how a service says that this key's first request is under way.
-_ERRORS = {status for status in HTTPStatus if 400 <= status < 500} - _TURNED_AWAY - {408, 409}
+_ERRORS = {status for status in HTTPStatus if 400 <= status < 500} - _REJECTED_STATUSES - {408, 409}
 _REQUEST_IDS = ("request-id", "x-request-id", "x-amzn-requestid", "x-amz-request-id", "x-correlation-id")
 _RECEIPTS = ("receipt-id", "x-receipt-id")
 _LONGEST_REFERENCE = 500
@@ -89,10 +89,10 @@ def _invoke(name: str, settings: ToolSettings, ctx: ToolContext) -> Any:
     service = f"The service behind {name}"
     reply, result = _exchange(request, ctx, service), None
     try:
-        if reply.status in _TURNED_AWAY | _ERRORS:
-            said = _said(reply, request)
+        if reply.status in _REJECTED_STATUSES | _ERRORS:
+            said = _error_text(reply, request)
             message = f"{service} answered {reply.status}" + (f": {said}" if said else ".")
-            raise ToolError(message) if reply.status in _TURNED_AWAY else Errored(message)
+            raise ToolError(message) if reply.status in _REJECTED_STATUSES else Errored(message)
         result = _result(service, reply, request)
         return result
     finally:
@@ -110,12 +110,12 @@ def _reconcile(name: str, settings: ToolSettings, ctx: ToolContext) -> Happened 
         if not reply.broken and denies_call(reply.text, ctx):
             return DidNotHappen()
         message = f"{service} answered 404 without naming this call, as a wrong address would."
-        raise OutcomeUnknown(message, _said(reply, request))
+        raise OutcomeUnknown(message, _error_text(reply, request))
     if reply.head and reply.status != HTTPStatus.OK:
         raise _unexpected(service, reply, request)
     result = _result(service, reply, request)
     if not shows_call(result, ctx, key_in_path=ctx.idempotency_key in request.url.partition("?")[0]):
-        raise OutcomeUnknown(f"{service} answered 200 with no record of this call.", _said(reply, request))
+        raise OutcomeUnknown(f"{service} answered 200 with no record of this call.", _error_text(reply, request))
     return Happened(result)
 
 
@@ -183,10 +183,10 @@ def _unexpected(service: str, reply: _Reply, request: Request) -> OutcomeUnknown
     answered = f"{service} answered {reply.status}"
     if 300 <= reply.status < 400:
         return OutcomeUnknown(f"{answered}, a redirect, which is never followed. Give the tool the final URL.")
-    return OutcomeUnknown(f"{answered}.", _said(reply, request))
+    return OutcomeUnknown(f"{answered}.", _error_text(reply, request))
 
 
-def _said(reply: _Reply, request: Request) -> str:
+def _error_text(reply: _Reply, request: Request) -> str:
     return "" if reply.broken else masked(request.secrets.hide(reply.text))  # A cut could leave half a secret unhidden.
 
 

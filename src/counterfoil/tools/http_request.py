@@ -12,7 +12,7 @@ from counterfoil.kernel.errors import Invalid
 from counterfoil.project.settings import ToolSettings
 from counterfoil.tools.interface import ToolContext, ToolError
 
-_HOLE = re.compile(VARIABLE.pattern + r"|\{(?P<argument>[^\W\d][\w-]*)\}")
+_PLACEHOLDER = re.compile(VARIABLE.pattern + r"|\{(?P<argument>[^\W\d][\w-]*)\}")
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _UNFIT_FOR_HEADER = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]|^ | $")
 _OUR_HEADERS = {"idempotency-key", "content-length", "transfer-encoding"}
@@ -52,7 +52,7 @@ def check_templates(name: str, settings: ToolSettings) -> None:
 
 def call_request(name: str, settings: ToolSettings, ctx: ToolContext) -> Request:
     """Raises `ToolError` for an argument that cannot be sent as data, and `Invalid` for a fault in the settings."""
-    filling = _Filling(name, ctx)
+    filling = _TemplateFiller(name, ctx)
     url = filling.url(settings.url or "")
     headers = filling.headers(settings.headers) | {"idempotency-key": ctx.idempotency_key.encode()}
     rest = {key: value for key, value in ctx.arguments.items() if key not in filling.used}
@@ -63,13 +63,13 @@ def call_request(name: str, settings: ToolSettings, ctx: ToolContext) -> Request
 
 
 def status_request(name: str, settings: ToolSettings, ctx: ToolContext) -> Request:
-    filling = _Filling(name, ctx)
+    filling = _TemplateFiller(name, ctx)
     # A cached 404 would say that a call which has since happened did not.
     headers = filling.headers(settings.headers) | {"cache-control": b"no-cache"}
     return Request("GET", filling.url(settings.status_url or ""), headers, None, filling.secrets)
 
 
-class _Filling:
+class _TemplateFiller:
     """Fills each template in one pass, so that nothing in an argument or a variable is read as a placeholder."""
 
     def __init__(self, name: str, ctx: ToolContext) -> None:
@@ -79,7 +79,7 @@ class _Filling:
         self._values = ctx.arguments | {"idempotency_key": ctx.idempotency_key}
 
     def url(self, template: str) -> str:
-        names = [found["argument"] for found in _HOLE.finditer(template) if found["argument"]]
+        names = [found["argument"] for found in _PLACEHOLDER.finditer(template) if found["argument"]]
         shape = self._fill(template, lambda name: _MARK)
         if "#" in shape:
             message = f"{self._user} has a variable in its URL whose value holds a #."
@@ -92,7 +92,7 @@ class _Filling:
                 raise ToolError(f"{name} is part of a path, so it cannot be empty, be only dots, or hold a slash.")
             url += quote(text, safe="") + literal
         for parameter in template.partition("?")[2].split("&"):
-            if not _HOLE.search(parameter):
+            if not _PLACEHOLDER.search(parameter):
                 self.secrets.add(parameter.partition("=")[2])
         return url
 
@@ -108,7 +108,7 @@ class _Filling:
         return {header: value.encode("utf-8", "surrogateescape") for header, value in headers.items()}
 
     def _fill(self, template: str, argument: Callable[[str], str]) -> str:
-        return _HOLE.sub(
+        return _PLACEHOLDER.sub(
             lambda found: argument(name) if (name := found["argument"]) else self.secrets.expand(found[0], self._user),
             template,
         )
@@ -147,4 +147,4 @@ def _as_text(value: object) -> str:
 
 
 def _shape(template: str) -> str:
-    return _HOLE.sub(lambda found: _MARK if found["argument"] else "variable", template)
+    return _PLACEHOLDER.sub(lambda found: _MARK if found["argument"] else "variable", template)

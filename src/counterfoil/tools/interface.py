@@ -1,4 +1,4 @@
-"""What a tool is given when it is called, and what it can answer."""
+"""The interface of a tool: its call context, its errors and the results of a status query."""
 
 import threading
 from collections.abc import Callable, Mapping, Sequence

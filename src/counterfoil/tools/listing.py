@@ -1,4 +1,4 @@
-"""The tools that a project offers."""
+"""The operation that lists the tools of a project."""
 
 from counterfoil.kernel.caller import Caller
 from counterfoil.kernel.contract import Page

@@ -1,4 +1,4 @@
-"""What must be true before a call may run. Pinned and live policy both apply, so the stricter always does."""
+"""Access and approval checks for a tool call. Pinned and live policy both apply, so the stricter wins."""
 
 import copy
 from datetime import timedelta

@@ -1,4 +1,4 @@
-"""Tells when an approval's predicate has been edited. Code cannot be pinned, but a change to it can be noticed."""
+"""Fingerprints an approval's predicate. Code cannot be pinned, but a change to it can be detected."""
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
@@ -13,16 +13,16 @@ from counterfoil.kernel.digests import digest
 
 def fingerprint(predicate: Callable[..., object]) -> str:
     """Covers its bytecode, the functions of its own module that it calls, and the plain data that they refer to."""
-    return digest(repr(_essence(predicate, None, frozenset())).encode())
+    return digest(repr(_stable_form(predicate, None, frozenset())).encode())
 
 
-def _essence(value: object, module: str | None, within: frozenset[int]) -> object:
+def _stable_form(value: object, module: str | None, within: frozenset[int]) -> object:
     """What is the same in every process for the same source: no addresses, line numbers or hash order."""
     if value is None or isinstance(value, Number | str | bytes | date | timedelta | Enum):
         return value
     if id(value) in within:
         return "..."
-    inner = partial(_essence, module=module, within=within | {id(value)})
+    inner = partial(_stable_form, module=module, within=within | {id(value)})
     match value:
         case Mapping():
             return sorted(repr((inner(key), inner(item))) for key, item in value.items())

@@ -1,4 +1,4 @@
-"""JSON Schema 2020-12, with no network, no files and no regular expression that can take exponential time."""
+"""JSON Schema 2020-12 validation, with no network, no files and no pattern that can take exponential time."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -15,7 +15,7 @@ MAX_SCHEMA_BYTES = 256 * 1024
 
 # A step back may scan the whole of a text, so the larger a value is, the fewer steps each match in it is allowed.
 _BACKTRACKING_BUDGET = 2**28
-_FEWEST_BACKTRACKS, _MOST_BACKTRACKS = 2**8, 2**16
+_MIN_BACKTRACKS, _MAX_BACKTRACKS = 2**8, 2**16
 
 
 class Schema:
@@ -55,7 +55,7 @@ class Schema:
         if self._linear is not None:
             return self._linear
         steps = _BACKTRACKING_BUDGET >> len(repr(value)).bit_length()
-        return _backtracking(self._text, min(max(steps, _FEWEST_BACKTRACKS), _MOST_BACKTRACKS))
+        return _backtracking(self._text, min(max(steps, _MIN_BACKTRACKS), _MAX_BACKTRACKS))
 
     def _explain(self, value: Any) -> Iterator[str]:
         for error in self._validator(value).iter_errors(value):
@@ -75,7 +75,7 @@ def _linear(text: bytes) -> jsonschema_rs.Validator | None:
     try:
         return jsonschema_rs.validator_for(schema, offline=True, pattern_options=jsonschema_rs.RegexOptions())
     except jsonschema_rs.ValidationError:
-        _backtracking(text, _MOST_BACKTRACKS)
+        _backtracking(text, _MAX_BACKTRACKS)
         return None
 
 

@@ -1,4 +1,4 @@
-"""A tool's contract: all that a manifest pins of it."""
+"""A tool's specification: the schemas, effect and policy that a manifest pins."""
 
 from datetime import timedelta
 from functools import cached_property
@@ -14,7 +14,7 @@ ToolKind: TypeAlias = Literal["python", "http", "mcp", "operation", "skill", "ag
 
 DEFAULT_TIMEOUT = timedelta(seconds=60)
 
-_PROSE = {"description", "title", "examples", "$comment"}
+_ANNOTATION_KEYWORDS = {"description", "title", "examples", "$comment"}
 _NAMED_SCHEMAS = {"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"}
 _DATA = {"default", "const", "enum", "dependentRequired"}
 
@@ -72,23 +72,23 @@ class ToolSpec(Record):
         # Schemas are compared as text, since Python holds that a default of 1 equals one of true.
         return {
             "kind": self.kind,
-            "schema or defaults": jsontext.encode(_without_prose(self.input_schema), sort_keys=True),
-            "output schema": jsontext.encode(_without_prose(self.output_schema), sort_keys=True),
+            "schema or defaults": jsontext.encode(_without_annotations(self.input_schema), sort_keys=True),
+            "output schema": jsontext.encode(_without_annotations(self.output_schema), sort_keys=True),
             "effect": self.effect,
             "revision": self.revision,
             "configuration": self.binding,
         }
 
 
-def _without_prose(schema: Any) -> Any:
+def _without_annotations(schema: Any) -> Any:
     if isinstance(schema, list):
-        return [_without_prose(item) for item in schema]
+        return [_without_annotations(item) for item in schema]
     if not isinstance(schema, dict):
         return schema
     kept = {}
     for keyword, value in schema.items():
         if keyword in _NAMED_SCHEMAS and isinstance(value, dict):  # A property may itself be called "description".
-            kept[keyword] = {name: _without_prose(item) for name, item in value.items()}
-        elif keyword not in _PROSE:
-            kept[keyword] = value if keyword in _DATA else _without_prose(value)
+            kept[keyword] = {name: _without_annotations(item) for name, item in value.items()}
+        elif keyword not in _ANNOTATION_KEYWORDS:
+            kept[keyword] = value if keyword in _DATA else _without_annotations(value)
     return kept

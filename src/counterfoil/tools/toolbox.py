@@ -74,7 +74,7 @@ class Toolbox:
                 raise self._no_such_tool(pattern, candidates)
             chosen |= matching
         self._check_policy_names(settings, own, {_server_of(name) for name in chosen})
-        specs = [_governed(chosen[name], settings).spec for name in sorted(chosen)]
+        specs = [_with_policy(chosen[name], settings).spec for name in sorted(chosen)]
         for spec in specs:
             Schema(spec.input_schema, f"The input schema of {spec.name}")
             Schema(spec.output_schema or {}, f"The output schema of {spec.name}")
@@ -91,7 +91,7 @@ class Toolbox:
             return Changed(f"it cannot be loaded. {error}".rstrip("."))
         if found is None:
             return Changed("this process has no such tool. If an application supplies it, resume the run from there")
-        found = _governed(found, settings)
+        found = _with_policy(found, settings)
         changes = pinned.changes_in(found.spec)
         return Changed(f"its {' and '.join(changes)} changed") if changes else self.wrap(found)
 
@@ -161,7 +161,7 @@ class Toolbox:
 
 
 def names_tool(patterns: Sequence[str] | None, name: str) -> bool:
-    """Whether an agent's `tools` take in a tool. A pattern reaches only the kind of tool that it is written as."""
+    """Whether an agent's `tools` include a tool. A pattern reaches only the kind of tool that it is written as."""
     written = ["*"] if patterns is None else patterns
     return any(fnmatchcase(name, each) and _kind_of(each) == _kind_of(name) for each in written)
 
@@ -174,7 +174,7 @@ def _server_of(name: str) -> str | None:
     return name.removeprefix("mcp:").partition(".")[0] if name.startswith("mcp:") else None
 
 
-def _governed(found: Tool, settings: Settings) -> Tool:
+def _with_policy(found: Tool, settings: Settings) -> Tool:
     """Approvals and access lists add up. For the effect and the time-out, the most particular table wins."""
     name, server = found.spec.name, _server_of(found.spec.name)
     policies: list[ToolPolicy] = [settings.mcp[server]] if server in settings.mcp else []

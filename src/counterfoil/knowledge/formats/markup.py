@@ -1,4 +1,4 @@
-"""Text, Markdown and HTML."""
+"""Reads plain text, Markdown and HTML into sections."""
 
 import re
 from typing import TYPE_CHECKING

@@ -1,4 +1,4 @@
-"""Word, PowerPoint and Excel files."""
+"""Reads Word, PowerPoint and Excel files into sections."""
 
 import io
 import re

@@ -1,4 +1,4 @@
-"""Sections, from the headings of a document that has them."""
+"""Splits a document into sections at its headings."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise

@@ -1,4 +1,4 @@
-"""PDF, a page at a time, in the order that the file draws its text."""
+"""Reads a PDF a page at a time, in the order that the file draws its text."""
 
 import re
 import threading

@@ -1,4 +1,4 @@
-"""Rows of cells. Each is written out with its column names, so that a row found alone still makes sense."""
+"""Reads CSV and other tables. Each row is written with its column names, so that it makes sense when found alone."""
 
 import csv
 import io

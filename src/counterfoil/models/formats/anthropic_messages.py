@@ -1,4 +1,4 @@
-"""Anthropic Messages."""
+"""The wire format of Anthropic's Messages API."""
 
 import json
 from collections import defaultdict
@@ -18,7 +18,7 @@ from counterfoil.models.formats.base import (
     field,
     glue,
     label,
-    stop_for,
+    stop_reason_for,
     tokens,
 )
 from counterfoil.models.provider import Provider
@@ -39,7 +39,7 @@ _DELTAS = {
     "signature_delta": "signature",
     "input_json_delta": "partial_json",
 }
-_SILENCE = "(no reply)"
+_EMPTY_REPLY = "(no reply)"
 """The API refuses an empty message. This stands in as a bare string, which a real reply never is."""
 
 
@@ -62,7 +62,7 @@ class MessagesWire:
     def envelope(
         self, settings: ModelSettings, system: str, tools: Sequence[OfferedTool], output_schema: Json | None
     ) -> tuple[bytes, bytes]:
-        system = output_schemas.in_words(system, output_schema)
+        system = output_schemas.with_schema_prompt(system, output_schema)
         able = self._provider.enforces_schema(settings, bool(tools)) and families.takes_output_schema(settings.model)
         enforced = output_schemas.for_anthropic(output_schema) if able else None
         offered = [tool_schemas.offered(tool, self._provider.refused_keywords) for tool in tools]
@@ -99,7 +99,7 @@ class MessagesWire:
         return glue(blocks, "content", '{"role":"user","content":[', "]}")
 
     def read(self, fragment: bytes) -> AssistantMessage:
-        if (blocks := json.loads(fragment)["content"]) == _SILENCE:
+        if (blocks := json.loads(fragment)["content"]) == _EMPTY_REPLY:
             return AssistantMessage("")
         uses = (block for block in blocks if block["type"] == "tool_use")
         return AssistantMessage(
@@ -164,7 +164,7 @@ class MessagesWire:
         if document.get("stop_reason") == "schema_enforcement_failed":  # The API says to discard it, calls and all.
             raise Reported("The model's output did not fit the schema.", midway=True)
         fragment = _fragment([kept for block in field(document, "content", list) if (kept := _kept(block, sanitizer))])
-        stop = stop_for(field(document, "stop_reason", str), _STOPS)
+        stop = stop_reason_for(field(document, "stop_reason", str), _STOPS)
         return sanitizer.reply(self.read(fragment), fragment, stop, _usage(document), label(document.get("id")))
 
 
@@ -185,7 +185,7 @@ def _kept(block: Json, sanitizer: CallSanitizer) -> Json | None:
 def _fragment(blocks: list[Json]) -> bytes:
     while blocks and blocks[-1]["type"].endswith("thinking"):  # A message may not end in thought.
         blocks.pop()
-    return dump({"role": "assistant", "content": blocks or _SILENCE})
+    return dump({"role": "assistant", "content": blocks or _EMPTY_REPLY})
 
 
 def _use(call: ProposedCall) -> Json:

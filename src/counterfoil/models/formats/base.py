@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol, TypeVar
 
-from counterfoil.kernel.jsontext import encode, well_formed
+from counterfoil.kernel.jsontext import encode, portable
 from counterfoil.models.call_sanitizer import CallSanitizer
 from counterfoil.models.contract import Glue, Reply, StopReason, WireFormat
 from counterfoil.models.provider import Json as Json
@@ -30,7 +30,7 @@ class Reported(Exception):
         self.midway = midway
 
 
-class Dialect(WireFormat, Protocol):
+class CallFormat(WireFormat, Protocol):
     """A wire format, with the half that only a call needs."""
 
     def path(self, base_path: str) -> str:
@@ -72,15 +72,7 @@ def label(value: object) -> str | None:
 def dump(value: Any) -> bytes:
     """JSON that a provider accepts, which rules out lone surrogates."""
     written = encode(value)
-    return encode(_mended(value)) if b"\\ud" in written else written
-
-
-def _mended(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {_mended(key): _mended(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_mended(item) for item in value]
-    return well_formed(value) if isinstance(value, str) else value
+    return encode(portable(value)) if b"\\ud" in written else written
 
 
 def enclose(fields: Json, options: Json, history: str) -> tuple[bytes, bytes]:
@@ -101,7 +93,7 @@ def glue(openings: Iterable[Json], slot: str, before: str = "", after: str = "")
     return (before + starts[0], *("}," + start for start in starts[1:]), "}" + after)
 
 
-def stop_for(reason: str, known: Mapping[str, StopReason]) -> StopReason:
+def stop_reason_for(reason: str, known: Mapping[str, StopReason]) -> StopReason:
     """What a finish reason means. A reply that ended for an unknown reason may be unfinished, so it is discarded."""
     if (stop := known.get(reason.lower())) is None:
         raise Reported(f"The reply was broken off, with the reason '{reason}'.", midway=True)

@@ -17,7 +17,7 @@ from counterfoil.models.formats.base import (
     field,
     glue,
     label,
-    stop_for,
+    stop_reason_for,
     tokens,
 )
 from counterfoil.models.provider import Provider
@@ -30,7 +30,7 @@ _STOPS: dict[str, StopReason] = {
     **dict.fromkeys(("length", "model_length", "max_tokens"), "length"),
     **dict.fromkeys(("content_filter", "refusal", "safety", "recitation", "sensitive"), "refusal"),
 }
-_SILENCE = [{"type": "text", "text": "(no reply)"}]
+_EMPTY_REPLY = [{"type": "text", "text": "(no reply)"}]
 """Stands in for an empty message where one is refused. It is a list, which the content of a real reply never is."""
 _ENDING = ("finish_reason", "native_finish_reason", "error")
 _THINKING = ("reasoning_content", "reasoning")
@@ -51,7 +51,7 @@ class ChatWire:
     def envelope(
         self, settings: ModelSettings, system: str, tools: Sequence[OfferedTool], output_schema: Json | None
     ) -> tuple[bytes, bytes]:
-        system = output_schemas.in_words(system, output_schema)
+        system = output_schemas.with_schema_prompt(system, output_schema)
         enforced = self._provider.enforces_schema(settings, bool(tools))
         answer_format = output_schemas.for_openai(output_schema) if enforced else None
         offered = [tool_schemas.offered(tool, self._provider.refused_keywords) for tool in tools]
@@ -105,7 +105,7 @@ class ChatWire:
     def _message(self, text: str, calls: list[Json]) -> Json:
         if calls:
             return {"role": "assistant", "content": text or None, "tool_calls": calls}
-        return {"role": "assistant", "content": _SILENCE if self._provider.strict_turns and not text else text}
+        return {"role": "assistant", "content": _EMPTY_REPLY if self._provider.strict_turns and not text else text}
 
     def gather(self, events: Iterable[Json], on_text: Callable[[str], None]) -> Json:
         document: Json = {}
@@ -224,7 +224,7 @@ def _stop(choice: Json) -> StopReason:
         return "malformed_call"
     if choice.get("error"):
         raise Reported(choice["error"], midway=True)
-    return stop_for(finish.partition(":")[0], _STOPS)  # Gemini puts its own reason after a colon.
+    return stop_reason_for(finish.partition(":")[0], _STOPS)  # Gemini puts its own reason after a colon.
 
 
 def _text(message: Json, key: str) -> str:

@@ -16,14 +16,14 @@ from counterfoil.models.formats.base import (
     field,
     glue,
     label,
-    stop_for,
+    stop_reason_for,
     tokens,
 )
 from counterfoil.models.provider import Provider
 from counterfoil.models.think_tags import without_thinking
 from counterfoil.project.model_settings import ModelSettings
 
-UNDER_WAY = ("queued", "in_progress")
+PENDING_STATUSES = ("queued", "in_progress")
 _STOPS: dict[str, StopReason] = {"": "end", "completed": "end", "incomplete": "length"}
 
 
@@ -40,7 +40,7 @@ class ResponsesWire:
     def envelope(
         self, settings: ModelSettings, system: str, tools: Sequence[OfferedTool], output_schema: Json | None
     ) -> tuple[bytes, bytes]:
-        system = output_schemas.in_words(system, output_schema)
+        system = output_schemas.with_schema_prompt(system, output_schema)
         enforced = self._provider.enforces_schema(settings, bool(tools))
         answer_format = output_schemas.for_openai(output_schema) if enforced else None
         offered = [tool_schemas.offered(tool, self._provider.refused_keywords) for tool in tools]
@@ -107,7 +107,7 @@ class ResponsesWire:
         status = field(document, "status", str)
         if document.get("error") or status in ("failed", "cancelled"):
             raise Reported(document.get("error") or {"code": status, "message": f"The response is marked {status}."})
-        if status in UNDER_WAY or document.get("output") is None:
+        if status in PENDING_STATUSES or document.get("output") is None:
             raise Malformed("it has no finished output")
         output = field(document, "output", list)
         # The API refuses an item's id without the reasoning that led to it, and reasoning that it cannot read.
@@ -163,7 +163,7 @@ def _text(message: Json) -> str:
 
 def _stop(document: Json) -> StopReason:
     output = document["output"]
-    stop = stop_for(field(document, "status", str), _STOPS)
+    stop = stop_reason_for(field(document, "status", str), _STOPS)
     if field(document, "incomplete_details", dict).get("reason") == "content_filter":
         return "refusal"
     if stop == "length" or any(item.get("status") == "incomplete" for item in output):

@@ -11,10 +11,10 @@ from counterfoil.models.credentials import Credentials
 from counterfoil.models.deadline import Deadline
 from counterfoil.models.errors import MALFORMED_CALL, ErrorClassifier
 from counterfoil.models.formats.base import EndedEarly, Json, Malformed, Reported, field, label
-from counterfoil.models.formats.openai_responses import UNDER_WAY
+from counterfoil.models.formats.openai_responses import PENDING_STATUSES
 from counterfoil.models.formats.registry import wire_for
 from counterfoil.models.http import response_body
-from counterfoil.models.http.connection import Broken, address_of
+from counterfoil.models.http.connection import NetworkError, address_of
 from counterfoil.models.http.pool import exchange
 from counterfoil.models.provider import Outgoing
 from counterfoil.models.providers import provider_of
@@ -39,18 +39,18 @@ class Attempt:
         on_text: Callable[[str], None] | None = None,
         on_response_id: Callable[[str], None] | None = None,
     ) -> None:
-        self._settings, self._provider, self._dialect = settings, provider_of(settings), wire_for(settings)
+        self._settings, self._provider, self._format = settings, provider_of(settings), wire_for(settings)
         self._credentials = credentials
         base, _, self._query = base_url(settings).partition("#")[0].partition("?")
         base = base.rstrip("/")
-        self._address = self._provider.endpoint(settings, base) or self._dialect.path(base)
+        self._address = self._provider.endpoint(settings, base) or self._format.path(base)
         self._diagnosis = ErrorClassifier(settings, self._address, credentials.hide, credentials.advice)
         self._background = settings.background
         self._sanitizer = CallSanitizer(
             taken_ids, token_limit=settings.max_output_tokens, fit_id=self._provider.call_id
         )
         self._deadline = deadline
-        self._text = _Narration(on_text)
+        self._text = _TextRelay(on_text)
         self._on_response_id = on_response_id
         self._response_id: str | None = None
         self._request_id: str | None = None
@@ -58,7 +58,7 @@ class Attempt:
     def send(self, body: bytes) -> Reply | Failure:
         found = self._fetch(self._address, body)
         # The provider carries on with a background response whether or not this connection lasts.
-        if self._response_id and (found.kind == "lost" if isinstance(found, Failure) else _under_way(found)):
+        if self._response_id and (found.kind == "lost" if isinstance(found, Failure) else _is_pending(found)):
             return self.poll(self._response_id)
         outcome = self._concluded(found)
         cut_prompt = self._provider.cut_prompt
@@ -78,7 +78,7 @@ class Attempt:
         while True:
             found = self._fetch(f"{self._address}/{quote(response_id, safe='')}", None)
             if not isinstance(found, Failure):
-                if not _under_way(found):
+                if not _is_pending(found):
                     return self._concluded(found)
                 failures = 0
             elif found.status == 404:
@@ -96,7 +96,7 @@ class Attempt:
         if (url := address_of(f"{address}?{self._query}" if self._query else address)) is None:
             return Failure("refused", "invalid_base_url", f"{address} is not an address.", "Correct the base_url.")
         whole_url = f"{url.origin.scheme}://{url.origin.authority}{url.target}"
-        headers = self._credentials.headers_for(Outgoing(whole_url, _HEADERS | self._dialect.headers(), body))
+        headers = self._credentials.headers_for(Outgoing(whole_url, _HEADERS | self._format.headers(), body))
         if isinstance(headers, Failure):
             return headers
         try:
@@ -109,14 +109,14 @@ class Attempt:
                     error = response_body.error_body(response)
                     return self._diagnosis.of_status(response.status, response.headers, error)
                 return self._read(response_body.Body(response))
-        except Broken as error:
-            if self._deadline.ran_out():
+        except NetworkError as error:
+            if self._deadline.expired():
                 return self._deadline.failure(sent=error.sent)
             return self._diagnosis.of_network(error.cause, sent=error.sent)
         except EndedEarly:
             return (
                 self._deadline.failure(sent=True)
-                if self._deadline.ran_out()
+                if self._deadline.expired()
                 else self._diagnosis.lost("it ended early")
             )
         except (Malformed, Reported) as error:
@@ -130,7 +130,7 @@ class Attempt:
             self._note_id(document)
             return document
         try:
-            document = self._dialect.gather(self._noting_id(body.events()), self._text.add)
+            document = self._format.gather(self._noting_id(body.events()), self._text.add)
         except Malformed as error:
             return self._diagnosis.lost(f"one of its events is damaged, since {error}")
         self._deadline.shorten(_DRAIN_SECONDS)  # A server may hold the stream open after its last event.
@@ -151,11 +151,11 @@ class Attempt:
 
     def _concluded(self, found: Json | Failure) -> Reply | Failure:
         try:
-            outcome = found if isinstance(found, Failure) else self._dialect.reply(found, self._sanitizer)
+            outcome = found if isinstance(found, Failure) else self._format.reply(found, self._sanitizer)
         except (Malformed, Reported) as error:
             outcome = self._unusable(error)
         if isinstance(outcome, Failure) and outcome.code == MALFORMED_CALL:
-            outcome = Reply(AssistantMessage(""), self._dialect.write(AssistantMessage("")), "malformed_call", None)
+            outcome = Reply(AssistantMessage(""), self._format.write(AssistantMessage("")), "malformed_call", None)
         if isinstance(outcome, Reply):
             self._text.finish(outcome.said.text)
         return replace(outcome, request_id=self._request_id)
@@ -166,7 +166,7 @@ class Attempt:
         return self._diagnosis.malformed(str(error))
 
 
-class _Narration:
+class _TextRelay:
     """Passes on a reply's text once, however much of it came as a stream."""
 
     def __init__(self, listener: Callable[[str], None] | None) -> None:
@@ -193,5 +193,5 @@ class _Narration:
         self._tell(text[self._told :])
 
 
-def _under_way(document: Json) -> bool:
-    return document.get("status") in UNDER_WAY
+def _is_pending(document: Json) -> bool:
+    return document.get("status") in PENDING_STATUSES

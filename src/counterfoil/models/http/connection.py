@@ -22,7 +22,7 @@ _CHUNK_BYTES = 64 << 10
 _PORTS = {"http": 80, "https": 443}
 
 
-class Broken(Exception):
+class NetworkError(Exception):
     """The network failed. `sent` is whether the whole request had left, so that the server may have acted on it."""
 
     def __init__(self, cause: object, *, sent: bool) -> None:
@@ -54,14 +54,14 @@ class Response:
         self.finished = False
 
     def chunks(self) -> Iterator[bytes]:
-        """The body as it arrives. Raises `Broken` if it stops short of its stated end."""
+        """The body as it arrives. Raises `NetworkError` if it stops short of its stated end."""
         try:
             while chunk := self._incoming.read1(_CHUNK_BYTES):
                 yield chunk
         except (OSError, HTTPException, ValueError) as error:
-            raise Broken(error, sent=True) from None
+            raise NetworkError(error, sent=True) from None
         if self._incoming.length:
-            raise Broken("the server closed the connection before the end of its reply", sent=True)
+            raise NetworkError("the server closed the connection before the end of its reply", sent=True)
         self.finished = True
 
     def close(self) -> bool:
@@ -93,9 +93,9 @@ class Connection:
         try:
             self._open(deadline)
         except (OSError, HTTPException) as error:
-            raise Broken(error, sent=False) from None
-        if deadline.ran_out():  # Connecting cannot be interrupted, so look again after it.
-            raise Broken("the call was abandoned", sent=False)
+            raise NetworkError(error, sent=False) from None
+        if deadline.expired():  # Connecting cannot be interrupted, so look again after it.
+            raise NetworkError("the call was abandoned", sent=False)
         try:
             self._http.request("GET" if body is None else "POST", self._prefix + target, body, headers | self._headers)
         except OSError as error:
@@ -103,7 +103,7 @@ class Connection:
         try:
             return Response(self._final_response())
         except (OSError, HTTPException) as error:
-            raise Broken(unsent or error, sent=unsent is None) from None
+            raise NetworkError(unsent or error, sent=unsent is None) from None
 
     def cut(self) -> None:
         if (held := self._socket) is not None:
@@ -159,7 +159,7 @@ def _tls() -> ssl.SSLContext:
     try:
         return httpx2.create_ssl_context()
     except OSError as error:
-        raise Broken(f"SSL_CERT_FILE or SSL_CERT_DIR cannot be used ({error})", sent=False) from None
+        raise NetworkError(f"SSL_CERT_FILE or SSL_CERT_DIR cannot be used ({error})", sent=False) from None
 
 
 def _proxy(origin: Origin) -> SplitResult | None:
@@ -173,7 +173,7 @@ def _proxy(origin: Origin) -> SplitResult | None:
         return None
     url = written if "://" in written else f"http://{written}"
     if (address := address_of(url)) is None or address.origin.scheme != "http":
-        raise Broken("the proxy in the environment must be written http://HOST:PORT", sent=False)
+        raise NetworkError("the proxy in the environment must be written http://HOST:PORT", sent=False)
     return urlsplit(url)
 
 

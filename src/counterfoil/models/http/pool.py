@@ -1,7 +1,7 @@
 """Keeps connections alive between calls, and lends each to one exchange at a time.
 
 A socket's time-out applies to each read, and not to a whole reply. So a watchdog thread cuts the connection of an
-exchange whose patience has run out. That also tells the server to stop generating.
+exchange whose deadline has expired. That also tells the server to stop generating.
 """
 
 import os
@@ -54,7 +54,7 @@ class _Pool:
             time.sleep(_WATCH_SECONDS)
             with self._lock:
                 for connection, deadline in self._lent.items():
-                    if deadline.ran_out():
+                    if deadline.expired():
                         connection.cut()
                 for idle in self._idle.values():
                     while idle and time.monotonic() - idle[0][1] > _IDLE_SECONDS:

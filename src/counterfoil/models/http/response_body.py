@@ -6,7 +6,7 @@ from itertools import chain
 
 from counterfoil.kernel.jsontext import BadJson, decode
 from counterfoil.models.formats.base import DONE, EndedEarly, Json, Malformed
-from counterfoil.models.http.connection import Broken, Response
+from counterfoil.models.http.connection import NetworkError, Response
 
 MAX_REPLY_BYTES = 64 << 20
 """A stream spends some 300 bytes on each token, so this leaves room for the longest replies that models make."""
@@ -65,7 +65,7 @@ class Body:
         try:
             for _ in self._chunks:
                 pass
-        except (Broken, Oversized):
+        except (NetworkError, Oversized):
             pass
 
 
@@ -76,7 +76,7 @@ def error_body(response: Response) -> bytes:
         for chunk in _decoded(response):
             if len(found := found + chunk) > _MAX_ERROR_BYTES:
                 break
-    except Broken:
+    except NetworkError:
         pass
     return found[:_MAX_ERROR_BYTES]
 
@@ -99,7 +99,7 @@ def _decoded(response: Response) -> Iterator[bytes]:
         for chunk in response.chunks():
             yield inflating.decompress(chunk)
     except zlib.error as error:
-        raise Broken(error, sent=True) from None
+        raise NetworkError(error, sent=True) from None
 
 
 def _object(text: str) -> Json:

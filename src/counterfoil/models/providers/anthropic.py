@@ -1,4 +1,4 @@
-"""Anthropic."""
+"""The provider record for Anthropic."""
 
 from counterfoil.models.provider import Provider, hosted_at
 

@@ -1,4 +1,4 @@
-"""Groq."""
+"""The provider record for Groq."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Mistral."""
+"""The provider record for Mistral."""
 
 import hashlib
 import re

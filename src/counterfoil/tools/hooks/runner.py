@@ -107,7 +107,7 @@ class Hooks:
         return outcome
 
     def _matching(self, event: Event, spec: ToolSpec) -> list[Hook]:
-        names = {spec.name, spec.wire_name or spec.name, _usual_name(spec)}
+        names = {spec.name, spec.wire_name or spec.name, _claude_code_name(spec)}
         found = (hook for hook in self.hooks if hook.event == event and any(map(hook.matcher.search, names)))
         return list({hook.digest: hook for hook in found}.values())
 
@@ -117,7 +117,7 @@ class Hooks:
             "session_id": ctx.run_id,
             "cwd": str(self.root),
             "permission_mode": "default",
-            "tool_name": _usual_name(spec),
+            "tool_name": _claude_code_name(spec),
             "tool_use_id": ctx.call_id,
             "counterfoil": {"tool": spec.name, "effect": spec.effect, "user": ctx.user, "tenant": ctx.tenant},
         }
@@ -197,7 +197,7 @@ def _label(hook: Hook) -> str:
     return f"The {hook.event} hook {hook.digest.removeprefix('sha256:')[:8]}"
 
 
-def _usual_name(spec: ToolSpec) -> str:
+def _claude_code_name(spec: ToolSpec) -> str:
     """What a hook that was written for Claude Code calls the tool."""
     return "mcp__" + spec.name.removeprefix("mcp:").replace(".", "__", 1) if spec.kind == "mcp" else spec.name
 

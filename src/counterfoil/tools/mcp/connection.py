@@ -1,4 +1,4 @@
-"""One connection to one server, from its start to its end. Everything here runs on the bridge's loop."""
+"""One connection to one MCP server, from its start to its end. Everything here runs on the shared event loop."""
 
 import asyncio
 import logging
@@ -38,7 +38,7 @@ MAX_ROUNDS = 10
 IDEMPOTENCY_KEY = "counterfoil/idempotencyKey"
 
 # SDKs also answer with these when a tool's own code, or the check of its result, raises after the effect.
-_OBJECTIONS = {types.INVALID_PARAMS, types.MISSING_REQUIRED_CLIENT_CAPABILITY}
+_REJECTION_CODES = {types.INVALID_PARAMS, types.MISSING_REQUIRED_CLIENT_CAPABILITY}
 _PAUSE_SECONDS = 0.25
 _VERSION = version("counterfoil")
 
@@ -59,7 +59,7 @@ class Connection:
         self.listed: dict[str, types.Tool] = {}
         self.left_out: dict[str, str] = {}
         """Why each tool that the server offers, and that is not in `listed`, cannot be used."""
-        self._link = Link()
+        self._state = Link()
         self._session: ClientSession | None = None
         self._failure = "was closed before it had started"
         self._settled = asyncio.Event()
@@ -68,14 +68,14 @@ class Connection:
         self._users = 0
         self._one_at_a_time = asyncio.Lock()
         self._sampler: Sampler | None = None
-        predecessor = after.life if after and after._link.ended.is_set() else None
+        predecessor = after.life if after and after._state.ended.is_set() else None
         self.life = asyncio.create_task(
             self._live(predecessor), context=Context()
         )  # It outlives the call that began it.
 
     @property
     def usable(self) -> bool:
-        return not self._retired and not self._link.ended.is_set()
+        return not self._retired and not self._state.ended.is_set()
 
     def retire(self) -> None:
         """Take no new work, and close once the calls in flight are over."""
@@ -84,7 +84,7 @@ class Connection:
             self.close()
 
     def close(self) -> None:
-        self._link.ended.set()
+        self._state.ended.set()
         if self._session is None:
             self._starting.cancel()
 
@@ -122,7 +122,7 @@ class Connection:
         # Before 2026-07-28, nothing in a request for sampling says which call caused it.
         alone = self.sampling and self._session.protocol_version not in MODERN_PROTOCOL_VERSIONS
         async with self._one_at_a_time if alone else nullcontext():
-            if self._link.ended.is_set() or (alone and self._retired):
+            if self._state.ended.is_set() or (alone and self._retired):
                 raise ToolError(f"{self.server} was stopped before the call was sent. Try again.")
             self._sampler = sampler if alone else None
             try:
@@ -138,7 +138,7 @@ class Connection:
 
     async def _live(self, predecessor: asyncio.Task[None] | None) -> None:
         """The SDK's client must be entered and left by one task, so this one holds it open for the others."""
-        link = self._link
+        state = self._state
         if predecessor:
             await asyncio.wait([predecessor])
         try:
@@ -148,29 +148,31 @@ class Connection:
                     self._starting.deadline = float("inf")
                     self._session = client.session
                     self._settled.set()
-                    await link.ended.wait()
+                    await state.ended.wait()
             if anyio.current_time() >= self._starting.deadline:
                 self._failure = f"was not ready within {START_SECONDS:g}s"
         except Exception as error:
             self._failure = self._explain(error)
         finally:
-            link.ended.set()
+            state.ended.set()
             self._settled.set()
-        if self._session is None and (tail := self.server.secrets.hide(link.stderr.decode("utf-8", "replace"))):
+        if self._session is None and (tail := self.server.secrets.hide(state.stderr.decode("utf-8", "replace"))):
             log.warning("%s wrote this before it failed:\n%s", self.server, prose(masked(tail)))
 
     def _client(self) -> Client:
-        address, link = self.server.address, self._link
+        address, state = self.server.address, self._state
         return Client(
-            stdio_transport(address, link) if isinstance(address, Program) else http_transport(address, link),
+            stdio_transport(address, state) if isinstance(address, Program) else http_transport(address, state),
             client_info=types.Implementation(name="counterfoil", version=_VERSION),
             sampling_callback=self._sample if self.sampling else None,
             validate_tool_results=False,  # The run does, with a validator that no pattern can stall.
             cache=None,
-            middleware=[self._sift],
+            middleware=[self._filter_tools],
         )
 
-    async def _sift(self, message: Any, call_next: Callable[[Any], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
+    async def _filter_tools(
+        self, message: Any, call_next: Callable[[Any], Awaitable[dict[str, Any]]]
+    ) -> dict[str, Any]:
         """The SDK would refuse a whole page of tools for a fault in one of them."""
         result = await call_next(message)
         if message.method == "tools/list" and self._session and self._session.protocol_version:
@@ -240,7 +242,7 @@ class Connection:
             code == types.METHOD_NOT_FOUND or isinstance(error, SessionNotFoundError) or never_sent(error)
         ):
             return ToolError(f"{cause}, so {name} did not run.")
-        if not begun and code in _OBJECTIONS:
+        if not begun and code in _REJECTION_CODES:
             grant = f" Only sampling can be granted, by sampling = true under [mcp.{self.server.name}]."
             return Errored(f"{cause}.{grant if code == types.MISSING_REQUIRED_CLIENT_CAPABILITY else ''}")
         unquoted = f"{self.server} {self._explain(error, quote=False)}"
@@ -255,11 +257,11 @@ class Connection:
         if isinstance(error, ValidationError) or (isinstance(error, MCPError) and error.code == types.PARSE_ERROR):
             return "sent a malformed reply"
         if isinstance(error, ConnectionClosedError):
-            return self._link.trouble or "lost its connection"
+            return self._state.problem or "lost its connection"
         if not isinstance(error, MCPError):
-            return self._link.trouble or f"does not speak a supported revision of MCP ({type(error).__name__})"
-        if self._link.trouble and error.code not in _OBJECTIONS:
-            return self._link.trouble
+            return self._state.problem or f"does not speak a supported revision of MCP ({type(error).__name__})"
+        if self._state.problem and error.code not in _REJECTION_CODES:
+            return self._state.problem
         said = f" ({masked(self.server.secrets.hide(error.message))})" if quote else ""
         return f"answered with error {error.code}{said}"
 

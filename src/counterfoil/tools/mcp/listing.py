@@ -1,4 +1,4 @@
-"""Sorts a page of a server's tools, so that one which cannot be used does not take the others with it."""
+"""Filters a page of an MCP server's tools, so that one invalid tool does not make the others unusable."""
 
 from typing import Any
 

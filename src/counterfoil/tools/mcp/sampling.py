@@ -1,4 +1,4 @@
-"""Answers what a server asks for in the course of a call. Only text sampling is ever granted."""
+"""MCP sampling: answers a server's requests during a call. Only text sampling is ever granted."""
 
 from dataclasses import dataclass
 
@@ -18,7 +18,7 @@ def refusal(reason: str) -> types.ErrorData:
 
 @dataclass
 class Sampler:
-    """One call's way to the model of the run that made it."""
+    """Sends the sampling requests of one tool call to the model of the run that made it."""
 
     ctx: ToolContext
     allowed: bool

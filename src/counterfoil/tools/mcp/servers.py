@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class McpServers:
-    """Safe to use from any thread but the bridge's, since its state is touched only on the bridge's loop."""
+    """Safe to use from any thread but the event loop's, since its state is touched only on that loop."""
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder

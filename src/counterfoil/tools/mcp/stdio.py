@@ -33,21 +33,21 @@ _BROKEN = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
 
 
 @asynccontextmanager
-async def stdio_transport(program: Program, link: Link) -> AsyncIterator[Any]:
+async def stdio_transport(program: Program, state: Link) -> AsyncIterator[Any]:
     env = get_default_environment() | program.env
     try:
         process = await anyio.open_process(program.command_line, env=env, cwd=program.cwd, start_new_session=True)
     except (OSError, ValueError) as error:
-        link.trouble = f"could not be started ({getattr(error, 'strerror', 'its command is not valid')})"
+        state.problem = f"could not be started ({getattr(error, 'strerror', 'its command is not valid')})"
         raise
     assert process.stdin and process.stdout and process.stderr  # noqa: PT018
     deliver, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
     outgoing, collect = anyio.create_memory_object_stream[SessionMessage]()
     closing = asyncio.Event()
     async with process, deliver, incoming, outgoing, collect, anyio.create_task_group() as tasks:
-        tasks.start_soon(_read, process, process.stdout, deliver, link, closing)
+        tasks.start_soon(_read, process, process.stdout, deliver, state, closing)
         tasks.start_soon(_write, collect, process.stdin)
-        tasks.start_soon(_keep_tail, process.stderr, link)
+        tasks.start_soon(_keep_tail, process.stderr, state)
         tasks.start_soon(_watch, process)
         try:
             yield incoming, outgoing
@@ -63,7 +63,7 @@ async def _read(
     process: Process,
     stdout: ByteReceiveStream,
     deliver: ObjectSendStream[SessionMessage | Exception],
-    link: Link,
+    state: Link,
     closing: asyncio.Event,
 ) -> None:
     lines = BufferedByteReceiveStream(stdout)
@@ -73,14 +73,14 @@ async def _read(
                 if message := _parse(await lines.receive_until(b"\n", MAX_MESSAGE_BYTES)):
                     await deliver.send(message)
         except anyio.DelimiterNotFound:
-            link.trouble = TOO_LARGE
+            state.problem = TOO_LARGE
         except ValueError:
-            link.trouble = "sent a malformed message"
+            state.problem = "sent a malformed message"
         except (anyio.IncompleteRead, *_BROKEN):
             if not closing.is_set():  # An exit that we asked for is the cause of nothing.
                 exited = await _exits(process, _WATCH_SECONDS)
-                link.trouble = f"exited with status {process.returncode}" if exited else "closed its output"
-        link.ended.set()
+                state.problem = f"exited with status {process.returncode}" if exited else "closed its output"
+        state.ended.set()
 
 
 def _parse(line: bytes) -> SessionMessage | None:
@@ -105,10 +105,10 @@ async def _write(collect: ObjectReceiveStream[SessionMessage], stdin: ByteSendSt
                 await stdin.send(jsontext.encode(item.message.model_dump(by_alias=True, exclude_unset=True)) + b"\n")
 
 
-async def _keep_tail(stderr: ByteReceiveStream, link: Link) -> None:
+async def _keep_tail(stderr: ByteReceiveStream, state: Link) -> None:
     with suppress(*_BROKEN):
         async for chunk in stderr:
-            link.stderr = (link.stderr + chunk)[-_STDERR_BYTES:]
+            state.stderr = (state.stderr + chunk)[-_STDERR_BYTES:]
 
 
 async def _watch(process: Process) -> None:

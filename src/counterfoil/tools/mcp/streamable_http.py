@@ -11,19 +11,19 @@ from counterfoil.tools.http import CONNECT_SECONDS, never_connected
 from counterfoil.tools.mcp.config import Endpoint
 from counterfoil.tools.mcp.transport_state import MAX_MESSAGE_BYTES, TOO_LARGE, Link
 
-_GOODBYE_SECONDS = 2.0
+_CLOSE_SECONDS = 2.0
 
 
-class _Bounded(httpx2.AsyncByteStream):
-    def __init__(self, stream: httpx2.AsyncByteStream, link: Link) -> None:
+class _BoundedStream(httpx2.AsyncByteStream):
+    def __init__(self, stream: httpx2.AsyncByteStream, state: Link) -> None:
         self._stream = stream
-        self._link = link
+        self._state = state
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         size = 0
         async for chunk in self._stream:
             if (size := size + len(chunk)) > MAX_MESSAGE_BYTES:
-                self._link.trouble = TOO_LARGE
+                self._state.problem = TOO_LARGE
                 raise httpx2.ReadError(TOO_LARGE)
             yield chunk
 
@@ -32,12 +32,12 @@ class _Bounded(httpx2.AsyncByteStream):
 
 
 @asynccontextmanager
-async def http_transport(endpoint: Endpoint, link: Link) -> AsyncIterator[Any]:
+async def http_transport(endpoint: Endpoint, state: Link) -> AsyncIterator[Any]:
     async def inspect(response: httpx2.Response) -> None:
         if response.request.method == "POST":
-            link.trouble = _trouble(response)
+            state.problem = _problem_with(response)
             assert isinstance(response.stream, httpx2.AsyncByteStream)
-            response.stream = _Bounded(response.stream, link)
+            response.stream = _BoundedStream(response.stream, state)
 
     async with (
         httpx2.AsyncClient(
@@ -53,7 +53,7 @@ async def http_transport(endpoint: Endpoint, link: Link) -> AsyncIterator[Any]:
         try:
             yield streams
         finally:
-            client.timeout = httpx2.Timeout(_GOODBYE_SECONDS)  # For the request that ends the session.
+            client.timeout = httpx2.Timeout(_CLOSE_SECONDS)  # For the request that ends the session.
 
 
 def never_sent(error: BaseException) -> bool:
@@ -62,7 +62,7 @@ def never_sent(error: BaseException) -> bool:
     return isinstance(cause, httpx2.RequestError) and never_connected(cause) and cause.request.method == "POST"
 
 
-def _trouble(response: httpx2.Response) -> str | None:
+def _problem_with(response: httpx2.Response) -> str | None:
     status = response.status_code
     if response.is_redirect:
         return f"answered HTTP {status}, a redirect, which is never followed (its url may need or lack a final slash)"
