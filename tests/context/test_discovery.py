@@ -166,9 +166,9 @@ def test_each_limit_allows_exactly_what_it_states(root):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
 def test_the_result_does_not_depend_on_how_or_where_files_were_saved(root, encoding):
     files = {
-        "AGENTS.md": "Café rules:\n@a.md\n",
+        "AGENTS.md": "Règles du café, à lire dès le début :\n@a.md\n",
         "a.md": "One\nTwo\n",
-        "skills/a/SKILL.md": "---\nname: a\ndescription: >\n  Déjà\n  vu\n---\nBody\n",
+        "skills/a/SKILL.md": "---\nname: a\ndescription: >\n  Déjà vu,\n  à côté du café\n---\nBody\n",
     }
     (elsewhere := root.parent / "elsewhere").mkdir()
     saved = {name: f"\n{text}\n".replace("\n", "\r\n").encode(encoding) for name, text in files.items()}
