@@ -24,7 +24,8 @@ from pydantic.json_schema import GenerateJsonSchema
 
 import counterfoil
 from counterfoil.app import registry
-from counterfoil.app.client.project import Method, Noun
+from counterfoil.app.client.binding import Namespace
+from counterfoil.app.client.methods import ProjectMethods
 from counterfoil.app.dispatch import dispatch
 from counterfoil.app.services import Services
 from counterfoil.kernel.caller import Role
@@ -233,10 +234,11 @@ def _python() -> Iterator[Item]:
     for module in map(import_module, MODULES):
         for name in module.__all__:
             yield from _described(f"python {module.__name__}.{name}", getattr(module, name))
+    yield from _members("python counterfoil.Client", ProjectMethods)
     for name, noun in vars(counterfoil.Client(None, None)).items():
         if not name.startswith("_"):
             yield f"python counterfoil.Client.{name}", []
-        if isinstance(noun, Noun):
+        if isinstance(noun, Namespace):
             yield from _members(f"python counterfoil.Client.{name}", type(noun))
 
 
@@ -248,10 +250,11 @@ def is_called(value: Any) -> bool:
 
 
 def _described(name: str, value: Any) -> Iterator[Item]:
+    if hasattr(value, "operation"):  # A method of the client. Its parameters are recorded as the operation's fields.
+        yield name, [value.operation]
+        return
     facts = []
-    if isinstance(value, Method):
-        facts = [value.operation.name]
-    elif inspect.isclass(value):
+    if inspect.isclass(value):
         facts = [base.__name__ for base in value.__mro__[1:] if base.__name__ in (*counterfoil.__all__, "Exception")]
         yield from _members(name, value)
     if is_called(value):

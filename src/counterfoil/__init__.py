@@ -50,9 +50,10 @@ _LAZY = {
     "counterfoil.tools.python": ("Approval", "tool"),
 }
 
+if not TYPE_CHECKING:  # A type checker that saw this function would accept any name, even a misspelt one.
 
-def __getattr__(name: str) -> Any:
-    for module, names in _LAZY.items():
-        if name in names:
-            return getattr(import_module(module), name)
-    raise AttributeError(f"module 'counterfoil' has no attribute {name!r}")
+    def __getattr__(name: str) -> Any:
+        for module, names in _LAZY.items():
+            if name in names:
+                return getattr(import_module(module), name)
+        raise AttributeError(f"module 'counterfoil' has no attribute {name!r}")
