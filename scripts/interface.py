@@ -24,10 +24,10 @@ from pydantic.json_schema import GenerateJsonSchema
 
 import counterfoil
 from counterfoil.app import registry
+from counterfoil.app.bootstrap import ProjectServices
 from counterfoil.app.client.binding import Namespace
 from counterfoil.app.client.methods import ProjectMethods
 from counterfoil.app.dispatch import dispatch
-from counterfoil.app.services import Services
 from counterfoil.kernel.caller import Role
 from counterfoil.project.folder import Folder
 from counterfoil.project.settings import Settings
@@ -216,7 +216,7 @@ def _routes() -> Iterator[Item]:
     with tempfile.TemporaryDirectory() as directory:
         oidc = '[server.oidc]\nissuer = "https://issuer.invalid"\naudience = "counterfoil"\n'
         Path(directory, "counterfoil.toml").write_text(oidc)
-        with closing(Services(folder := Folder.find(directory))) as services:
+        with closing(ProjectServices(folder := Folder.find(directory))) as services:
             dispatcher = AsyncDispatcher(partial(dispatch, services), folder.settings)
             routes = [
                 route for each in SURFACES for route in pkgutil.resolve_name(each.function)(dispatcher, services).routes

@@ -1,12 +1,12 @@
 """What must hold of every operation, whoever adds one."""
 
-from importlib import import_module
+from keyword import iskeyword
 
 import pytest
 
 import counterfoil
 from counterfoil.app import registry
-from counterfoil.app.client.project import Client, Method, Noun
+from counterfoil.surfaces.cli.invoke import display_of
 
 OPERATIONS = registry.operations().values()
 
@@ -20,16 +20,14 @@ def test_an_operation_is_documented_displayed_and_takes_no_identity_from_its_req
     assert [name for name, field in fields.items() if not field.description] == []
     assert fields.keys().isdisjoint({"owner", "tenant", "caller"})
     assert operation.request_model.model_config["extra"] == "forbid"
-    assert callable(getattr(import_module(f"counterfoil.surfaces.cli.display.{noun}"), f"on_{verb}"))
+    assert callable(getattr(display_of(noun), f"on_{verb}"))
 
 
 def test_the_client_has_a_method_for_each_verb_of_each_noun(sqlite_world):
-    nouns = [type(each) for each in vars(sqlite_world.project).values() if isinstance(each, Noun)]
-    methods = {
-        each.operation.name for owner in (Client, *nouns) for each in vars(owner).values() if isinstance(each, Method)
-    }
-
-    assert {each.name for each in OPERATIONS if each.exposure != "local"} - methods == set()
+    for operation in OPERATIONS:
+        noun, verb = operation.name.split(".")
+        owner = sqlite_world.project if noun == "project" else getattr(sqlite_world.project, noun)
+        assert operation.exposure == "local" or callable(getattr(owner, verb + "_" * iskeyword(verb)))
 
 
 def test_a_call_by_name_is_the_same_call_and_its_errors_never_echo_a_value(sqlite_shop):

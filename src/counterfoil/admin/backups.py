@@ -8,6 +8,7 @@ from sqlalchemy import select
 
 from counterfoil.admin import acts_since_backup, backup_file, restore_replay
 from counterfoil.erasure import verification
+from counterfoil.erasure.hook import ErasureHook
 from counterfoil.identity.tables import tenants
 from counterfoil.journal import restore_log, tenant_chain
 from counterfoil.journal.entries import Entry
@@ -33,7 +34,6 @@ from counterfoil.workers.contract import BackedUp, BackUp, Migrate, Migrated, Re
 
 MAIN = "main"
 """The store that holds runs, among `stores`."""
-INTAKE = "intake"
 
 _RESTORED = Error(
     "restored",
@@ -59,7 +59,7 @@ def back_up(call: Call, stores: Mapping[str, Store], keys: Keyring, request: Bac
     if not present:
         raise NotFound("nothing_recorded", "This project has no store yet.", "Back it up once it has been used.")
     path, private_key = Path(request.file).expanduser(), keys.private_pem() if request.private_key else None
-    acts_since_backup.mark_backup(present.get(MAIN) or present[INTAKE], created_at := system_clock())
+    acts_since_backup.mark_backup(next(iter(present.values())), created_at := system_clock())
     contents = backup_file.write(path, created_at, present, keys.trusted(), private_key)
     return BackedUp(**dict(contents), file=request.file, bytes=path.stat().st_size, private_key=bool(private_key))
 
@@ -70,6 +70,7 @@ def restore(
     stores: Mapping[str, Store],
     keys: Keyring,
     ledger_file: LedgerFile,
+    erasure_hooks: Mapping[str, ErasureHook],
     forget_searches: Callable[[], None],
     request: Restore,
 ) -> Restored:
@@ -106,9 +107,9 @@ def restore(
                 tx.execute(workers.delete())
                 for tenant in list[str](tx.execute(select(tenants.c.tenant)).scalars()):
                     tenant_chain.record(tx, keys, tenant, StoreRestored(created_at=contents.created_at.isoformat()))
-        if INTAKE in staged:
-            with staged[INTAKE].write() as tx:
-                restore_replay.reapply_to_intake(tx, later.notes)
+        for name in staged.keys() & erasure_hooks.keys():
+            with staged[name].write() as tx:
+                erasure_hooks[name].reapply(tx, later.notes)
         for name, copy in staged.items():
             with copy.read() as source, stores[name].write() as target:
                 replace_rows(source.connection, target.connection)

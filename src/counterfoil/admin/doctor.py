@@ -1,29 +1,35 @@
-"""Looks over a project, and says how to fix what it finds. It calls no model and no tool, and changes nothing."""
+"""The checks of `doctor`, each with its fix. It calls no model and no tool, and changes nothing."""
 
 import os
 import stat
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Protocol
 
 from sqlalchemy import ColumnElement, Table, func, select
 
-from counterfoil.app.dispatch import admit
-from counterfoil.app.services import Services
 from counterfoil.context.pinning import Choices, pin_agent
 from counterfoil.erasure.tables import erasures
-from counterfoil.journal.keys import SIGNING_KEY_VARIABLE
+from counterfoil.identity.authorisation import authorise
+from counterfoil.journal.keys import SIGNING_KEY_VARIABLE, Keyring
 from counterfoil.journal.tables import outbox
 from counterfoil.kernel.caller import Credential
 from counterfoil.kernel.errors import Error
 from counterfoil.knowledge.revisions import index_of
+from counterfoil.knowledge.visible_rows import VisibilityCache
 from counterfoil.models.client import check_ready
+from counterfoil.project.folder import Folder
 from counterfoil.runs.contract.runs import VERIFY
 from counterfoil.runs.engine.process_lock import live_workers
+from counterfoil.runs.engine.runtime import Tracer
 from counterfoil.runs.state.states import State
 from counterfoil.runs.storage.tables import runs
+from counterfoil.search.embedders import Embedders
+from counterfoil.search.index_reader import Indexes
 from counterfoil.search.vector_backfill import pending
 from counterfoil.store import sqlite
-from counterfoil.store.transactions import Tx
+from counterfoil.store.transactions import Store, Tx
+from counterfoil.tools.toolbox import Toolbox
 from counterfoil.workers.contract import Check, Diagnosis
 from counterfoil.workers.heartbeat import require_trusted_key
 from counterfoil.workers.tables import schedules
@@ -32,19 +38,44 @@ Finding = tuple[str, ...]
 """A state and a message, and for anything but `ok`, the fix."""
 
 
-def diagnose(services: Services, credential: Credential) -> Diagnosis:
-    checks = _examine("configuration", partial(_configuration, services))
+class Examined(Protocol):
+    """The parts that are checked. Each is built on first use, so a part that cannot be built is a finding too."""
+
+    @property
+    def folder(self) -> Folder: ...
+    @property
+    def store(self) -> Store: ...
+    @property
+    def stores(self) -> dict[str, Store]: ...
+    @property
+    def keys(self) -> Keyring: ...
+    @property
+    def toolbox(self) -> Toolbox: ...
+    @property
+    def embedders(self) -> Embedders: ...
+    @property
+    def indexes(self) -> Indexes: ...
+    @property
+    def audiences(self) -> VisibilityCache: ...
+
+    def tracer(self) -> Tracer: ...
+
+
+def diagnose(project: Examined, credential: Credential) -> Diagnosis:
+    checks = _examine("configuration", partial(_configuration, project))
     if _passed(checks):
-        settings = services.folder.settings()
-        checks += _examine("tools", partial(_tools, services))
+        settings = project.folder.settings()
+        checks += _examine("tools", partial(_tools, project))
         for agent in settings.agents or ["default"] * ("default" in settings.models):
-            checks += _examine(f"agent {agent}", partial(_agent, services, agent))
-        checks += (store := _examine("store", partial(_store, services)))
+            checks += _examine(f"agent {agent}", partial(_agent, project, agent))
+        checks += (store := _examine("store", partial(_store, project)))
         if _passed(store):
-            with services.store.read() as tx:
-                tx.caller = admit(tx, credential, VERIFY)  # What follows counts every user's runs, as `verify` does.
-                for name, check in _OF_THE_STORE.items():
-                    checks += _examine(name, partial(check, services, tx))
+            with project.store.read() as tx:
+                tx.caller = authorise(
+                    tx, credential, VERIFY
+                )  # What follows counts every user's runs, as `verify` does.
+                for name, check in _STORE_CHECKS.items():
+                    checks += _examine(name, partial(check, project, tx))
     return Diagnosis(ok=_passed(checks), checks=checks)
 
 
@@ -61,8 +92,8 @@ def _passed(checks: list[Check]) -> bool:
     return all(check.state != "problem" for check in checks)
 
 
-def _configuration(services: Services) -> Iterator[Finding]:
-    settings = services.folder.settings()
+def _configuration(project: Examined) -> Iterator[Finding]:
+    settings = project.folder.settings()
     if settings.models or settings.agents:
         yield "ok", f"Models: {len(settings.models)}. Agents: {len(settings.agents)}."
     else:
@@ -72,43 +103,43 @@ def _configuration(services: Services) -> Iterator[Finding]:
             "Add [models.default] to counterfoil.toml, or give --model to `run`.",
         )
     if settings.telemetry:
-        services.tracer().end()
+        project.tracer().end()
 
 
-def _tools(services: Services) -> Iterator[Finding]:
-    specs = services.toolbox.select(services.folder.settings(), None)
+def _tools(project: Examined) -> Iterator[Finding]:
+    specs = project.toolbox.select(project.folder.settings(), None)
     yield "ok", f"Python and HTTP tools that load: {len(specs)}."
     if blind := [spec.name for spec in specs if spec.effect == "write" and not spec.reconciles]:
         message = f"After a crash in the middle of {', '.join(blind)}, a person must find out what happened."
         yield "warning", message, 'Give each a `reconcile` or a `status_url`, or effect = "read" or "idempotent".'
 
 
-def _agent(services: Services, name: str) -> Iterator[Finding]:
-    pinned = pin_agent(services.folder, services.toolbox, Choices(agent=name))
+def _agent(project: Examined, name: str) -> Iterator[Finding]:
+    pinned = pin_agent(project.folder, project.toolbox, Choices(agent=name))
     for model in pinned.manifest.models:
-        check_ready(model, services.folder)
+        check_ready(model, project.folder)
     yield "ok", f"Ready to run. Tools: {len(pinned.manifest.tools)}. Skills: {len(pinned.manifest.skills)}."
     for warning in pinned.warnings:
         yield "warning", warning, "Correct the file."
 
 
-def _store(services: Services) -> Iterator[Finding]:
-    for store in services.stores.values():
+def _store(project: Examined) -> Iterator[Finding]:
+    for store in project.stores.values():
         if version := store.version():
             with store.read():
                 yield "ok", f"{store.backend.name} is at version {version}."
         else:
             yield "ok", f"{store.backend.name} is empty, and is set up by the first write."
-    if services.store.backend.path and sqlite.has_wal_reset_bug():
+    if project.store.backend.path and sqlite.has_wal_reset_bug():
         message = f"SQLite {sqlite.VERSION} has the WAL-reset bug, which Counterfoil's lock file guards against."
         yield "warning", message, "Let no other program write to the file, or use SQLite 3.51.3 or later."
-    elif services.store.backend.path:
+    elif project.store.backend.path:
         yield "ok", f"SQLite {sqlite.VERSION}."
 
 
-def _keys(services: Services, tx: Tx) -> Iterator[Finding]:
-    require_trusted_key(tx, services.keys)
-    path, trusted = services.keys.signing_path, len(services.keys.trusted())
+def _keys(project: Examined, tx: Tx) -> Iterator[Finding]:
+    require_trusted_key(tx, project.keys)
+    path, trusted = project.keys.signing_path, len(project.keys.trusted())
     if os.environ.get(SIGNING_KEY_VARIABLE):
         yield "ok", f"The signing key comes from {SIGNING_KEY_VARIABLE}. Keys trusted: {trusted}."
     elif not path.exists():
@@ -119,8 +150,8 @@ def _keys(services: Services, tx: Tx) -> Iterator[Finding]:
         yield "ok", f"The signing key is {path}. Keys trusted: {trusted}."
 
 
-def _workers(services: Services, tx: Tx) -> Iterator[Finding]:
-    live, due = live_workers(tx, services.folder), _count(tx, runs, runs.c.due_at <= tx.now)
+def _workers(project: Examined, tx: Tx) -> Iterator[Finding]:
+    live, due = live_workers(tx, project.folder), _count(tx, runs, runs.c.due_at <= tx.now)
     scheduled = _count(tx, schedules)
     if live:
         yield "ok", f"Live: {', '.join(f'{each.pid} on {each.host}' for each in live)}. Runs due: {due}."
@@ -131,7 +162,7 @@ def _workers(services: Services, tx: Tx) -> Iterator[Finding]:
         yield "ok", "No worker is running, and nothing is waiting for one."
 
 
-def _runs(services: Services, tx: Tx) -> Iterator[Finding]:
+def _runs(project: Examined, tx: Tx) -> Iterator[Finding]:
     if held := _count(tx, runs, runs.c.state == State.HELD.value):
         yield "warning", f"Held for a person: {held}.", "See them: counterfoil runs list --state held"
     handed_back = runs.c.state == State.QUEUED.value, runs.c.last_move["reason"].as_string().is_not(None)
@@ -146,7 +177,7 @@ def _runs(services: Services, tx: Tx) -> Iterator[Finding]:
         )
 
 
-def _outbox(services: Services, tx: Tx) -> Iterator[Finding]:
+def _outbox(project: Examined, tx: Tx) -> Iterator[Finding]:
     if dead := _count(tx, outbox, outbox.c.due_at.is_(None)):
         hint = "See them with `counterfoil outbox list --dead`, mend the cause, then use `counterfoil outbox retry ID`."
         yield "problem", f"Dead letters: {dead}.", hint
@@ -154,19 +185,19 @@ def _outbox(services: Services, tx: Tx) -> Iterator[Finding]:
         yield "ok", f"No dead letters. Pending: {_count(tx, outbox)}."
 
 
-def _embeddings(services: Services, tx: Tx) -> Iterator[Finding]:
-    if embedder := services.embedders.current():
+def _embeddings(project: Examined, tx: Tx) -> Iterator[Finding]:
+    if embedder := project.embedders.current():
         index = index_of(tx.caller.tenant)
-        reader = services.indexes.open(tx, index)
+        reader = project.indexes.open(tx, index)
         # Not even an admin is told how much there is that they may not read.
-        if lacking := (pending(tx, index, reader, embedder.id) & services.audiences.visible(tx, reader).rows).sum():
+        if lacking := (pending(tx, index, reader, embedder.id) & project.audiences.visible(tx, reader).rows).sum():
             message = f"Passages that you may read and that are found only by their words so far: {lacking}."
             yield "warning", message, "Leave a worker running, or use: counterfoil knowledge embed"
         else:
             yield "ok", "Every passage that you may read has its vector."
 
 
-def _erasures(services: Services, tx: Tx) -> Iterator[Finding]:
+def _erasures(project: Examined, tx: Tx) -> Iterator[Finding]:
     if unverified := _count(tx, erasures, erasures.c.verified_at.is_(None)):
         yield "warning", f"Not yet verified: {unverified}.", "See what they wait for: counterfoil erasures list"
 
@@ -176,7 +207,7 @@ def _count(tx: Tx, table: Table, *conditions: ColumnElement[bool]) -> int:
     return int(tx.execute(query).scalar_one())
 
 
-_OF_THE_STORE = {
+_STORE_CHECKS = {
     "keys": _keys,
     "workers": _workers,
     "runs": _runs,

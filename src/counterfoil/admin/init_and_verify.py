@@ -1,4 +1,4 @@
-"""The handlers that take paths on this machine."""
+"""The handlers of `init` and `verify`."""
 
 from pathlib import Path
 

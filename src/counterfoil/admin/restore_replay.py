@@ -15,7 +15,6 @@ from counterfoil.erasure.legal_holds import HoldPlaced, HoldReleased
 from counterfoil.erasure.progress import Progress
 from counterfoil.erasure.tables import erasures, holds
 from counterfoil.erasure.user_data import everything_of
-from counterfoil.events.intake import deletion as intake
 from counterfoil.identity import tables as identity
 from counterfoil.identity import tokens, users
 from counterfoil.identity.authentication import authenticate, names_of
@@ -54,16 +53,6 @@ def reapply(tx: Tx, keys: Keyring, notes: Sequence[Note]) -> None:
             with suppress(NotFound):
                 _BY_KIND[note.kind](tx, keys, note)
     restore_log.insert(tx, notes)
-
-
-def reapply_to_intake(tx: Tx, notes: Sequence[Note]) -> None:
-    for note in notes:
-        if note.erased_user:
-            intake.delete_all_of(tx, note.tenant, note.erased_user)
-        elif note.kind == intake.PROPOSALS_ERASED:
-            intake.delete_all_of(tx, note.tenant, note.data["owner"])
-        elif note.kind == intake.PROPOSAL_WITHDRAWN:
-            intake.withdraw_again(tx, note.tenant, note.data["proposal"], note.data["owner"])
 
 
 def _narrow_user(tx: Tx, keys: Keyring, note: Note) -> None:

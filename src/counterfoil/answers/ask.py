@@ -1,9 +1,10 @@
-"""Chooses the engine."""
+"""The handler of `ask`, which chooses the engine that answers."""
+
+from collections.abc import Sequence
 
 from counterfoil.answers.contract import Answer, Ask
+from counterfoil.answers.evidence_source import EvidenceSource
 from counterfoil.answers.lookup import look_up
-from counterfoil.events.catalogue.snapshot_cache import SnapshotCache
-from counterfoil.events.evidence import with_catalogue
 from counterfoil.kernel.errors import Conflict, Error
 from counterfoil.kernel.operation import Call
 from counterfoil.project.folder import Folder
@@ -11,9 +12,12 @@ from counterfoil.runs.contract.runs import RunView
 from counterfoil.runs.state.states import State
 
 
-def ask(call: Call, folder: Folder, snapshots: SnapshotCache, request: Ask) -> Answer:
+def ask(call: Call, folder: Folder, sources: Sequence[EvidenceSource], request: Ask) -> Answer:
     if request.engine in ("auto", "lookup"):
-        return with_catalogue(look_up(call, folder.settings().embeddings, request), snapshots, request)
+        found = look_up(call, folder.settings().embeddings, request)
+        for source in () if request.collection else sources:
+            found = source.extend(found, request)
+        return found
     return _answer_of(call(f"answers.{request.engine}", **request.model_dump(exclude={"engine"})))
 
 

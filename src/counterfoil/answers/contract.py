@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from counterfoil.kernel.contract import Contract, Name, Positional, View
-from counterfoil.kernel.operation import Effect, Operation, Verdict
+from counterfoil.kernel.operation import Authenticated, Effect, Operation, Verdict
 from counterfoil.knowledge.contract import Query
 from counterfoil.runs.contract.runs import Detachable, RunView, run_verdict
 
@@ -64,7 +64,7 @@ ASK = Operation(
     effect=Effect.READ,
     scope="knowledge:read",
     as_tool=True,
-    handler="counterfoil.answers.ask:ask",
+    mode=Authenticated,
     example=lambda: Ask(question="How many days of leave do I have?"),
     verdict=lambda answer: Verdict.DONE,  # It may wait for a run. One that gives no answer is an error.
 )
@@ -75,7 +75,7 @@ STANDARD = Operation(
     result=RunView,
     effect=Effect.EXTERNAL,
     scope="answers:standard",
-    handler="counterfoil.answers.start:standard",
+    mode=Authenticated,
     example=lambda: AskModel(question="How many days of leave do I have?"),
     verdict=run_verdict,
 )
@@ -86,7 +86,7 @@ RLM = Operation(
     result=RunView,
     effect=Effect.EXTERNAL,
     scope="answers:rlm",
-    handler="counterfoil.answers.start:rlm",
+    mode=Authenticated,
     example=lambda: AskModel(question="Which contracts end this year?", detach=True),
     verdict=run_verdict,
 )

@@ -1,6 +1,6 @@
-"""Accepting an answer: check that its engine may be used, and fix its evidence."""
+"""Starts a run that answers with a model: checks that the engine may be used, and pins the evidence."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib.util import find_spec
 from typing import Any
@@ -8,11 +8,11 @@ from typing import Any
 from counterfoil.answers import citations, prompts
 from counterfoil.answers.contract import AskModel
 from counterfoil.answers.evidence import Brief, Engine
+from counterfoil.answers.evidence_source import Entries, EvidenceSource
 from counterfoil.answers.lookup import MIN_COVERAGE
 from counterfoil.context.manifest import Manifest
 from counterfoil.context.model_pinning import pin_model
 from counterfoil.context.pinning import Pinned, limits_of, pin_tools
-from counterfoil.events.catalogue.snapshot_cache import SnapshotCache
 from counterfoil.journal import objects
 from counterfoil.kernel import jsontext, waiter
 from counterfoil.kernel.caller import Caller
@@ -37,14 +37,17 @@ from counterfoil.store.transactions import Tx
 MAX_SOURCES = 100_000
 
 _PASSAGES = 20
-_CATALOGUE_PASSAGES = 5
+_ENTRY_PASSAGES = 5
 _LINE_OVERHEAD = 80
-
-Entries = list[dict[str, str]]
 
 
 def standard(
-    runtime: Runtime, caller: Caller, observe: Observer, call: Call, snapshots: SnapshotCache, request: AskModel
+    runtime: Runtime,
+    caller: Caller,
+    observe: Observer,
+    call: Call,
+    evidence: Sequence[EvidenceSource],
+    request: AskModel,
 ) -> RunView:
     def gather(entries: Entries, settings: AnswerSettings) -> Brief:
         found: Hits = call("knowledge.search", query=request.question, limit=_PASSAGES, collection=request.collection)
@@ -52,10 +55,12 @@ def standard(
             observe(Notice(f"Warning: {found.warning}"))
         return _best_passages(found, entries, request.question, settings.max_prompt_bytes)
 
-    return _answer(runtime, caller, observe, snapshots, request, "standard", gather)
+    return _answer(runtime, caller, observe, evidence, request, "standard", gather)
 
 
-def rlm(runtime: Runtime, caller: Caller, observe: Observer, snapshots: SnapshotCache, request: AskModel) -> RunView:
+def rlm(
+    runtime: Runtime, caller: Caller, observe: Observer, evidence: Sequence[EvidenceSource], request: AskModel
+) -> RunView:
     def gather(entries: Entries, settings: AnswerSettings) -> Brief:
         check_sandbox()
         with runtime.store.read(caller) as tx:
@@ -65,7 +70,7 @@ def rlm(runtime: Runtime, caller: Caller, observe: Observer, snapshots: Snapshot
         limits = {"delegations": settings.max_delegations, "sandbox": settings.sandbox}
         return Brief.model_validate({"engine": "rlm", "sources": sources, "opening": opening} | limits)
 
-    return _answer(runtime, caller, observe, snapshots, request, "rlm", gather)
+    return _answer(runtime, caller, observe, evidence, request, "rlm", gather)
 
 
 def switched_off(folder: Folder, engine: Engine) -> Conflict | None:
@@ -90,7 +95,7 @@ def _answer(
     runtime: Runtime,
     caller: Caller,
     observe: Observer,
-    snapshots: SnapshotCache,
+    evidence: Sequence[EvidenceSource],
     request: AskModel,
     engine: Engine,
     gather: Callable[[Entries, AnswerSettings], Brief],
@@ -103,7 +108,7 @@ def _answer(
         manifest = _pin(runtime.folder, engine)
         if manifest.model and waiter.driven_here(waited_for=not request.detach):
             check_ready(manifest.model, runtime.folder)
-        entries = [] if request.collection else _catalogue(snapshots, observe)
+        entries = [] if request.collection else [each for source in evidence for each in source.entries(observe)]
         brief = gather(entries, runtime.folder.settings().answers)
 
         def draft(tx: Tx) -> NewRun:
@@ -148,16 +153,6 @@ def _pin(folder: Folder, engine: Engine) -> Manifest:
     return pin_tools(folder, tools).manifest.model_copy(update=fixed)
 
 
-def _catalogue(snapshots: SnapshotCache, observe: Observer) -> Entries:
-    try:
-        return [
-            {name: getattr(each, name) for name in ("id", "title", "text", "locator")} for each in snapshots.citable()
-        ]
-    except Invalid as error:
-        observe(Notice(f"Warning: the catalogue was left out. {error.message}"))
-        return []
-
-
 def _everything_readable(tx: Tx, collection: str | None) -> list[str]:
     live = readable(tx, collection).where(revisions.c.content.is_not(None))
     listed = live.with_only_columns(revisions.c.id).order_by(revisions.c.document, revisions.c.id)
@@ -169,10 +164,10 @@ def _everything_readable(tx: Tx, collection: str | None) -> list[str]:
 
 
 def _best_passages(found: Hits, entries: Entries, question: str, room: int) -> Brief:
-    """As many as fit. Only those records of the catalogue that speak to the question come before the documents."""
+    """As many as fit. Entries that match the question come before the documents."""
     reader = Reader.of(entry["text"] for entry in entries)
     postings = reader.postings(query_terms(question))
-    top = best(bm25(postings, reader.lengths, reader.live), _CATALOGUE_PASSAGES)
+    top = best(bm25(postings, reader.lengths, reader.live), _ENTRY_PASSAGES)
     apt = [at for at, share in zip(top, coverage(postings, reader.live, top), strict=True) if share >= MIN_COVERAGE]
     candidates: list[tuple[str | int, int, object]] = [(at, 0, entries[at]) for at in apt]
     candidates += [(hit.revision, hit.ordinal, [hit.title, hit.locator, hit.text]) for hit in found.items]

@@ -9,7 +9,6 @@ from counterfoil.app.dispatch import dispatch
 from counterfoil.app.services import Services
 from counterfoil.erasure.retention import expire
 from counterfoil.erasure.verification import finish_deferred
-from counterfoil.events.intake.deletion import apply_retention
 from counterfoil.identity.tables import tenants
 from counterfoil.journal import outbox, restore_log
 from counterfoil.kernel.caller import Local
@@ -28,7 +27,6 @@ def chores(services: Services) -> list[Chore]:
         *(Chore(f"outbox {topic}", 3, partial(_drain, services, topic)) for topic in services.consumers),
         Chore("ledger", 5, restore_log.Mirror(services.stores.values(), services.ledger_file).catch_up),
         Chore("embeddings", 10, lambda: _embed(services)),
-        Chore("intake", 300, lambda: apply_retention(services.intake, services.folder)),
         Chore("memory embeddings", 10, lambda: embed_pending(services.store, services.indexes, services.embedders)),
         Chore("erasures", 30, lambda: finish_deferred(services.store, services.keys, services.folder)),
         Chore("retention", 600, lambda: expire(services.store, services.keys, services.folder)),

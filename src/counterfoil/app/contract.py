@@ -7,7 +7,7 @@ from pydantic import Field
 from counterfoil.admin.drill import contract as drill
 from counterfoil.app.registry import WORDS
 from counterfoil.kernel.contract import Contract, FilePath, Name, Positional, View
-from counterfoil.kernel.operation import ADMINS, Effect, Exposure, Operation
+from counterfoil.kernel.operation import ADMINS, Authenticated, Effect, Exposure, Operation, Unauthenticated
 from counterfoil.runs.contract.runs import RunAgent, RunView, Verification, run_verdict, verification_verdict
 from counterfoil.workers import contract as workers
 
@@ -82,7 +82,7 @@ INIT = Operation(
     effect=Effect.WRITE,
     scope="project:write",
     exposure=Exposure.LOCAL,
-    handler="counterfoil.admin.init_and_verify:init",
+    mode=Unauthenticated,
     example=lambda: Init(dir="support"),
 )
 RUN = Operation(
@@ -92,7 +92,7 @@ RUN = Operation(
     result=RunView,
     effect=Effect.EXTERNAL,
     scope="runs:write",
-    handler="counterfoil.runs.handlers.control:run",
+    mode=Authenticated,
     example=lambda: RunAgent(prompt="Refund order A1"),
     verdict=run_verdict,
 )
@@ -104,7 +104,7 @@ VERIFY = Operation(
     effect=Effect.READ,
     scope="runs:read",
     exposure=Exposure.LOCAL,
-    handler="counterfoil.admin.init_and_verify:verify",
+    mode=Unauthenticated,
     example=lambda: Verify(file="refund.jsonl", public_key="key.pem"),
     verdict=verification_verdict,
 )
@@ -116,7 +116,7 @@ SERVE = Operation(
     effect=Effect.EXTERNAL,
     scope="project:write",
     exposure=Exposure.LOCAL,
-    handler="counterfoil.surfaces.server.serve_command:serve",
+    mode=Unauthenticated,
     example=lambda: Serve(port=8080),
 )
 WORKER = Operation(
@@ -128,7 +128,7 @@ WORKER = Operation(
     scope="project:write",
     roles=ADMINS,
     exposure=Exposure.LOCAL,
-    handler="counterfoil.workers.worker_command:work",
+    mode=Authenticated,
     example=lambda: workers.Work(concurrency=100),
 )
 DOCTOR = Operation(
@@ -139,7 +139,7 @@ DOCTOR = Operation(
     effect=Effect.READ,
     scope="runs:read",
     exposure=Exposure.LOCAL,
-    handler="counterfoil.admin.doctor:diagnose",
+    mode=Unauthenticated,
     example=workers.Diagnose,
     verdict=workers.diagnosis_verdict,
 )
@@ -151,7 +151,7 @@ BACKUP = Operation(
     effect=Effect.WRITE,
     scope="project:write",
     exposure=Exposure.LOCAL,
-    handler="counterfoil.admin.backups:back_up",
+    mode=Unauthenticated,
     example=lambda: workers.BackUp(file="monday.zip"),
 )
 RESTORE = Operation(
@@ -162,7 +162,7 @@ RESTORE = Operation(
     effect=Effect.DESTRUCTIVE,
     scope="project:write",
     exposure=Exposure.LOCAL,
-    handler="counterfoil.admin.backups:restore",
+    mode=Unauthenticated,
     example=lambda: workers.Restore(file="monday.zip"),
 )
 MIGRATE = Operation(
@@ -173,7 +173,7 @@ MIGRATE = Operation(
     effect=Effect.WRITE,
     scope="project:write",
     exposure=Exposure.LOCAL,
-    handler="counterfoil.admin.backups:migrate",
+    mode=Unauthenticated,
     example=lambda: workers.Migrate(to="postgresql://counterfoil@localhost/counterfoil"),
 )
 MCP = Operation(
@@ -184,7 +184,7 @@ MCP = Operation(
     effect=Effect.EXTERNAL,
     scope="project:write",
     exposure=Exposure.LOCAL,
-    handler="counterfoil.surfaces.mcp.stdio_command:serve",
+    mode=Unauthenticated,
     example=lambda: ServeMcp(print_config=True),
 )
 DEMO = Operation(
@@ -195,7 +195,7 @@ DEMO = Operation(
     effect=Effect.EXTERNAL,
     scope="project:write",
     exposure=Exposure.LOCAL,
-    handler="counterfoil.admin.drill.demo:demo",
+    mode=Unauthenticated,
     example=drill.Demo,
     verdict=drill.verdict,
 )
@@ -208,7 +208,7 @@ DRILL = Operation(
     scope="project:write",
     roles=ADMINS,
     exposure=Exposure.LOCAL,
-    handler="counterfoil.admin.drill.runner:drill",
+    mode=Authenticated,
     example=lambda: drill.Drill(prompt="Refund order A1"),
     verdict=drill.verdict,
     confirm=(
@@ -224,6 +224,6 @@ COMPLETION = Operation(
     effect=Effect.READ,
     scope="project:write",
     exposure=Exposure.LOCAL,
-    handler="counterfoil.surfaces.cli.completion:script",
+    mode=Unauthenticated,
     example=lambda: Completion(shell="bash"),
 )

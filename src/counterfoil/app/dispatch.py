@@ -1,27 +1,21 @@
-"""The one way in: validate, authenticate, authorise, then call the handler.
-
-A handler's parameters are filled by name. `request`, `caller`, `observe` and `call` belong to this call, and any other
-name is a part of the `Services`. A handler that names `tx` runs inside one transaction, the same in which its caller was
-authenticated. Any other runs with none open.
-"""
+"""The one way to call an operation: validate, authenticate and authorise as it declares, then run its handler."""
 
 from __future__ import annotations
 
-import inspect
-import pkgutil
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import cache
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from counterfoil.app import registry
+from counterfoil.app.binding import Context
 from counterfoil.app.services import Services
-from counterfoil.kernel.caller import Caller, Credential, Local
+from counterfoil.kernel.caller import Credential, Local
 from counterfoil.kernel.contract import Contract, problems
 from counterfoil.kernel.errors import Error, Forbidden, Invalid, Unavailable, suggest
-from counterfoil.kernel.operation import Effect, Exposure, Operation
+from counterfoil.kernel.operation import Effect, Exposure, Operation, Transactional, Unauthenticated
 from counterfoil.kernel.progress import Observer, guarded, unobserved
 
 if TYPE_CHECKING:
@@ -29,7 +23,7 @@ if TYPE_CHECKING:
 
 R = TypeVar("R", bound=BaseModel)
 Send: TypeAlias = Callable[[Credential, Operation[..., Any], Mapping[str, Any], Observer, str | None], Any]
-"""`dispatch` with its wiring, or what sends the same call to a server."""
+"""`dispatch` with its services, or what sends the same call to a server."""
 
 
 def dispatch(
@@ -50,23 +44,18 @@ def dispatch(
     def call(name: str, /, **fields: Any) -> Any:
         return dispatch(services, credential, registry.find(name), fields, observe)
 
-    handler, wanted = handler_of(operation.handler)
-    given: dict[str, Any] = {"request": validate(operation, fields), "observe": observe, "call": call}
-    given |= {"wiring": services, "credential": credential}
-
-    def handle() -> R:
-        result: R = handler(**{name: given[name] if name in given else getattr(services, name) for name in wanted})
-        return result
-
-    if not needs_caller(operation):
+    context = Context[Contract, Any](validate(operation, fields), credential, observe, call)
+    handle: Callable[[], R] = partial(registry.binding_of(operation).handler, services, context)
+    if operation.mode is Unauthenticated:
         return handle()
     if key is not None:
-        return _once(services, credential, operation, key, given, handle)
-    writes = "tx" in wanted and operation.effect is not Effect.READ
-    with services.store.write() if writes else services.store.read() as tx:
-        tx.caller = given["caller"] = admit(tx, credential, operation)
-        if "tx" in wanted:
-            given["tx"] = tx
+        return _handle_once(services, operation, context, key, handle)
+    transactional = operation.mode is Transactional
+    with (
+        services.store.write() if transactional and operation.effect is not Effect.READ else services.store.read() as tx
+    ):
+        _admit(tx, operation, context)
+        if transactional:
             return handle()
     return handle()
 
@@ -88,19 +77,6 @@ def validate(operation: Operation[..., Any], fields: Mapping[str, Any]) -> Contr
         raise Invalid("invalid_request", f"{operation.name}: {problems(error)}.", hint) from None
 
 
-def needs_caller(operation: Operation[..., Any]) -> bool:
-    """Public operations, and local ones that use nothing of the store's, work on a machine with no database."""
-    if operation.exposure is Exposure.LOCAL:
-        return operation.roles is not None or not {"tx", "caller"}.isdisjoint(handler_of(operation.handler)[1])
-    return operation.exposure is Exposure.AUTHENTICATED
-
-
-@cache
-def handler_of(path: str) -> tuple[Callable[..., Any], tuple[str, ...]]:
-    handler = pkgutil.resolve_name(path)
-    return handler, tuple(inspect.signature(handler).parameters)
-
-
 def _place_key(
     operation: Operation[..., Any], fields: Mapping[str, Any], key: str
 ) -> tuple[Mapping[str, Any], str | None]:
@@ -116,46 +92,33 @@ def _place_key(
     return {**fields, "key": key}, None
 
 
-def _once(
-    services: Services,
-    credential: Credential,
-    operation: Operation[..., R],
-    key: str,
-    given: dict[str, Any],
-    handle: Callable[[], R],
+def _handle_once(
+    services: Services, operation: Operation[..., R], context: Context[Any, Any], key: str, handle: Callable[[], R]
 ) -> R:
-    """A handler that takes `tx` commits with its key and its reply. For any other, the key is committed first."""
+    """A transactional handler commits with its key and its reply. For any other, the key is committed first."""
     from counterfoil.app.idempotency import IdempotentCall
 
-    once = IdempotentCall(operation, given["request"], key, services.folder.settings().server.retention)
+    once = IdempotentCall(operation, context.request, key, services.folder.settings().server.retention)
     with services.store.write() as tx:
-        caller = tx.caller = given["caller"] = admit(tx, credential, operation)
+        _admit(tx, operation, context)
         if (earlier := once.begin(tx)) is not None:
             return earlier
-        if "tx" in handler_of(operation.handler)[1]:
-            given["tx"] = tx
+        if operation.mode is Transactional:
             return once.finish(tx, handle())
     try:
         result = handle()
     except Error as error:
         if error.refusal:
-            with services.store.write(caller) as tx:
+            with services.store.write(context.caller) as tx:
                 once.refused(tx)
         raise
     # The work is done, so the caller must hear of it. The key stays bound even if the reply cannot be kept.
-    with suppress(Unavailable), services.store.write(caller) as tx:
+    with suppress(Unavailable), services.store.write(context.caller) as tx:
         once.finish(tx, result)
     return result
 
 
-def admit(tx: Tx, credential: Credential, operation: Operation[..., Any]) -> Caller:
-    from counterfoil.identity.authentication import authenticate
+def _admit(tx: Tx, operation: Operation[..., Any], context: Context[Any, Any]) -> None:
+    from counterfoil.identity.authorisation import authorise  # It imports SQLAlchemy.
 
-    caller = authenticate(tx, credential)
-    if not operation.allows(caller.role):
-        message = f"{caller.name} has the role {caller.role}, which does not allow {operation.name}."
-        raise Forbidden("role_not_allowed", message, "Ask an admin to do it, or to change the role.")
-    if not caller.holds(operation.scope):
-        hint = f"Use a token made with --scope {operation.scope}."
-        raise Forbidden("missing_scope", f"{operation.name} needs the scope {operation.scope}.", hint)
-    return caller
+    context.admit(tx, authorise(tx, context.credential, operation))

@@ -10,8 +10,8 @@ from importlib import import_module
 from typing import Any
 
 from counterfoil.admin.drill.trial_log import CallEnding, Ending, Orders, note
+from counterfoil.app.bootstrap import ProjectServices
 from counterfoil.app.client.project import Project
-from counterfoil.app.services import Services
 from counterfoil.kernel import crash_points
 from counterfoil.kernel.caller import Local
 from counterfoil.kernel.clock import parse_duration, system_clock
@@ -30,7 +30,9 @@ class _Child:
         self.orders = orders
         self.skipped = timedelta()
         folder = Folder(orders.root, orders.working, orders.scratch / "data")
-        self.services = Services(folder, clock=self.now, database_url=f"sqlite:///{folder.data / 'counterfoil.db'}")
+        self.services = ProjectServices(
+            folder, clock=self.now, database_url=f"sqlite:///{folder.data / 'counterfoil.db'}"
+        )
         self.services.toolbox.wrap = self.witnessed
         self.operator = Project(self.services, Local())
         self.user = self.operator.as_user(orders.user)

@@ -1,4 +1,4 @@
-"""Every operation, by name. A noun's contract is imported when it is first needed, so `--help` imports none."""
+"""Every operation, by name. A noun's modules are imported when first needed, so `--help` imports none."""
 
 from __future__ import annotations
 
@@ -6,16 +6,15 @@ from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from counterfoil.app.extension import Extension, Noun
 from counterfoil.kernel.errors import Invalid, suggest
 
 if TYPE_CHECKING:
+    from counterfoil.app.binding import Binding
     from counterfoil.kernel.operation import Operation
 
 
-class Noun(NamedTuple):
-    contract: str
-    """The module that declares its operations, or several with spaces between."""
-    summary: str
+EXTENSIONS: tuple[type[Extension], ...] = (import_module("counterfoil.events.extension").Events,)
 
 
 class Word(NamedTuple):
@@ -25,45 +24,27 @@ class Word(NamedTuple):
     summary: str
 
 
-NOUNS = {
-    "runs": Noun(
-        "counterfoil.runs.contract.runs counterfoil.runs.contract.activity counterfoil.erasure.contract",
-        "Follow, steer, inspect and export runs.",
-    ),
-    "approvals": Noun(
-        "counterfoil.runs.contract.approvals_and_calls", "Review and decide calls that wait for a person."
-    ),
-    "calls": Noun(
-        "counterfoil.runs.contract.approvals_and_calls", "Show the record of tool calls, and resolve unknown outcomes."
-    ),
-    "tools": Noun(
-        "counterfoil.tools.contract counterfoil.runs.contract.runs", "List tools, or call one with no model."
-    ),
-    "knowledge": Noun(
-        "counterfoil.knowledge.contract counterfoil.erasure.contract",
-        "Add documents, say who may read them, and search them.",
-    ),
-    "answers": Noun("counterfoil.answers.contract", "Ask with a model, and get the run: to detach, or to wait later."),
-    "memory": Noun("counterfoil.memory.contract counterfoil.erasure.contract", "Remember, recall and forget."),
-    "procedures": Noun("counterfoil.procedures.contract", "Keep fixed sequences of calls, and run them with no model."),
-    "eval": Noun("counterfoil.evals.contract", "Score retrieval on labelled sets."),
-    "catalogue": Noun(
-        "counterfoil.events.catalogue.contract", "Publish events, and look them up with no model or account."
-    ),
-    "directory": Noun("counterfoil.events.directory.contract", "Publish a directory of tools, and look them up."),
-    "schedules": Noun("counterfoil.workers.contract", "Start agents at set times."),
-    "proposals": Noun("counterfoil.events.intake.contract", "Draft proposals, submit them privately, and review them."),
-    "users": Noun(
-        "counterfoil.identity.contract counterfoil.erasure.contract", "Manage users, their groups and their roles."
-    ),
-    "tokens": Noun("counterfoil.identity.contract", "Make and revoke tokens."),
-    "sessions": Noun("counterfoil.identity.contract", "Sign in and out, as the console does."),
-    "tenants": Noun("counterfoil.identity.contract", "Keep several organisations apart in one store."),
-    "erasures": Noun("counterfoil.erasure.contract", "See what was erased, and whether that has been verified."),
-    "holds": Noun("counterfoil.erasure.contract", "Put runs under legal hold, so that they cannot be erased."),
-    "outbox": Noun("counterfoil.journal.contract", "See deferred work, and retry what has failed."),
-    "keys": Noun("counterfoil.journal.contract", "Publish and rotate the signing key, and take checkpoints."),
+CORE_NOUNS = {
+    "runs": Noun(".runs .erasure", "Follow, steer, inspect and export runs."),
+    "approvals": Noun(".runs", "Review and decide calls that wait for a person."),
+    "calls": Noun(".runs", "Show the record of tool calls, and resolve unknown outcomes."),
+    "tools": Noun(".tools .runs", "List tools, or call one with no model."),
+    "knowledge": Noun(".knowledge .erasure", "Add documents, say who may read them, and search them."),
+    "answers": Noun(".answers", "Ask with a model, and get the run: to detach, or to wait later."),
+    "memory": Noun(".memory .erasure", "Remember, recall and forget."),
+    "procedures": Noun(".procedures", "Keep fixed sequences of calls, and run them with no model."),
+    "eval": Noun(".evals", "Score retrieval on labelled sets."),
+    "schedules": Noun(".workers", "Start agents at set times."),
+    "users": Noun(".identity .erasure", "Manage users, their groups and their roles."),
+    "tokens": Noun(".identity", "Make and revoke tokens."),
+    "sessions": Noun(".identity", "Sign in and out, as the console does."),
+    "tenants": Noun(".identity", "Keep several organisations apart in one store."),
+    "erasures": Noun(".erasure", "See what was erased, and whether that has been verified."),
+    "holds": Noun(".erasure", "Put runs under legal hold, so that they cannot be erased."),
+    "outbox": Noun(".journal", "See deferred work, and retry what has failed."),
+    "keys": Noun(".journal", "Publish and rotate the signing key, and take checkpoints."),
 }
+NOUNS = CORE_NOUNS | {name: noun for extension in EXTENSIONS for name, noun in extension.nouns.items()}
 
 WORDS = {
     "demo": Word("project.demo", "See an agent survive kill -9 and prove what it did. Needs no key."),
@@ -82,26 +63,35 @@ WORDS = {
     "completion": Word("project.completion", "Print the script that completes commands in your shell."),
 }
 
-_WORD_CONTRACTS = {"project": "counterfoil.app.contract"}
+_BINDINGS = {"project": ".project .admin counterfoil.surfaces.bindings"} | {
+    name: noun.bindings for name, noun in NOUNS.items()
+}
+
+
+@cache
+def _bindings_of(noun: str) -> dict[str, Binding]:
+    modules = (import_module(name, "counterfoil.app.bindings") for name in _BINDINGS[noun].split())
+    by_name = {binding.operation.name: binding for module in modules for binding in module.BINDINGS}
+    return {name: binding for name, binding in by_name.items() if name.startswith(noun + ".")}
+
+
+def binding_of(operation: Operation[..., Any]) -> Binding:
+    return _bindings_of(operation.name.partition(".")[0])[operation.name]
 
 
 @cache
 def operations_of(noun: str) -> dict[str, Operation[..., Any]]:
-    """By verb, in the order that the contract declares them."""
-    from counterfoil.kernel.operation import Operation
-
-    contracts = map(import_module, (NOUNS[noun].contract if noun in NOUNS else _WORD_CONTRACTS[noun]).split())
-    declared = (value for contract in contracts for value in vars(contract).values() if isinstance(value, Operation))
-    return {each.name.partition(".")[2]: each for each in declared if each.name.startswith(noun + ".")}
+    """By verb, in the order that they are bound."""
+    return {name.partition(".")[2]: binding.operation for name, binding in _bindings_of(noun).items()}
 
 
 def operations() -> dict[str, Operation[..., Any]]:
-    return {each.name: each for noun in (*_WORD_CONTRACTS, *NOUNS) for each in operations_of(noun).values()}
+    return {each.name: each for noun in _BINDINGS for each in operations_of(noun).values()}
 
 
 def find(name: str) -> Operation[..., Any]:
     noun, _, verb = name.partition(".")
-    if (noun in NOUNS or noun in _WORD_CONTRACTS) and verb in operations_of(noun):
+    if noun in _BINDINGS and verb in operations_of(noun):
         return operations_of(noun)[verb]
     raise Invalid("unknown_operation", f"There is no operation {name}.", suggest(name, operations()))
 

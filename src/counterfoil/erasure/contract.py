@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self, TypeAlias
 from pydantic import Field, computed_field, model_validator
 
 from counterfoil.kernel.contract import Contract, Name, Page, Paged, Positional, View
-from counterfoil.kernel.operation import ADMINS, OVERSEERS, Effect, Operation
+from counterfoil.kernel.operation import ADMINS, OVERSEERS, Authenticated, Effect, Operation, Transactional
 from counterfoil.knowledge.contract import DocumentView, Remove
 from counterfoil.memory.contract import Label
 
@@ -150,7 +150,7 @@ FORGET = Operation(
     result=Receipt,
     effect=Effect.DESTRUCTIVE,
     scope="memory:write",
-    handler="counterfoil.erasure.handlers:forget",
+    mode=Authenticated,
     example=lambda: Forget(id="mem_6t1v", with_runs=True),
 )
 REMOVE_DOCUMENT = Operation(
@@ -160,7 +160,7 @@ REMOVE_DOCUMENT = Operation(
     result=Removed,
     effect=Effect.DESTRUCTIVE,
     scope="knowledge:write",
-    handler="counterfoil.erasure.handlers:remove_document",
+    mode=Authenticated,
     example=lambda: RemoveOrPurge(document="handbook/leave.md", reason="Replaced by the new policy."),
 )
 ERASE_RUN = Operation(
@@ -170,7 +170,7 @@ ERASE_RUN = Operation(
     result=Receipt,
     effect=Effect.DESTRUCTIVE,
     scope="runs:erase",
-    handler="counterfoil.erasure.handlers:erase_run",
+    mode=Authenticated,
     example=lambda: EraseRun(id="run_7f3a"),
     confirm="This destroys the run's prompt, replies, arguments and results. It cannot be undone.",
 )
@@ -182,7 +182,7 @@ ERASE_USER = Operation(
     effect=Effect.DESTRUCTIVE,
     scope="users:erase",
     roles=ADMINS,
-    handler="counterfoil.erasure.handlers:erase_user",
+    mode=Authenticated,
     example=lambda: EraseUser(name="clerk"),
     confirm="This destroys the user's memories, documents and the content of their runs. It cannot be undone.",
 )
@@ -193,7 +193,7 @@ LIST = Operation(
     result=Page[Receipt],
     effect=Effect.READ,
     scope="erasures:read",
-    handler="counterfoil.erasure.receipts:list_receipts",
+    mode=Transactional,
     example=Paged,
 )
 SHOW = Operation(
@@ -203,7 +203,7 @@ SHOW = Operation(
     result=Receipt,
     effect=Effect.READ,
     scope="erasures:read",
-    handler="counterfoil.erasure.verification:show",
+    mode=Authenticated,
     example=lambda: OneErasure(id="era_2c9w"),
 )
 FINISH = Operation(
@@ -214,7 +214,7 @@ FINISH = Operation(
     effect=Effect.WRITE,
     scope="erasures:write",
     roles=ADMINS,
-    handler="counterfoil.erasure.handlers:finish_now",
+    mode=Authenticated,
     example=Finish,
 )
 ADD_HOLD = Operation(
@@ -225,7 +225,7 @@ ADD_HOLD = Operation(
     effect=Effect.WRITE,
     scope="holds:write",
     roles=ADMINS,
-    handler="counterfoil.erasure.legal_holds:add",
+    mode=Transactional,
     example=lambda: AddHold(run="run_7f3a", reason="Chargeback 1182."),
 )
 RELEASE_HOLD = Operation(
@@ -236,7 +236,7 @@ RELEASE_HOLD = Operation(
     effect=Effect.DESTRUCTIVE,
     scope="holds:write",
     roles=ADMINS,
-    handler="counterfoil.erasure.handlers:release_hold",
+    mode=Authenticated,
     example=lambda: OneHold(run="run_7f3a"),
 )
 LIST_HOLDS = Operation(
@@ -247,6 +247,6 @@ LIST_HOLDS = Operation(
     effect=Effect.READ,
     scope="holds:read",
     roles=OVERSEERS,
-    handler="counterfoil.erasure.legal_holds:list_holds",
+    mode=Transactional,
     example=Paged,
 )

@@ -1,7 +1,7 @@
-"""What a person can ask to have erased: a memory, a document or a run's content, or all that is one user's."""
+"""The handlers that erase a memory, a document, a run's content, or all of one user's data."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,16 +17,16 @@ from counterfoil.erasure import (
     verification,
 )
 from counterfoil.erasure.contract import EraseRun, EraseUser, Forget, HoldView, OneHold, Receipt, Removed, RemoveOrPurge
+from counterfoil.erasure.hook import ErasureHook
 from counterfoil.erasure.progress import Progress, lock_tenant
 from counterfoil.erasure.retention import expire
 from counterfoil.erasure.sweep import Target
 from counterfoil.erasure.tables import erasures
-from counterfoil.events.intake.deletion import count_of, erase_owner
 from counterfoil.identity.users import find_user
 from counterfoil.journal import outbox
 from counterfoil.kernel.caller import Caller
 from counterfoil.kernel.contract import Page
-from counterfoil.kernel.errors import Conflict, Corrupt, Unavailable
+from counterfoil.kernel.errors import Conflict, Corrupt
 from counterfoil.knowledge import documents, purge
 from counterfoil.memory import records, tombstones
 from counterfoil.runs.contract.runs import OneRun
@@ -35,7 +35,7 @@ from counterfoil.runs.handlers import control
 from counterfoil.runs.state.states import State
 from counterfoil.runs.storage.access import find_run
 from counterfoil.runs.storage.writer import EPISODE
-from counterfoil.store.transactions import Store, Tx
+from counterfoil.store.transactions import Tx
 
 
 def forget(runtime: Runtime, caller: Caller, request: Forget) -> Receipt:
@@ -91,17 +91,18 @@ def erase_run(runtime: Runtime, caller: Caller, request: EraseRun) -> Receipt:
     )
 
 
-def erase_user(runtime: Runtime, intake: Store, caller: Caller, request: EraseUser) -> Receipt:
-    """Proposals are in another store. They go first, while a retry can still find the user by name."""
+def erase_user(runtime: Runtime, hooks: Collection[ErasureHook], caller: Caller, request: EraseUser) -> Receipt:
+    """What extensions hold is erased first, while a retry can still find the user by name."""
     with runtime.store.read(caller) as tx:
         user = find_user(tx, request.name).id
-    proposed = count_of(intake, user)
-    if not request.dry_run and not erase_owner(intake, caller.tenant, user):
-        message = "Their proposals are deleted, but the intake store could not be compacted. Nothing else was erased."
-        raise Unavailable("intake_not_compacted", message, "Close whatever is reading that store, and try again.")
+    elsewhere = sum((hook.count(user) for hook in hooks), Counter[str]())
+    for hook in () if request.dry_run else hooks:
+        if error := hook.erase(caller.tenant, user):
+            raise error
 
     def cancel_their_runs(target: Target) -> None:
-        erase_owner(intake, caller.tenant, user)  # Any that they sent before their tokens were revoked.
+        for hook in hooks:
+            hook.erase(caller.tenant, user)  # Whatever they sent before their tokens were revoked.
         with runtime.store.read(caller) as tx:
             unfinished = [run.id for run in lineage.runs_called(tx, target.whole) if not State(run.state).final]
         for id in unfinished:
@@ -116,7 +117,7 @@ def erase_user(runtime: Runtime, intake: Store, caller: Caller, request: EraseUs
 
         def delete(progress: Progress) -> None:
             theirs.delete(progress)
-            progress.erased += Counter(proposals=proposed)
+            progress.erased += elsewhere
 
         return replace(theirs, search=target.search, delete=delete)
 
@@ -131,7 +132,7 @@ def release_hold(runtime: Runtime, caller: Caller, request: OneHold) -> HoldView
 
 
 def finish_now(runtime: Runtime, caller: Caller) -> Page[Receipt]:
-    """What a worker would get round to, for a project that has none."""
+    """Apply retention and verify pending erasures now, for a project that has no worker."""
     store, ours = runtime.store, erasures.c.tenant == caller.tenant
     expire(store, runtime.keys, runtime.folder, caller.tenant)
     ids = verification.finish(store, runtime.keys, runtime.folder, ours, at_any_size=True)

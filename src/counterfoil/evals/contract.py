@@ -1,7 +1,7 @@
 from typing import Annotated
 
 from counterfoil.kernel.contract import Contract, Positional, View
-from counterfoil.kernel.operation import Effect, Exposure, Operation
+from counterfoil.kernel.operation import Effect, Exposure, Operation, Unauthenticated
 from counterfoil.knowledge.contract import Paths
 
 
@@ -39,7 +39,7 @@ KNOWLEDGE = Operation(
     effect=Effect.READ,
     scope="eval:run",
     exposure=Exposure.LOCAL,
-    handler="counterfoil.evals.runner:knowledge",
+    mode=Unauthenticated,
     example=lambda: Evaluate(dir=["scifact"]),
 )
 MEMORY = Operation(
@@ -50,6 +50,6 @@ MEMORY = Operation(
     effect=Effect.READ,
     scope="eval:run",
     exposure=Exposure.LOCAL,
-    handler="counterfoil.evals.runner:memory",
+    mode=Unauthenticated,
     example=lambda: Evaluate(dir=["locomo"]),
 )

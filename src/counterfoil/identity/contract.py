@@ -6,7 +6,7 @@ from pydantic import AfterValidator, Field
 from counterfoil.kernel.caller import EVERY_CREDENTIAL, Authentication, Role
 from counterfoil.kernel.clock import Duration
 from counterfoil.kernel.contract import Contract, Name, Page, Paged, Positional, View
-from counterfoil.kernel.operation import ADMINS, OVERSEERS, Effect, Exposure, Operation
+from counterfoil.kernel.operation import ADMINS, OVERSEERS, Authenticated, Effect, Exposure, Operation, Transactional
 
 
 def _not_an_id(name: str) -> str:
@@ -116,7 +116,7 @@ ADD_USER = Operation(
     effect=Effect.WRITE,
     scope="users:write",
     roles=ADMINS,
-    handler="counterfoil.identity.users:add",
+    mode=Transactional,
     example=lambda: AddUser(name="manager", group=["managers"]),
 )
 EDIT_USER = Operation(
@@ -127,7 +127,7 @@ EDIT_USER = Operation(
     effect=Effect.WRITE,
     scope="users:write",
     roles=ADMINS,
-    handler="counterfoil.identity.users:edit",
+    mode=Transactional,
     example=lambda: EditUser(name="manager", add_group=["finance"]),
 )
 DISABLE_USER = Operation(
@@ -138,7 +138,7 @@ DISABLE_USER = Operation(
     effect=Effect.WRITE,
     scope="users:write",
     roles=ADMINS,
-    handler="counterfoil.identity.users:disable",
+    mode=Transactional,
     example=lambda: DisableUser(name="manager"),
 )
 LIST_USERS = Operation(
@@ -149,7 +149,7 @@ LIST_USERS = Operation(
     effect=Effect.READ,
     scope="users:read",
     roles=OVERSEERS,
-    handler="counterfoil.identity.users:list_users",
+    mode=Transactional,
     example=Paged,
 )
 CREATE_TOKEN = Operation(
@@ -160,7 +160,7 @@ CREATE_TOKEN = Operation(
     effect=Effect.WRITE,
     scope="tokens:write",
     roles=ADMINS,
-    handler="counterfoil.identity.tokens:create",
+    mode=Transactional,
     example=lambda: CreateToken(user="clerk", scope=["runs:*"], ttl=timedelta(hours=8)),
 )
 LIST_TOKENS = Operation(
@@ -171,7 +171,7 @@ LIST_TOKENS = Operation(
     effect=Effect.READ,
     scope="tokens:read",
     roles=OVERSEERS,
-    handler="counterfoil.identity.tokens:list_tokens",
+    mode=Transactional,
     example=Paged,
 )
 REVOKE_TOKEN = Operation(
@@ -182,7 +182,7 @@ REVOKE_TOKEN = Operation(
     effect=Effect.WRITE,
     scope="tokens:write",
     roles=ADMINS,
-    handler="counterfoil.identity.tokens:revoke",
+    mode=Transactional,
     example=lambda: RevokeToken(id="tok_4m8q"),
 )
 ADD_TENANT = Operation(
@@ -194,7 +194,7 @@ ADD_TENANT = Operation(
     scope="tenants:write",
     roles=ADMINS,
     exposure=Exposure.LOCAL,
-    handler="counterfoil.identity.tenants:add",
+    mode=Transactional,
     example=lambda: AddTenant(name="acme"),
 )
 LIST_TENANTS = Operation(
@@ -206,7 +206,7 @@ LIST_TENANTS = Operation(
     scope="tenants:read",
     roles=ADMINS,
     exposure=Exposure.LOCAL,
-    handler="counterfoil.identity.tenants:list_tenants",
+    mode=Transactional,
     example=Paged,
 )
 WHOAMI = Operation(
@@ -217,7 +217,7 @@ WHOAMI = Operation(
     effect=Effect.READ,
     scope=EVERY_CREDENTIAL,
     roles=frozenset(Role),
-    handler="counterfoil.identity.users:whoami",
+    mode=Authenticated,
     example=Contract,
 )
 OPEN_SESSION = Operation(
@@ -228,7 +228,7 @@ OPEN_SESSION = Operation(
     effect=Effect.WRITE,
     scope=EVERY_CREDENTIAL,
     roles=frozenset(Role),
-    handler="counterfoil.identity.sessions:open_session",
+    mode=Transactional,
     example=Contract,
 )
 CLOSE_SESSION = Operation(
@@ -239,6 +239,6 @@ CLOSE_SESSION = Operation(
     effect=Effect.WRITE,
     scope=EVERY_CREDENTIAL,
     roles=frozenset(Role),
-    handler="counterfoil.identity.sessions:close_session",
+    mode=Transactional,
     example=Contract,
 )

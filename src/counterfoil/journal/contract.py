@@ -4,7 +4,16 @@ from typing import Annotated, Literal
 from pydantic import ConfigDict, Field
 
 from counterfoil.kernel.contract import Contract, Name, Page, Paged, Positional, View
-from counterfoil.kernel.operation import ADMINS, OVERSEERS, Effect, Exposure, Operation, Verdict
+from counterfoil.kernel.operation import (
+    ADMINS,
+    OVERSEERS,
+    Authenticated,
+    Effect,
+    Exposure,
+    Operation,
+    Transactional,
+    Verdict,
+)
 
 
 class PublicKeys(View):
@@ -63,7 +72,7 @@ PUBLIC = Operation(
     result=PublicKeys,
     effect=Effect.READ,
     scope="keys:read",
-    handler="counterfoil.journal.key_operations:public",
+    mode=Authenticated,
     example=Nothing,
 )
 ROTATE = Operation(
@@ -75,7 +84,7 @@ ROTATE = Operation(
     scope="keys:write",
     roles=ADMINS,
     exposure=Exposure.LOCAL,
-    handler="counterfoil.journal.key_operations:rotate",
+    mode=Transactional,
     example=Nothing,
 )
 TRUST = Operation(
@@ -87,7 +96,7 @@ TRUST = Operation(
     scope="keys:write",
     roles=ADMINS,
     exposure=Exposure.LOCAL,
-    handler="counterfoil.journal.key_operations:trust",
+    mode=Transactional,
     example=lambda: TrustKey(id="ed25519:3b6a27bcceb6a42d62a3a8d02a6f0d73653215771de243a63ac048a18b59da29"),
 )
 CHECKPOINT = Operation(
@@ -98,7 +107,7 @@ CHECKPOINT = Operation(
     effect=Effect.READ,
     scope="keys:read",
     roles=OVERSEERS,
-    handler="counterfoil.journal.key_operations:checkpoint",
+    mode=Transactional,
     example=Nothing,
 )
 LIST_OUTBOX = Operation(
@@ -109,7 +118,7 @@ LIST_OUTBOX = Operation(
     effect=Effect.READ,
     scope="outbox:read",
     roles=OVERSEERS,
-    handler="counterfoil.journal.outbox:list_messages",
+    mode=Transactional,
     example=lambda: ListMessages(dead=True),
 )
 RETRY_OUTBOX = Operation(
@@ -120,7 +129,7 @@ RETRY_OUTBOX = Operation(
     effect=Effect.WRITE,
     scope="outbox:write",
     roles=ADMINS,
-    handler="counterfoil.journal.outbox:retry",
+    mode=Authenticated,
     example=lambda: OneMessage(id="out_5d2k"),
     verdict=lambda message: Verdict.DONE if message.state == "done" else Verdict.FAILED,
 )

@@ -3,15 +3,34 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any, Generic, ParamSpec, Protocol, TypeVar, cast
+from typing import Any, Generic, ParamSpec, Protocol, cast
 
 from pydantic import BaseModel
+from typing_extensions import TypeVar
 
 from counterfoil.kernel.caller import Role
 from counterfoil.kernel.contract import Contract
 
 P = ParamSpec("P")
 R = TypeVar("R", bound=BaseModel)
+Q = TypeVar("Q", bound=Contract, default=Any)
+M = TypeVar("M", bound="Mode", default=Any)
+
+
+class Mode:
+    """What dispatch does before it calls a handler. These are classes so that the type checker can tell them apart."""
+
+
+class Unauthenticated(Mode):
+    """The handler gets no caller, and dispatch does not touch the database."""
+
+
+class Authenticated(Mode):
+    """The caller is authenticated and authorised, and then the handler runs with no transaction open."""
+
+
+class Transactional(Authenticated):
+    """The handler runs in the transaction that authenticated its caller. It is read-only if the effect is READ."""
 
 
 class Effect(StrEnum):
@@ -39,17 +58,16 @@ class Verdict(StrEnum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Operation(Generic[P, R]):
+class Operation(Generic[P, R, Q, M]):
     name: str
     """`noun.verb`."""
     summary: str
-    request: Callable[P, Contract]
+    request: Callable[P, Q]
     """The request's class. It is typed as its constructor so that the client's methods take the same keywords."""
     result: type[R]
     effect: Effect
     scope: str
-    handler: str
-    """`module:function`, imported on first use. Dispatch fills its parameters by name."""
+    mode: type[M]
     example: Callable[[], Contract]
     """A function, since making a request builds its validator, which most commands have no use for."""
     exposure: Exposure = Exposure.AUTHENTICATED
@@ -62,6 +80,13 @@ class Operation(Generic[P, R]):
     verdict: Callable[[R], Verdict] | None = None
     confirm: str | None = None
     """What a person should be told, and agree to, before it runs."""
+    needs_settings: str | None = None
+    """A table of counterfoil.toml. Other agents are offered the operation if, and only if, the project has it."""
+
+    def __post_init__(self) -> None:
+        restricted = self.exposure is Exposure.AUTHENTICATED or self.roles is not None
+        if self.exposure is Exposure.PUBLIC if issubclass(self.mode, Authenticated) else restricted:
+            raise TypeError(f"{self.name} is {self.mode.__name__}, which contradicts its exposure or its roles")
 
     @property
     def request_model(self) -> type[Contract]:

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from counterfoil.kernel.contract import Contract, Name, Page, Paged, Positional, Skipped, View
 from counterfoil.kernel.jsontext import well_formed
-from counterfoil.kernel.operation import ADMINS, Effect, Exposure, Operation, Verdict
+from counterfoil.kernel.operation import ADMINS, Authenticated, Effect, Exposure, Operation, Transactional, Verdict
 from counterfoil.project.field_types import Principal
 
 MAX_FILE_BYTES = 256 * 1024 * 1024
@@ -269,7 +269,7 @@ ADD = Operation(
     effect=Effect.WRITE,
     scope="knowledge:write",
     exposure=Exposure.LOCAL,
-    handler="counterfoil.knowledge.file_loader:add",
+    mode=Authenticated,
     verdict=_nothing_skipped,
     example=lambda: AddFiles(path=["handbook"], allow=["everyone"], prune=True),
 )
@@ -281,7 +281,7 @@ IMPORT = Operation(
     effect=Effect.WRITE,
     scope="knowledge:write",
     exposure=Exposure.LOCAL,
-    handler="counterfoil.knowledge.jsonl_import:import_lines",
+    mode=Authenticated,
     verdict=_nothing_skipped,
     example=lambda: ImportLines(file="corpus.jsonl", allow=["group:support"]),
 )
@@ -292,7 +292,7 @@ UPLOAD = Operation(
     result=Ingested,
     effect=Effect.WRITE,
     scope="knowledge:write",
-    handler="counterfoil.knowledge.ingestion:upload",
+    mode=Authenticated,
     example=lambda: Upload(document="leave.md", text="Everyone has 25 days of leave."),
 )
 SEARCH = Operation(
@@ -303,7 +303,7 @@ SEARCH = Operation(
     effect=Effect.READ,
     scope="knowledge:read",
     as_tool=True,
-    handler="counterfoil.knowledge.search:search",
+    mode=Authenticated,
     example=lambda: Search(query="leave policy", limit=5),
 )
 SHOW = Operation(
@@ -314,7 +314,7 @@ SHOW = Operation(
     effect=Effect.READ,
     scope="knowledge:read",
     as_tool=True,
-    handler="counterfoil.knowledge.documents:show",
+    mode=Transactional,
     example=lambda: Show(document="handbook/leave.md"),
 )
 LIST = Operation(
@@ -325,7 +325,7 @@ LIST = Operation(
     effect=Effect.READ,
     scope="knowledge:read",
     as_tool=True,
-    handler="counterfoil.knowledge.documents:list_documents",
+    mode=Transactional,
     example=ListDocuments,
 )
 SHARE = Operation(
@@ -335,7 +335,7 @@ SHARE = Operation(
     result=Shared,
     effect=Effect.WRITE,
     scope="knowledge:write",
-    handler="counterfoil.knowledge.documents:share",
+    mode=Transactional,
     example=lambda: Share(document="handbook/leave.md", allow=["group:managers"]),
 )
 CHECK = Operation(
@@ -346,7 +346,7 @@ CHECK = Operation(
     effect=Effect.WRITE,
     scope="knowledge:admin",
     roles=ADMINS,
-    handler="counterfoil.knowledge.consistency_check:check",
+    mode=Authenticated,
     verdict=lambda result: Verdict.FAILED if result.problems and not result.repaired else Verdict.DONE,
     example=lambda: Check(repair=True),
 )
@@ -357,6 +357,6 @@ EMBED = Operation(
     result=Embedded,
     effect=Effect.EXTERNAL,
     scope="knowledge:write",
-    handler="counterfoil.knowledge.embedding_backfill:embed",
+    mode=Authenticated,
     example=lambda: Embed(limit=5000),
 )

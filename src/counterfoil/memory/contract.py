@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_va
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.clock import Duration
 from counterfoil.kernel.contract import Contract, JsonText, Name, Page, Paged, Positional, Skipped, View
-from counterfoil.kernel.operation import Effect, Exposure, Operation, Verdict
+from counterfoil.kernel.operation import Authenticated, Effect, Exposure, Operation, Transactional, Verdict
 from counterfoil.memory.dates import AsOf, When
 
 MAX_RECORD_BYTES = 64 * 1024
@@ -268,7 +268,7 @@ ADD = Operation(
     effect=Effect.WRITE,
     scope="memory:write",
     as_tool=True,
-    handler="counterfoil.memory.writer:add",
+    mode=Transactional,
     example=lambda: AddMemory(text="I work at Acme.", subject="me", predicate="employer", value="Acme"),
 )
 RECALL = Operation(
@@ -279,7 +279,7 @@ RECALL = Operation(
     effect=Effect.READ,
     scope="memory:read",
     as_tool=True,
-    handler="counterfoil.memory.recall:recall",
+    mode=Authenticated,
     example=lambda: Recall(query="Where do I work?", limit=5),
 )
 LIST = Operation(
@@ -289,7 +289,7 @@ LIST = Operation(
     result=Page[Memory],
     effect=Effect.READ,
     scope="memory:read",
-    handler="counterfoil.memory.listing:list_memories",
+    mode=Transactional,
     example=lambda: ListMemories(kind="semantic"),
 )
 SHOW = Operation(
@@ -299,7 +299,7 @@ SHOW = Operation(
     result=Memory,
     effect=Effect.READ,
     scope="memory:read",
-    handler="counterfoil.memory.listing:show",
+    mode=Transactional,
     example=lambda: OneMemory(id="mem_6t1v"),
 )
 CONFLICTS = Operation(
@@ -309,7 +309,7 @@ CONFLICTS = Operation(
     result=Page[Contradiction],
     effect=Effect.READ,
     scope="memory:read",
-    handler="counterfoil.memory.listing:conflicts",
+    mode=Transactional,
     example=Paged,
 )
 RESOLVE = Operation(
@@ -319,7 +319,7 @@ RESOLVE = Operation(
     result=Resolution,
     effect=Effect.WRITE,
     scope="memory:write",
-    handler="counterfoil.memory.listing:resolve",
+    mode=Transactional,
     example=lambda: Resolve(id="mem_6t1v", reason="Changed jobs in March."),
 )
 IMPORT = Operation(
@@ -330,7 +330,7 @@ IMPORT = Operation(
     effect=Effect.WRITE,
     scope="memory:write",
     exposure=Exposure.LOCAL,
-    handler="counterfoil.memory.import_export:import_lines",
+    mode=Authenticated,
     verdict=lambda result: Verdict.FAILED if result.skipped else Verdict.DONE,
     example=lambda: ImportMemories(file="history.jsonl"),
 )
@@ -341,7 +341,7 @@ EXPORT = Operation(
     result=Exported,
     effect=Effect.READ,
     scope="memory:read",
-    handler="counterfoil.memory.import_export:export",
+    mode=Authenticated,
     example=lambda: ExportMemories(out="memories.jsonl"),
 )
 EMBED = Operation(
@@ -351,6 +351,6 @@ EMBED = Operation(
     result=Embedded,
     effect=Effect.EXTERNAL,
     scope="memory:write",
-    handler="counterfoil.memory.embedding_backfill:embed",
+    mode=Authenticated,
     example=lambda: EmbedMemories(limit=5000),
 )

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_va
 
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.contract import Contract, FilePath, JsonText, Name, Page, Paged, Positional, View
-from counterfoil.kernel.operation import Effect, Operation
+from counterfoil.kernel.operation import Authenticated, Effect, Operation, Transactional
 from counterfoil.procedures.definition import Definition, Slug
 from counterfoil.runs.contract.runs import Detachable, RunView, run_verdict
 from counterfoil.runs.state.states import State
@@ -97,7 +97,7 @@ ADD = Operation(
     result=Procedure,
     effect=Effect.WRITE,
     scope="procedures:write",
-    handler="counterfoil.procedures.add:add",
+    mode=Authenticated,
     example=lambda: AddProcedure(from_run="run_7f3a", name="refund-order"),
 )
 LIST = Operation(
@@ -107,7 +107,7 @@ LIST = Operation(
     result=Page[Procedure],
     effect=Effect.READ,
     scope="procedures:read",
-    handler="counterfoil.procedures.versions:list_procedures",
+    mode=Transactional,
     example=lambda: ListProcedures(name="refund-order"),
 )
 SHOW = Operation(
@@ -117,7 +117,7 @@ SHOW = Operation(
     result=Procedure,
     effect=Effect.READ,
     scope="procedures:read",
-    handler="counterfoil.procedures.versions:show",
+    mode=Transactional,
     example=lambda: OneProcedure(name="refund-order"),
 )
 EVALUATE = Operation(
@@ -127,7 +127,7 @@ EVALUATE = Operation(
     result=RunView,
     effect=Effect.EXTERNAL,
     scope="procedures:write",
-    handler="counterfoil.procedures.start:evaluate",
+    mode=Authenticated,
     example=lambda: EvaluateProcedure(
         name="refund-order", input={"order": "TEST-1"}, expect={"required": ["refunded"]}
     ),
@@ -140,7 +140,7 @@ PROMOTE = Operation(
     result=Procedure,
     effect=Effect.WRITE,
     scope="procedures:promote",
-    handler="counterfoil.procedures.versions:promote",
+    mode=Transactional,
     example=lambda: OneProcedure(name="refund-order"),
 )
 RETIRE = Operation(
@@ -150,7 +150,7 @@ RETIRE = Operation(
     result=Procedure,
     effect=Effect.DESTRUCTIVE,
     scope="procedures:promote",
-    handler="counterfoil.procedures.versions:retire",
+    mode=Transactional,
     example=lambda: OneProcedure(name="refund-order"),
 )
 RUN = Operation(
@@ -160,7 +160,7 @@ RUN = Operation(
     result=RunView,
     effect=Effect.EXTERNAL,
     scope="procedures:run",
-    handler="counterfoil.procedures.start:run",
+    mode=Authenticated,
     example=lambda: RunProcedure(name="refund-order", input={"order": "A1"}, key="ticket-118"),
     verdict=run_verdict,
 )

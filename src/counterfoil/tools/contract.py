@@ -1,7 +1,7 @@
 from typing import Any
 
 from counterfoil.kernel.contract import Name, Page, Paged, View
-from counterfoil.kernel.operation import Effect, Operation
+from counterfoil.kernel.operation import Authenticated, Effect, Operation
 
 
 class ToolView(View):
@@ -33,6 +33,6 @@ LIST_TOOLS = Operation(
     result=Page[ToolView],
     effect=Effect.READ,
     scope="tools:read",
-    handler="counterfoil.tools.listing:list_tools",
+    mode=Authenticated,
     example=lambda: ListTools(agent="default"),
 )

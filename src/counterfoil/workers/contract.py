@@ -4,7 +4,7 @@ from typing import Annotated, Literal, TypeAlias
 from pydantic import Field
 
 from counterfoil.kernel.contract import Contract, Name, Page, Paged, Positional, View
-from counterfoil.kernel.operation import ADMINS, OVERSEERS, Effect, Operation, Verdict
+from counterfoil.kernel.operation import ADMINS, OVERSEERS, Effect, Operation, Transactional, Verdict
 from counterfoil.runs.contract.runs import MAX_PROMPT_CHARACTERS
 
 BackupFile: TypeAlias = Annotated[str, Field(pattern=r"^[^\x00]+$"), Positional()]
@@ -137,7 +137,7 @@ ADD_SCHEDULE = Operation(
     effect=Effect.WRITE,
     scope="schedules:write",
     roles=ADMINS,
-    handler="counterfoil.workers.schedules:add",
+    mode=Transactional,
     example=lambda: AddSchedule(
         prompt="Summarise yesterday's refunds", cron="0 9 * * MON-FRI", timezone="Europe/Berlin"
     ),
@@ -150,7 +150,7 @@ LIST_SCHEDULES = Operation(
     effect=Effect.READ,
     scope="schedules:read",
     roles=OVERSEERS,
-    handler="counterfoil.workers.schedules:list_schedules",
+    mode=Transactional,
     example=Paged,
 )
 REMOVE_SCHEDULE = Operation(
@@ -161,6 +161,6 @@ REMOVE_SCHEDULE = Operation(
     effect=Effect.DESTRUCTIVE,
     scope="schedules:write",
     roles=ADMINS,
-    handler="counterfoil.workers.schedules:remove",
+    mode=Transactional,
     example=lambda: OneSchedule(id="sch_4b1e"),
 )

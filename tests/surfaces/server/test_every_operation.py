@@ -2,7 +2,6 @@
 
 import json
 import re
-from importlib import import_module
 
 import pytest
 
@@ -10,6 +9,7 @@ import counterfoil
 from counterfoil.kernel.operation import Effect, Exposure
 from counterfoil.surfaces.a2a import agent_card
 from counterfoil.surfaces.cli.arguments import spell
+from counterfoil.surfaces.cli.invoke import display_of
 from counterfoil.surfaces.mcp.tool_definitions import name_of
 from tests.support.mcp_servers import LEGACY, MODERN
 from tests.support.peers import a2a, a2a_message, mcp
@@ -42,7 +42,7 @@ class Surfaces:
 
     def command(self, token, operation, fields):
         noun, verb = operation.name.split(".")
-        prints_its_own = getattr(import_module(f"counterfoil.surfaces.cli.display.{noun}"), "ALREADY_JSON", ())
+        prints_its_own = getattr(display_of(noun), "ALREADY_JSON", ())
         if verb in prints_its_own or fields.keys() - operation.request_model.model_fields.keys():
             return NOT_OFFERED
         self.monkeypatch.setenv("COUNTERFOIL_TOKEN", token)

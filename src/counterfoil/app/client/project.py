@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, Self
 
 from counterfoil.app import registry
+from counterfoil.app.bootstrap import ProjectServices
 from counterfoil.app.client.methods import ProjectMethods
 from counterfoil.app.dispatch import Send, dispatch
 from counterfoil.app.services import Services
@@ -114,5 +115,5 @@ def open(
     `tools` are the host application's own, offered beside those in tools.py. `database_url` overrides the project's
     store, and `clock` the database's time, for tests.
     """
-    services = Services(Folder.find(directory), tools=tools, clock=clock, database_url=database_url)
+    services = ProjectServices(Folder.find(directory), tools=tools, clock=clock, database_url=database_url)
     return Project(services, Local(tenant=tenant))

@@ -12,7 +12,7 @@ from counterfoil.events.catalogue.times import Zone
 from counterfoil.events.catalogue.views import CallView, EventView, ItemView, RecordingView, SpeakerView, TicketView
 from counterfoil.kernel.clock import Duration, format_duration
 from counterfoil.kernel.contract import Contract, FilePath, Name, Positional, View
-from counterfoil.kernel.operation import Effect, Exposure, Operation
+from counterfoil.kernel.operation import Effect, Exposure, Operation, Unauthenticated
 from counterfoil.project.settings import IntakeSettings
 
 Topic: TypeAlias = Literal["dates", "venue", "agenda", "speakers", "tickets", "recordings", "calls", "other"]
@@ -208,7 +208,7 @@ IMPORT = Operation(
     effect=Effect.WRITE,
     scope="catalogue:write",
     exposure=Exposure.LOCAL,
-    handler="counterfoil.events.catalogue.importer:import_events",
+    mode=Unauthenticated,
     example=lambda: ImportEvents(file="schedule.json", timezone="Europe/Vienna"),
 )
 DISCOVER = Operation(
@@ -216,7 +216,7 @@ DISCOVER = Operation(
     summary="Say what this catalogue holds, and what can be asked of it.",
     request=Discover,
     result=Overview,
-    handler="counterfoil.events.catalogue.lookups:discover",
+    mode=Unauthenticated,
     example=Discover,
     **LOOKUP,
 )
@@ -225,7 +225,7 @@ EVENTS = Operation(
     summary="List events: those that are not over first, soonest first, and then the rest, latest first.",
     request=ListEvents,
     result=Counted[EventView],
-    handler="counterfoil.events.catalogue.lookups:events",
+    mode=Unauthenticated,
     example=lambda: ListEvents(state="upcoming"),
     **LOOKUP,
 )
@@ -234,7 +234,7 @@ EVENT = Operation(
     summary="Show one event, with its prices and its calls for proposals.",
     request=ShowEvent,
     result=EventDetail,
-    handler="counterfoil.events.catalogue.lookups:event",
+    mode=Unauthenticated,
     example=lambda: ShowEvent(id="example-conf-2030"),
     **LOOKUP,
 )
@@ -243,7 +243,7 @@ AGENDA = Operation(
     summary="List agenda items in order of time.",
     request=ListAgenda,
     result=Counted[ItemView],
-    handler="counterfoil.events.catalogue.lookups:agenda",
+    mode=Unauthenticated,
     example=lambda: ListAgenda(event="example-conf-2030", day=date(2030, 5, 14)),
     **LOOKUP,
 )
@@ -252,7 +252,7 @@ SPEAKERS = Operation(
     summary="List speakers by name.",
     request=OfEvent,
     result=Counted[SpeakerView],
-    handler="counterfoil.events.catalogue.lookups:speakers",
+    mode=Unauthenticated,
     example=lambda: OfEvent(event="example-conf-2030"),
     **LOOKUP,
 )
@@ -261,7 +261,7 @@ TICKETS = Operation(
     summary="List published prices and when each holds. Only the registration provider knows what is left.",
     request=ListTickets,
     result=Prices,
-    handler="counterfoil.events.catalogue.lookups:tickets",
+    mode=Unauthenticated,
     example=lambda: ListTickets(event="example-conf-2030"),
     **LOOKUP,
 )
@@ -270,7 +270,7 @@ RECORDINGS = Operation(
     summary="List recordings, the latest event's first.",
     request=OfEvent,
     result=Counted[RecordingView],
-    handler="counterfoil.events.catalogue.lookups:recordings",
+    mode=Unauthenticated,
     example=OfEvent,
     **LOOKUP,
 )
@@ -279,7 +279,7 @@ PARTICIPATE = Operation(
     summary="Say how to take part: where to register, and which calls for proposals there are.",
     request=OfEvent,
     result=Participation,
-    handler="counterfoil.events.catalogue.lookups:participate",
+    mode=Unauthenticated,
     example=lambda: OfEvent(event="example-conf-2030"),
     **LOOKUP,
 )
@@ -288,7 +288,7 @@ SEARCH = Operation(
     summary="Find events, agenda items, speakers and more by their words.",
     request=Search,
     result=Counted[Match],
-    handler="counterfoil.events.catalogue.lookups:search",
+    mode=Unauthenticated,
     example=lambda: Search(query="audit"),
     **LOOKUP,
 )
@@ -297,7 +297,7 @@ ASK = Operation(
     summary="Answer a common question about an event, by rule and with citations.",
     request=Question,
     result=Reply,
-    handler="counterfoil.events.catalogue.question_answering:ask",
+    mode=Unauthenticated,
     example=lambda: Question(question="How much is a ticket for Example Conf?"),
     **LOOKUP,
 )
@@ -306,7 +306,7 @@ PLAN = Operation(
     summary="Pick agenda items for some interests, and mark those that clash. It reserves nothing.",
     request=MakePlan,
     result=Plan,
-    handler="counterfoil.events.catalogue.agenda_planner:plan",
+    mode=Unauthenticated,
     example=lambda: MakePlan(interests=["security", "testing"]),
     **LOOKUP,
 )

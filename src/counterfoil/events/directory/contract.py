@@ -5,7 +5,7 @@ from counterfoil.events.catalogue.field_types import Title
 from counterfoil.events.catalogue.pagination import Counted, Offset, Words
 from counterfoil.events.catalogue.snapshots import Dated, Source
 from counterfoil.kernel.contract import Contract, Positional, View
-from counterfoil.kernel.operation import Effect, Exposure, Operation
+from counterfoil.kernel.operation import Effect, Exposure, Operation, Unauthenticated
 
 
 class DisciplineView(View):
@@ -63,7 +63,7 @@ IMPORT = Operation(
     effect=Effect.WRITE,
     scope="catalogue:write",
     exposure=Exposure.LOCAL,
-    handler="counterfoil.events.directory.importer:import_tools",
+    mode=Unauthenticated,
     example=lambda: ImportTools(file="servers.json"),
 )
 DISCIPLINES = Operation(
@@ -71,7 +71,7 @@ DISCIPLINES = Operation(
     summary="List the directory's disciplines, with how many tools each has.",
     request=Offset,
     result=Counted[DisciplineView],
-    handler="counterfoil.events.directory.lookups:disciplines",
+    mode=Unauthenticated,
     example=Offset,
     **LOOKUP,
 )
@@ -80,7 +80,7 @@ TOOLS = Operation(
     summary="List the directory's tools in alphabetical order.",
     request=ListTools,
     result=Counted[ToolView],
-    handler="counterfoil.events.directory.lookups:tools",
+    mode=Unauthenticated,
     example=lambda: ListTools(discipline="testing"),
     **LOOKUP,
 )
@@ -89,7 +89,7 @@ TOOL = Operation(
     summary="Show one tool of the directory.",
     request=ShowTool,
     result=ToolDetail,
-    handler="counterfoil.events.directory.lookups:tool",
+    mode=Unauthenticated,
     example=lambda: ShowTool(id="example-tracer"),
     **LOOKUP,
 )

@@ -8,7 +8,7 @@ from counterfoil.events.catalogue.field_types import as_line, as_prose
 from counterfoil.events.catalogue.views import CallView
 from counterfoil.kernel.caller import PARTICIPANT_SCOPES, Role
 from counterfoil.kernel.contract import Contract, FilePath, JsonText, Name, Page, Paged, Positional, View
-from counterfoil.kernel.operation import ADMINS, Effect, Exposure, Operation, Verdict
+from counterfoil.kernel.operation import ADMINS, Authenticated, Effect, Exposure, Operation, Unauthenticated, Verdict
 
 Kind: TypeAlias = Literal["talk", "workshop", "event-idea", "feedback"]
 State: TypeAlias = Literal["submitted", "accepted", "rejected", "withdrawn"]
@@ -203,7 +203,7 @@ DRAFT = Operation(
     summary="Start or change a draft of a talk, workshop, event idea or feedback, and see what it still needs.",
     request=Compose,
     result=Drafted,
-    handler="counterfoil.events.intake.drafts:draft",
+    mode=Unauthenticated,
     example=lambda: Compose(kind="talk", title="Testing with real crashes"),
     **_PUBLIC,
 )
@@ -212,7 +212,7 @@ PREVIEW = Operation(
     summary="Show a draft as the organiser would read it, and which call it fits. Nothing is stored or sent.",
     request=Compose,
     result=Previewed,
-    handler="counterfoil.events.intake.drafts:preview",
+    mode=Unauthenticated,
     example=lambda: Compose(**_EXAMPLE),
     **_PUBLIC,
 )
@@ -221,7 +221,7 @@ EXPORT = Operation(
     summary="Give a draft as Markdown or JSON, to keep or to send yourself.",
     request=Export,
     result=Exported,
-    handler="counterfoil.events.intake.drafts:export",
+    mode=Unauthenticated,
     example=lambda: Export(**_EXAMPLE, format="json"),
     **_PUBLIC,
 )
@@ -232,7 +232,8 @@ PREPARE = Operation(
     result=Prepared,
     effect=Effect.WRITE,
     scope=_WRITE,
-    handler="counterfoil.events.intake.submission:prepare",
+    mode=Authenticated,
+    needs_settings="intake",
     example=lambda: Compose(**_EXAMPLE),
     **_OWNER,
 )
@@ -244,7 +245,8 @@ SUBMIT = Operation(
     effect=Effect.WRITE,
     scope=_WRITE,
     confirm="This sends the preview to the organiser, under the privacy notice that came with it.",
-    handler="counterfoil.events.intake.submission:submit",
+    mode=Authenticated,
+    needs_settings="intake",
     example=lambda: Submit(preview="prv_8h2k", confirm=True),
     **_OWNER,
 )
@@ -255,7 +257,8 @@ STATUS = Operation(
     result=Proposals,
     effect=Effect.READ,
     scope=_READ,
-    handler="counterfoil.events.intake.proposals:status",
+    mode=Authenticated,
+    needs_settings="intake",
     example=lambda: ShowStatus(id="prp_5t9w"),
     **_OWNER,
 )
@@ -267,7 +270,8 @@ WITHDRAW = Operation(
     effect=Effect.DESTRUCTIVE,
     scope=_WRITE,
     confirm="This erases the proposal, and your previews that are not yet submitted. It cannot be undone.",
-    handler="counterfoil.events.intake.deletion:withdraw",
+    mode=Authenticated,
+    needs_settings="intake",
     example=lambda: Withdraw(id="prp_5t9w"),
     verdict=lambda withdrawal: Verdict.DONE if withdrawal.verified else Verdict.FAILED,
     **_OWNER,
@@ -281,6 +285,7 @@ REVIEW = Operation(
     scope="proposals:review",
     exposure=Exposure.LOCAL,
     roles=ADMINS,
-    handler="counterfoil.events.intake.review:review",
+    mode=Authenticated,
+    needs_settings="intake",
     example=lambda: Review(action="decide", id="prp_5t9w", decision="accept"),
 )

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from counterfoil.kernel.contract import Contract, Page, View
-from counterfoil.kernel.operation import Effect, Operation
+from counterfoil.kernel.operation import Effect, Operation, Transactional
 from counterfoil.runs.contract.approvals_and_calls import ApprovalView
 from counterfoil.runs.contract.runs import ListEvents, OneRun, RunEvent, RunView, Verification, verification_verdict
 from counterfoil.runs.state.states import State
@@ -95,7 +95,7 @@ TIMELINE = Operation(
     result=Timeline,
     effect=Effect.READ,
     scope="runs:read",
-    handler="counterfoil.runs.handlers.timeline:timeline",
+    mode=Transactional,
     example=lambda: ListEvents(id="run_7f3a"),
 )
 CHECK = Operation(
@@ -105,7 +105,7 @@ CHECK = Operation(
     result=Verification,
     effect=Effect.READ,
     scope="runs:read",
-    handler="counterfoil.runs.handlers.verify:verify_run",
+    mode=Transactional,
     example=lambda: OneRun(id="run_7f3a"),
     verdict=verification_verdict,
 )
@@ -116,6 +116,6 @@ SUMMARY = Operation(
     result=Summary,
     effect=Effect.READ,
     scope="runs:read",
-    handler="counterfoil.runs.handlers.summary:summary",
+    mode=Transactional,
     example=lambda: Summarise(days=7),
 )

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self, TypeAlias
 from pydantic import Field, model_validator
 
 from counterfoil.kernel.contract import Contract, JsonText, Name, Page, Paged, Positional, View
-from counterfoil.kernel.operation import Effect, Operation
+from counterfoil.kernel.operation import Authenticated, Effect, Operation, Transactional
 from counterfoil.runs.state.states import State, verdict_of
 
 ApprovalState: TypeAlias = Literal["pending", "approved", "denied", "expired", "cancelled"]
@@ -203,7 +203,7 @@ LIST_APPROVALS = Operation(
     result=Page[ApprovalView],
     effect=Effect.READ,
     scope="approvals:read",
-    handler="counterfoil.runs.handlers.lists:list_approvals",
+    mode=Transactional,
     example=ListApprovals,
 )
 SHOW_APPROVAL = Operation(
@@ -213,7 +213,7 @@ SHOW_APPROVAL = Operation(
     result=ApprovalView,
     effect=Effect.READ,
     scope="approvals:read",
-    handler="counterfoil.runs.handlers.lists:show_approval",
+    mode=Transactional,
     example=lambda: OneApproval(id="apr_91c2"),
 )
 APPROVE = Operation(
@@ -223,7 +223,7 @@ APPROVE = Operation(
     result=ApprovalView,
     effect=Effect.EXTERNAL,
     scope="approvals:decide",
-    handler="counterfoil.runs.handlers.decisions:approve",
+    mode=Authenticated,
     example=lambda: ApproveCall(id="apr_91c2"),
     verdict=lambda approval: verdict_of(approval.run_state),
 )
@@ -234,7 +234,7 @@ DENY = Operation(
     result=ApprovalView,
     effect=Effect.WRITE,
     scope="approvals:decide",
-    handler="counterfoil.runs.handlers.decisions:deny",
+    mode=Authenticated,
     example=lambda: DenyCall(id="apr_91c2", reason="Outside the refund period"),
 )
 LIST_CALLS = Operation(
@@ -244,7 +244,7 @@ LIST_CALLS = Operation(
     result=Page[CallView],
     effect=Effect.READ,
     scope="calls:read",
-    handler="counterfoil.runs.handlers.calls:list_calls",
+    mode=Transactional,
     example=lambda: ListCalls(state="unknown"),
 )
 SHOW_CALL = Operation(
@@ -254,7 +254,7 @@ SHOW_CALL = Operation(
     result=CallRecord,
     effect=Effect.READ,
     scope="calls:read",
-    handler="counterfoil.runs.handlers.calls:show",
+    mode=Transactional,
     example=lambda: OneCall(id="call_5d0e"),
 )
 RESOLVE = Operation(
@@ -264,6 +264,6 @@ RESOLVE = Operation(
     result=CallRecord,
     effect=Effect.WRITE,
     scope="calls:resolve",
-    handler="counterfoil.runs.handlers.decisions:resolve",
+    mode=Transactional,
     example=lambda: ResolveCall(id="call_5d0e", happened=True, result={"refund": "re_1"}, reason="It is in the ledger"),
 )

@@ -6,7 +6,7 @@ from pydantic import AwareDatetime, Field, model_validator
 from counterfoil.context.contract import Change
 from counterfoil.kernel.clock import Duration
 from counterfoil.kernel.contract import Contract, Flag, JsonText, Name, Page, Paged, Positional, View
-from counterfoil.kernel.operation import OVERSEERS, Effect, Operation, Verdict
+from counterfoil.kernel.operation import OVERSEERS, Authenticated, Effect, Operation, Transactional, Verdict
 from counterfoil.runs.contract.approvals_and_calls import ApprovalView
 from counterfoil.runs.state.states import State, verdict_of
 
@@ -264,7 +264,7 @@ START = Operation(
     result=RunView,
     effect=Effect.WRITE,
     scope="runs:write",
-    handler="counterfoil.runs.handlers.start:start",
+    mode=Authenticated,
     example=lambda: StartRun(prompt="Refund order A1", key="ticket-118"),
 )
 LIST = Operation(
@@ -274,7 +274,7 @@ LIST = Operation(
     result=Page[RunView],
     effect=Effect.READ,
     scope="runs:read",
-    handler="counterfoil.runs.handlers.lists:list_runs",
+    mode=Transactional,
     example=lambda: ListRuns(state=State.HELD),
     as_tool=True,
 )
@@ -285,7 +285,7 @@ RECENT = Operation(
     result=RecentRuns,
     effect=Effect.READ,
     scope="runs:read",
-    handler="counterfoil.runs.handlers.lists:list_recent",
+    mode=Transactional,
     example=lambda: ListRecent(state=[State.WAITING, State.HELD]),
 )
 SHOW = Operation(
@@ -295,7 +295,7 @@ SHOW = Operation(
     result=RunDetail,
     effect=Effect.READ,
     scope="runs:read",
-    handler="counterfoil.runs.handlers.show:show",
+    mode=Transactional,
     example=lambda: OneRun(id="run_7f3a"),
 )
 EVENTS = Operation(
@@ -305,7 +305,7 @@ EVENTS = Operation(
     result=RunEvents,
     effect=Effect.READ,
     scope="runs:read",
-    handler="counterfoil.runs.handlers.show:events",
+    mode=Transactional,
     example=lambda: ListEvents(id="run_7f3a", cursor="4"),
 )
 WATCH = Operation(
@@ -315,7 +315,7 @@ WATCH = Operation(
     result=RunView,
     effect=Effect.READ,
     scope="runs:read",
-    handler="counterfoil.runs.handlers.show:watch",
+    mode=Authenticated,
     example=lambda: OneRun(id="run_7f3a"),
     verdict=run_verdict,
 )
@@ -326,7 +326,7 @@ WAIT = Operation(
     result=RunView,
     effect=Effect.EXTERNAL,
     scope="runs:write",
-    handler="counterfoil.runs.handlers.control:wait",
+    mode=Authenticated,
     example=lambda: OneRun(id="run_7f3a"),
     verdict=run_verdict,
 )
@@ -337,7 +337,7 @@ RESUME = Operation(
     result=RunView,
     effect=Effect.EXTERNAL,
     scope="runs:write",
-    handler="counterfoil.runs.handlers.control:resume",
+    mode=Authenticated,
     example=lambda: OneRun(id="run_7f3a"),
     verdict=run_verdict,
 )
@@ -348,7 +348,7 @@ CANCEL = Operation(
     result=RunView,
     effect=Effect.DESTRUCTIVE,
     scope="runs:write",
-    handler="counterfoil.runs.handlers.control:cancel",
+    mode=Authenticated,
     example=lambda: OneRun(id="run_7f3a"),
 )
 FORK = Operation(
@@ -358,7 +358,7 @@ FORK = Operation(
     result=RunView,
     effect=Effect.EXTERNAL,
     scope="runs:write",
-    handler="counterfoil.runs.handlers.control:fork",
+    mode=Authenticated,
     example=lambda: ForkRun(id="run_7f3a", at=2, repin=True),
     verdict=run_verdict,
 )
@@ -369,7 +369,7 @@ REQUEST = Operation(
     result=RequestView,
     effect=Effect.READ,
     scope="runs:read",
-    handler="counterfoil.runs.handlers.show:request",
+    mode=Transactional,
     example=lambda: ShowRequest(id="run_7f3a", number=1),
 )
 CONTEXT = Operation(
@@ -379,7 +379,7 @@ CONTEXT = Operation(
     result=ContextView,
     effect=Effect.READ,
     scope="runs:read",
-    handler="counterfoil.runs.handlers.show:context",
+    mode=Authenticated,
     example=lambda: OneRun(id="run_7f3a"),
 )
 REPLAY = Operation(
@@ -389,7 +389,7 @@ REPLAY = Operation(
     result=Replay,
     effect=Effect.READ,
     scope="runs:read",
-    handler="counterfoil.runs.handlers.show:replay",
+    mode=Transactional,
     example=lambda: OneRun(id="run_7f3a"),
 )
 EXPORT = Operation(
@@ -399,7 +399,7 @@ EXPORT = Operation(
     result=Export,
     effect=Effect.READ,
     scope="runs:read",
-    handler="counterfoil.runs.handlers.verify:export",
+    mode=Transactional,
     example=lambda: ExportRun(id="run_7f3a", out="refund.jsonl"),
 )
 VERIFY = Operation(
@@ -410,7 +410,7 @@ VERIFY = Operation(
     effect=Effect.READ,
     scope="runs:read",
     roles=OVERSEERS,
-    handler="counterfoil.runs.handlers.verify:verify_store",
+    mode=Transactional,
     example=VerifyStore,
     verdict=verification_verdict,
 )
@@ -421,7 +421,7 @@ CALL_TOOL = Operation(
     result=CalledTool,
     effect=Effect.EXTERNAL,
     scope="tools:call",
-    handler="counterfoil.runs.handlers.control:call_tool",
+    mode=Authenticated,
     example=lambda: CallTool(name="refund", arguments={"order": "A1", "amount": 40}, key="ticket-118"),
     verdict=run_verdict,
 )

@@ -8,11 +8,12 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, redirect_stdout, suppress
 from functools import partial
 from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 from counterfoil.app import registry
-from counterfoil.app.dispatch import Send, dispatch, handler_of, validate
-from counterfoil.app.services import Services
+from counterfoil.app.bootstrap import ProjectServices
+from counterfoil.app.dispatch import Send, dispatch, validate
 from counterfoil.kernel.caller import Credential, Local
 from counterfoil.kernel.errors import Error, Forbidden, Interrupted, Invalid, NotFound
 from counterfoil.kernel.operation import Operation, Verdict
@@ -21,7 +22,6 @@ from counterfoil.project.folder import SETTINGS_FILE, Folder
 from counterfoil.surfaces.cli.arguments import Common, parse
 from counterfoil.surfaces.cli.terminal import Terminal
 
-_OF_EVENTS = ("catalogue", "directory", "proposals")
 _EXIT_STATUS = {Verdict.DONE: 0, Verdict.FAILED: 1, Verdict.WAITING: 8}
 
 
@@ -33,13 +33,13 @@ def invoke(operation: Operation[..., Any], arguments: list[str], *, whole_proces
     if "confirm" in operation.request_model.model_fields:  # Its handler needs to be told, whatever the surface.
         fields["confirm"] = True
     if whole_process and common.url is None:
-        handler_of(operation.handler)
+        _ = registry.binding_of(operation).handler  # Imports it.
         gc.freeze()  # Our imports need not be taken apart at exit. The user's tools, loaded later, still are.
     terminal = Terminal(common)
     # Whatever a tool prints must not get into our output.
-    with _reach(common) as (send, credential), closing(terminal), redirect_stdout(terminal.stderr):
+    with _connect(common) as (send, credential), closing(terminal), redirect_stdout(terminal.stderr):
         if (operation.name == "memory.forget" or fields.get("purge")) and not (common.yes or fields.get("dry_run")):
-            _confirm_what_else_goes(send, credential, operation, fields)
+            _confirm_cascade(send, credential, operation, fields)
         try:
             result = send(credential, operation, fields, terminal.observe, None)
         except Interrupted as interrupt:
@@ -48,7 +48,7 @@ def invoke(operation: Operation[..., Any], arguments: list[str], *, whole_proces
                 raise
 
     noun, verb = operation.name.split(".")
-    display = import_module(f"counterfoil.{'events' if noun in _OF_EVENTS else 'surfaces.cli'}.display.{noun}")
+    display = display_of(noun)
     if common.json and verb not in getattr(display, "ALREADY_JSON", ()):
         terminal.json(result)
     else:
@@ -56,13 +56,19 @@ def invoke(operation: Operation[..., Any], arguments: list[str], *, whole_proces
     return _EXIT_STATUS[operation.verdict(result)] if operation.verdict and not fields.get("detach") else 0
 
 
+def display_of(noun: str) -> ModuleType:
+    """The module that prints the results of a noun's operations."""
+    of_extensions = (extension.displays for extension in registry.EXTENSIONS if noun in extension.nouns)
+    return import_module(f"{next(of_extensions, 'counterfoil.surfaces.cli.display')}.{noun}")
+
+
 @contextmanager
-def _reach(common: Common) -> Iterator[tuple[Send, Credential]]:
+def _connect(common: Common) -> Iterator[tuple[Send, Credential]]:
     """The project, here or on a server, and who is calling it."""
     local = Local(common.user, common.tenant)
     if common.url is None:
         folder = Folder.find(common.directory)
-        with closing(Services(folder)) as services, _pointing_to_a_project_below(folder):
+        with closing(ProjectServices(folder)) as services, _hinting_at_subfolder(folder):
             yield partial(dispatch, services), local
         return
     from counterfoil.app.client.remote import Remote, credential_from_environment
@@ -72,7 +78,7 @@ def _reach(common: Common) -> Iterator[tuple[Send, Credential]]:
 
 
 @contextmanager
-def _pointing_to_a_project_below(folder: Folder) -> Iterator[None]:
+def _hinting_at_subfolder(folder: Folder) -> Iterator[None]:
     """When something is not there, the commonest cause is a forgotten `cd` after `init`."""
     try:
         yield
@@ -85,7 +91,7 @@ def _pointing_to_a_project_below(folder: Folder) -> Iterator[None]:
         raise
 
 
-def _confirm_what_else_goes(
+def _confirm_cascade(
     send: Send, credential: Credential, operation: Operation[..., Any], fields: dict[str, Any]
 ) -> None:
     from counterfoil.surfaces.cli.display.erasures import warning_of

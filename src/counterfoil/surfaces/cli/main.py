@@ -1,10 +1,11 @@
-"""Finds the command among the arguments, and turns every ending into an exit status."""
+"""Finds the command among the arguments, and turns every result and error into an exit status."""
 
 import gc
 import json
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from counterfoil.app import registry
 from counterfoil.kernel.errors import Error, Invalid, suggest
@@ -57,7 +58,7 @@ def _run(arguments: list[str], *, whole_process: bool) -> int:
         verb = _take_word(arguments)
         if verb == "help" or (verb is None and _HELP & set(arguments)):
             print(f"usage: counterfoil {noun} COMMAND ...\n\n{registry.NOUNS[noun].summary}\n")
-            print(_listing({verb: operation.summary for verb, operation in verbs.items()}))
+            print(_summaries(verbs))
             return 0
         if verb not in verbs:
             message = f"There is no command '{noun} {verb}'." if verb else f"'{noun}' needs a command after it."
@@ -99,20 +100,21 @@ def _flags(arguments: list[str]) -> list[str]:
 
 
 def _overview() -> str:
+    groups = [_summaries(registry.WORDS), _summaries(registry.CORE_NOUNS)]
+    groups += [f"{extension.title}:\n{_summaries(extension.nouns)}" for extension in registry.EXTENSIONS]
+    commands = "\n\n".join(groups)
     return f"""\
 usage: counterfoil [-C DIR] [--as USER] [--tenant NAME] [--url URL] [--json] COMMAND ...
 
 Run AI agents so that everything they see and do is pinned, permitted and provable.
 
-{_listing({word: entry.summary for word, entry in registry.WORDS.items()})}
-
-{_listing({noun: entry.summary for noun, entry in registry.NOUNS.items()})}
+{commands}
 
 New here? Try `counterfoil demo`. Every command has --help, and --version gives the release."""
 
 
-def _listing(summaries: dict[str, str]) -> str:
-    return "\n".join(f"  {name:<12}{summary}" for name, summary in summaries.items())
+def _summaries(commands: Mapping[str, Any]) -> str:
+    return "\n".join(f"  {name:<12}{command.summary}" for name, command in commands.items())
 
 
 def _version() -> str:

@@ -19,8 +19,9 @@ from counterfoil.surfaces.shared.async_dispatcher import AsyncDispatcher
 from counterfoil.surfaces.shared.offered_operations import Switches
 
 
-def serve(services: Services, credential: Local, request: ServeMcp) -> McpEntry:
+def serve(services: Services, credential: Credential, request: ServeMcp) -> McpEntry:
     """Returns when the client closes standard input."""
+    assert isinstance(credential, Local)
     if request.print_config:
         return McpEntry(mcpServers={"counterfoil": _entry(services, credential, request)})
     if not find_spec("mcp"):
@@ -50,15 +51,13 @@ def _run(dispatcher: AsyncDispatcher, credential: Credential, *, bridged: bool) 
     from counterfoil.surfaces.mcp.subscriptions import Subscriptions
 
     def switches() -> Switches:
-        """A bridge cannot see what its server has switched on, so it takes it that everything is."""
+        """A bridge cannot see what its server has switched on, so it assumes that everything is."""
         known = Switches.of(dispatcher.settings())
-        return replace(known, inference=True, intake=True) if bridged else known
+        return replace(known, inference=True, configured=lambda table: True) if bridged else known
 
     async def run() -> None:
         if not isinstance(credential, Anonymous):
-            await dispatcher.caller(
-                credential
-            )  # A wrong user, token or address is said once, where the client logs it.
+            await dispatcher.caller(credential)  # Reports a wrong user, token or address once, in the client's log.
         exchange = Exchange(credential, Session())
         methods = server.build(dispatcher, lambda ctx: exchange, switches, Subscriptions(dispatcher))
         async with stdio_server() as (read, write):

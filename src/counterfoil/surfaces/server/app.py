@@ -1,4 +1,4 @@
-"""Where the surfaces are mounted."""
+"""Builds the server's ASGI application from the routes of every surface and extension."""
 
 import pkgutil
 from collections.abc import AsyncIterator
@@ -13,6 +13,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp
 
+from counterfoil.app import registry
 from counterfoil.app.services import Services
 from counterfoil.kernel.errors import Error, Invalid, NotFound, missing_extra
 from counterfoil.kernel.progress import Notice, Observer
@@ -36,7 +37,7 @@ SURFACES = (
     Mounted("counterfoil.surfaces.server.oidc:surface", public=False),
     Mounted("counterfoil.surfaces.http.routes:surface"),
     Mounted("counterfoil.surfaces.console.routes:surface", public=False),
-    Mounted("counterfoil.events.site.routes:surface"),
+    *(Mounted(routes) for extension in registry.EXTENSIONS for routes in extension.routes),
     Mounted("counterfoil.surfaces.mcp.routes:surface", extra="mcp"),
     Mounted("counterfoil.surfaces.a2a.routes:surface", extra="a2a"),
 )

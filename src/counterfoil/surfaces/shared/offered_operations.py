@@ -1,6 +1,6 @@
 """What is offered to other agents, over MCP and A2A. Offering less than dispatch allows grants nothing."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -18,16 +18,19 @@ _DECIDING = ("approvals:decide", "calls:resolve")
 @dataclass(frozen=True)
 class Switches:
     inference: bool
-    intake: bool
     decisions: bool
+    configured: Callable[[str], bool]
+    """Whether the project has the table of settings with this name."""
 
     @classmethod
     def of(cls, settings: Settings, *, public_only: bool = False) -> Self:
         inference = not public_only and any(engine != "lookup" for engine in settings.answers.engines)
-        return cls(inference, not public_only and settings.intake is not None, settings.server.agents_may_decide)
+        decisions = settings.server.agents_may_decide
+        return cls(inference, decisions, lambda table: not public_only and getattr(settings, table) is not None)
 
     def allow(self, operation: Operation[..., Any]) -> bool:
-        return (self.decisions or not decides(operation)) and (self.intake or not is_intake(operation))
+        table = operation.needs_settings
+        return (self.decisions or not decides(operation)) and (table is None or self.configured(table))
 
     def reads_only(self, operation: Operation[..., Any]) -> bool:
         return not self.inference if operation.name == ASK else operation.effect is Effect.READ
@@ -41,7 +44,7 @@ def decides(operation: Operation[..., Any]) -> bool:
 
 
 def is_intake(operation: Operation[..., Any]) -> bool:
-    return operation.name.startswith("proposals.") and operation.exposure is not Exposure.PUBLIC
+    return operation.needs_settings is not None
 
 
 def is_lookup(operation: Operation[..., Any]) -> bool:
@@ -58,7 +61,7 @@ def open_to(caller: Caller | None, operations: Mapping[str, Operation[..., Any]]
 
 
 def standing(run: RunView) -> str:
-    """Where a run stands, for a reader who has only this sentence to go on."""
+    """A run's state in one sentence, with what it is waiting for."""
     if run.state is State.WAITING and run.approvals:
         needs = (
             f"{each.group or each.requester} to approve {signature(each.tool, each.arguments)} "

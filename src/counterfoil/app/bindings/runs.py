@@ -1,0 +1,51 @@
+"""Binds the operations on runs, approvals and calls to their handlers."""
+
+from typing import TYPE_CHECKING
+
+from counterfoil.app.binding import LazyModule, bind
+from counterfoil.runs.contract import activity, approvals_and_calls, runs
+
+if TYPE_CHECKING:
+    from counterfoil.runs.handlers import calls, control, decisions, lists, show, start, summary, timeline, verify
+else:
+    calls = LazyModule("counterfoil.runs.handlers.calls")
+    control = LazyModule("counterfoil.runs.handlers.control")
+    decisions = LazyModule("counterfoil.runs.handlers.decisions")
+    lists = LazyModule("counterfoil.runs.handlers.lists")
+    show = LazyModule("counterfoil.runs.handlers.show")
+    start = LazyModule("counterfoil.runs.handlers.start")
+    summary = LazyModule("counterfoil.runs.handlers.summary")
+    timeline = LazyModule("counterfoil.runs.handlers.timeline")
+    verify = LazyModule("counterfoil.runs.handlers.verify")
+
+BINDINGS = (
+    bind(runs.START, lambda app, ctx: start.start(app.runtime, ctx.caller, ctx.observe, ctx.request)),
+    bind(runs.LIST, lambda app, ctx: lists.list_runs(ctx.tx, ctx.request)),
+    bind(runs.RECENT, lambda app, ctx: lists.list_recent(ctx.tx, ctx.request)),
+    bind(runs.SHOW, lambda app, ctx: show.show(ctx.tx, ctx.request)),
+    bind(runs.EVENTS, lambda app, ctx: show.events(ctx.tx, ctx.request)),
+    bind(runs.WATCH, lambda app, ctx: show.watch(app.runtime, ctx.caller, ctx.observe, ctx.request)),
+    bind(runs.WAIT, lambda app, ctx: control.wait(app.runtime, ctx.caller, ctx.observe, ctx.request)),
+    bind(runs.RESUME, lambda app, ctx: control.resume(app.runtime, ctx.caller, ctx.observe, ctx.request)),
+    bind(runs.CANCEL, lambda app, ctx: control.cancel(app.runtime, ctx.caller, ctx.request)),
+    bind(runs.FORK, lambda app, ctx: control.fork(app.runtime, ctx.caller, ctx.observe, ctx.request)),
+    bind(runs.REQUEST, lambda app, ctx: show.request(ctx.tx, ctx.request)),
+    bind(runs.CONTEXT, lambda app, ctx: show.context(app.runtime, ctx.caller, ctx.request)),
+    bind(runs.REPLAY, lambda app, ctx: show.replay(ctx.tx, ctx.request)),
+    bind(runs.EXPORT, lambda app, ctx: verify.export(ctx.tx, ctx.request)),
+    bind(runs.VERIFY, lambda app, ctx: verify.verify_store(ctx.tx, app.keys, ctx.request)),
+    bind(runs.CALL_TOOL, lambda app, ctx: control.call_tool(app.runtime, ctx.caller, ctx.observe, ctx.request)),
+    bind(activity.TIMELINE, lambda app, ctx: timeline.timeline(ctx.tx, ctx.request)),
+    bind(activity.CHECK, lambda app, ctx: verify.verify_run(ctx.tx, app.keys, ctx.request)),
+    bind(activity.SUMMARY, lambda app, ctx: summary.summary(ctx.tx, app.folder, ctx.request)),
+    bind(approvals_and_calls.LIST_APPROVALS, lambda app, ctx: lists.list_approvals(ctx.tx, ctx.request)),
+    bind(approvals_and_calls.SHOW_APPROVAL, lambda app, ctx: lists.show_approval(ctx.tx, ctx.request)),
+    bind(
+        approvals_and_calls.APPROVE,
+        lambda app, ctx: decisions.approve(app.runtime, ctx.caller, ctx.observe, ctx.request),
+    ),
+    bind(approvals_and_calls.DENY, lambda app, ctx: decisions.deny(app.runtime, ctx.caller, ctx.request)),
+    bind(approvals_and_calls.LIST_CALLS, lambda app, ctx: calls.list_calls(ctx.tx, ctx.request)),
+    bind(approvals_and_calls.SHOW_CALL, lambda app, ctx: calls.show(ctx.tx, ctx.request)),
+    bind(approvals_and_calls.RESOLVE, lambda app, ctx: decisions.resolve(ctx.tx, app.runtime, ctx.request)),
+)
