@@ -168,7 +168,7 @@ def test_the_result_does_not_depend_on_how_or_where_files_were_saved(root, encod
     files = {
         "AGENTS.md": "Règles du café, à lire dès le début :\n@a.md\n",
         "a.md": "One\nTwo\n",
-        "skills/a/SKILL.md": "---\nname: a\ndescription: >\n  Déjà vu,\n  à côté du café\n---\nBody\n",
+        "skills/a/SKILL.md": "---\nname: a\ndescription: >\n  Vérifiez le numéro\n  dès la réponse.\n---\nBody\n",
     }
     (elsewhere := root.parent / "elsewhere").mkdir()
     saved = {name: f"\n{text}\n".replace("\n", "\r\n").encode(encoding) for name, text in files.items()}

@@ -105,7 +105,10 @@ def test_each_file_that_cannot_be_read_is_named_and_the_rest_are_added(world):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
 def test_a_file_or_an_import_saved_another_way_is_the_same_document(world, encoding):
-    text, line = "# Café\n\nOpen at nine.\n", json.dumps({"_id": "x", "text": "Le thé à côté"}, ensure_ascii=False)
+    text = "# Café\n\nOuvert dès neuf heures, même en été.\n"
+    line = json.dumps(
+        {"_id": "x", "text": "Vérifiez le numéro dès que le client a reçu sa réponse."}, ensure_ascii=False
+    )
     world.knowledge.add(world.write("a.md", text))
     world.knowledge.import_(world.write("a.jsonl", line))
 

@@ -187,7 +187,8 @@ def _unexpected(service: str, reply: _Reply, request: Request) -> OutcomeUnknown
 
 
 def _error_text(reply: _Reply, request: Request) -> str:
-    return "" if reply.broken else masked(request.secrets.hide(reply.text))  # A cut could leave half a secret unhidden.
+    # A cut could leave half a secret unhidden.
+    return "" if reply.broken else masked(request.secrets.hide(reply.text))
 
 
 def _record(ctx: ToolContext, request: Request, reply: _Reply, result: object) -> None:
