@@ -1,4 +1,4 @@
-"""Finds what the ledger says was done after a backup, and whether that can be all of it."""
+"""Finds the acts that the restore log recorded after a backup, and reports any gap in that log."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -16,7 +16,7 @@ _BACKUP = "backup.begun"
 
 
 @dataclass(frozen=True)
-class LaterActs:
+class ActsSinceBackup:
     notes: list[Note]
     """Oldest first."""
     gap: str | None
@@ -36,7 +36,7 @@ def mark_backup(store: Store, created_at: datetime) -> None:
 
 def since_backup(
     created_at: datetime, backup: Iterable[Store], live: Iterable[Store], files: Sequence[Sequence[Note | None]]
-) -> LaterActs:
+) -> ActsSinceBackup:
     """The `live` stores have every machine's notes. The files stand in for them if they are lost."""
 
     def is_mark(note: Note | None) -> bool:
@@ -60,4 +60,4 @@ def since_backup(
             gap = "The ledger is damaged."
         elif unheard:
             gap = f"Other machines wrote to this store, and the ledgers of {len(unheard)} of them are missing."
-    return LaterActs(sorted(later.values(), key=lambda note: note.at), gap)
+    return ActsSinceBackup(sorted(later.values(), key=lambda note: note.at), gap)

@@ -2,9 +2,9 @@
 
 This package only coordinates: `memory`, `knowledge`, `journal` and `store` do the destroying.
 
-An erasure is one transaction, which commits with its receipt (`sweeping`). All that follows can be done again by any
-process, from the receipt alone (`finishing`): sweeping up what was being written meanwhile, compacting, and checking.
+An erasure is one transaction, which commits with its receipt (`sweep`). All that follows can be done again by any
+process, from the receipt alone (`verification`): sweeping up concurrent writes, compacting, and checking.
 A receipt holds ids and counts, never content or a digest of it, and is verified only once nothing is left.
 
-Lock order: the tenant's row, which puts erasures and legal holds in single file, then as in `journal`.
+Lock order: the tenant's row, which serialises erasures and legal holds, then as in `journal`.
 """

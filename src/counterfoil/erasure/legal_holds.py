@@ -1,4 +1,4 @@
-"""Legal holds. A hold covers its run, the runs that it carries on from, and every part that it refers to."""
+"""Legal holds. A hold protects its run, that run's ancestors, and every part that it refers to."""
 
 from collections.abc import Collection
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import Row, select
 
 from counterfoil.erasure.contract import AddHold, HoldView
-from counterfoil.erasure.lineage import legible_entries, parts_named, parts_of
+from counterfoil.erasure.lineage import parsable_entries, part_ids_in, parts_of
 from counterfoil.erasure.progress import lock_tenant
 from counterfoil.erasure.related_runs import RelatedRuns
 from counterfoil.erasure.tables import holds
@@ -64,10 +64,10 @@ def protected(tx: Tx, owners: Collection[str]) -> dict[str, str]:
     """Each part of these users' that is under a hold, with a held run that needs it."""
     ours = holds.c.tenant == tx.caller.tenant
     held = tx.execute(select(runs.c.id, runs.c.owner).join(holds, holds.c.run == runs.c.id).where(ours)).all()
-    kin, found = RelatedRuns(tx), dict[str, str]()
+    related, found = RelatedRuns(tx), dict[str, str]()
     for id in (run.id for run in held if run.owner in owners):
-        named = (part for entry in legible_entries(tx, id) for part in parts_named(entry))
-        found |= dict.fromkeys([*named, *parts_of(tx, kin.with_ancestors([id]))], id)
+        named = (part for entry in parsable_entries(tx, id) for part in part_ids_in(entry))
+        found |= dict.fromkeys([*named, *parts_of(tx, related.with_ancestors([id]))], id)
     return found
 
 

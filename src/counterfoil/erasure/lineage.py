@@ -1,4 +1,4 @@
-"""Finds where something went: the parts that copy it, the runs that saw it, and the memories that repeat it."""
+"""Traces erased content to the parts that copy it, the runs that saw it, and the memories that repeat it."""
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -24,7 +24,7 @@ _RUNS = select(runs.c.id, runs.c.owner, runs.c.state, runs.c.due_at, runs.c.crea
 
 
 @dataclass
-class Reach:
+class Lineage:
     copies: set[str] = field(default_factory=set)
     """Parts that were made to carry it."""
     quoting: list[Found] = field(default_factory=list)
@@ -36,32 +36,32 @@ class Reach:
     """The other memories that those runs wrote."""
 
 
-def trace(tx: Tx, sources: Collection[str], search: Search, *, whole: Collection[str] | None, follow: bool) -> Reach:
+def trace(tx: Tx, sources: Collection[str], search: Search, *, whole: Collection[str] | None, follow: bool) -> Lineage:
     """`sources` are ids of any kind. A run among them saw it.
 
     A memory that such a run wrote goes if `search` finds the words in it, or if the run is in `whole`, which `None`
     makes true of every run. Only a memory that goes leads on to the runs that recalled it. Without `follow`, none goes.
     """
-    reach, kin = Reach(copies=derived_from(tx, sources)), RelatedRuns(tx)
-    fresh = {id for id in sources if id.startswith("run_")} | _chains_of(tx, reach.copies)
-    while found := {run.id: run for run in runs_called(tx, kin.with_heirs(fresh) - reach.runs.keys())}:
-        reach.runs |= found
+    lineage, related = Lineage(copies=derived_from(tx, sources)), RelatedRuns(tx)
+    fresh = {id for id in sources if id.startswith("run_")} | _chains_of(tx, lineage.copies)
+    while found := {run.id: run for run in runs_called(tx, related.with_descendants(fresh) - lineage.runs.keys())}:
+        lineage.runs |= found
         gone: list[Found] = []
         for memory in list(where_in(tx, select(memories), memories.c.origin, found if follow else ())):
             goes = whole is None or memory.origin in whole or search.is_in(tx, memory)
-            (gone if goes else reach.spared).append(memory)
-        reach.derived += gone
+            (gone if goes else lineage.spared).append(memory)
+        lineage.derived += gone
         copies = derived_from(tx, [*found, *(memory.id for memory in gone)])
-        reach.copies |= copies
+        lineage.copies |= copies
         # Anything in such a run may be a restatement, so a run that was given any of it has seen it too.
         fresh = _chains_of(tx, copies | derived_from(tx, parts_of(tx, found)))
-    reach.copies |= _storing_calls(tx, reach.runs, {*sources, *(memory.id for memory in reach.derived)})
-    reach.quoting = search.parts_in(tx, reach.runs.keys() - set(whole or ()))
-    return reach
+    lineage.copies |= _storing_calls(tx, lineage.runs, {*sources, *(memory.id for memory in lineage.derived)})
+    lineage.quoting = search.parts_in(tx, lineage.runs.keys() - set(whole or ()))
+    return lineage
 
 
 def parts_of(tx: Tx, run_ids: Collection[str]) -> set[str]:
-    """The parts that these runs wrote, as far as they are still there."""
+    """The parts that these runs wrote and that are not erased yet."""
     return {part.id for part in where_in(tx, INTACT, parts.c.chain, run_ids)}
 
 
@@ -69,7 +69,7 @@ def runs_called(tx: Tx, ids: Collection[str]) -> list[Found]:
     return list(where_in(tx, _RUNS, runs.c.id, ids))
 
 
-def folded(tx: Tx, id: str) -> Run | None:
+def try_fold(tx: Tx, id: str) -> Run | None:
     """`None` if its record is damaged, which must not stand in the way of erasing it."""
     try:
         return read_unchecked(tx, id, tx.caller.tenant).run
@@ -77,21 +77,21 @@ def folded(tx: Tx, id: str) -> Run | None:
         return None
 
 
-def legible_entries(tx: Tx, id: str, *, after: int = 0) -> Iterator[dict[str, Any]]:
-    """Those of a run's entries that can still be parsed, unchecked."""
+def parsable_entries(tx: Tx, id: str, *, after: int = 0) -> Iterator[dict[str, Any]]:
+    """A run's entries that can still be parsed. Their signatures are not checked."""
     for body in chains.bodies(tx, id, after=after):
         with suppress(Corrupt):
             yield entries.parse(body, f"An entry of {id}")
 
 
-def parts_named(entry: dict[str, Any]) -> set[str]:
+def part_ids_in(entry: dict[str, Any]) -> set[str]:
     try:
         return {ref.part for ref in entries.references(entry["data"]) if isinstance(ref, entries.PartRef)}
     except (Corrupt, ValueError):
         return set()
 
 
-def writers(tx: Tx, run_ids: Collection[str]) -> set[str]:
+def runs_with_writes(tx: Tx, run_ids: Collection[str]) -> set[str]:
     """Those of these runs that have, or may have, changed anything but their owner's memory."""
     sent = calls.c.state.in_(("running", "unknown", "errored", "succeeded"))
     writes = select(calls.c.run).where(calls.c.effect != "read", calls.c.tool != ADD.name, sent)
@@ -102,7 +102,7 @@ def _chains_of(tx: Tx, part_ids: Collection[str]) -> set[str]:
     return {part.chain for part in where_in(tx, select(parts.c.chain), parts.c.id, part_ids)}
 
 
-def _storing_calls(tx: Tx, run_ids: Collection[str], doomed: Collection[str]) -> set[str]:
+def _storing_calls(tx: Tx, run_ids: Collection[str], memory_ids: Collection[str]) -> set[str]:
     """The arguments of each call that stored one of these memories, and the reply that proposed it.
 
     They were written before the memory had an id, so they have no lineage. A call with no result may be the one.
@@ -110,9 +110,9 @@ def _storing_calls(tx: Tx, run_ids: Collection[str], doomed: Collection[str]) ->
     found = set()
     storing = select(calls.c.run).where(calls.c.tool == ADD.name)
     ids = {call.run for call in where_in(tx, storing, calls.c.run, run_ids)}
-    for run in filter(None, (folded(tx, id) for id in ids)):
+    for run in filter(None, (try_fold(tx, id) for id in ids)):
         for call in run.calls.values():
-            stored = call.finished is None or any(quoted in doomed for quoted in call.finished.quotes)
+            stored = call.finished is None or any(quoted in memory_ids for quoted in call.finished.quotes)
             if call.proposal.tool == ADD.name and call.accepted and call.dispatches and stored:
                 found |= {
                     call.accepted.arguments.part,

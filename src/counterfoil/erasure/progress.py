@@ -1,4 +1,4 @@
-"""An erasure's row: what has been done, and what any process needs to know to carry on."""
+"""The stored progress of an erasure, from which any process can resume it."""
 
 from collections import Counter
 from typing import Any
@@ -18,7 +18,7 @@ class Progress(BaseModel):
 
     role: Role
     via: Authentication
-    """The requester's standing when they asked, which is what the rest is done with."""
+    """The requester's role and authentication when they asked. Later sweeps run with them."""
     with_runs: bool = False
     follows: bool = True
     """Whether what was derived goes too. Content that has only grown old leaves its episode alone."""

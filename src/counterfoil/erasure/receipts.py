@@ -1,4 +1,4 @@
-"""Erasures as they are shown: to whoever asked for each, and to those who oversee the tenant."""
+"""Lists, finds and renders erasure receipts, for their requester and for admins and auditors."""
 
 from typing import Any
 
@@ -24,13 +24,13 @@ _OBSTACLES = {
     "unchecked": "The database's files were compacted, but could not be read back.",
     "index": "The search index does not agree with the records.",
 }
-_ANYWHERE = [
+_NEVER_COVERED = [
     "backups, replicas and disk snapshots",
     "exports that were made earlier",
     "the logs of model and embedding providers",
     "whatever tools and hooks were sent",
 ]
-_BY_CAUSE = {
+_NOT_COVERED_BY_CAUSE = {
     "document": ["the document's id, on its tombstone", "the file that it was read from"],
     "user": [
         "what they wrote in other users' runs, such as the reason for an approval",
@@ -73,8 +73,8 @@ def view(tx: Tx, store: Store, row: Found) -> Receipt:
         kept=kept,
         not_covered=[
             *(restated if len(progress.exposed) > progress.erased["runs"] and not progress.with_runs else ()),
-            *_BY_CAUSE.get(row.cause, ()),
-            *_ANYWHERE,
+            *_NOT_COVERED_BY_CAUSE.get(row.cause, ()),
+            *_NEVER_COVERED,
             *out_of_reach(store),
         ],
     )

@@ -1,4 +1,4 @@
-"""Which runs took over another's messages. They share its parts, and so have no lineage of their own."""
+"""Ancestors and descendants of runs. Later turns and forks share parts, so lineage does not link them."""
 
 import json
 from collections import defaultdict
@@ -25,7 +25,7 @@ class RelatedRuns:
         self._before: dict[str, set[str]] = defaultdict(set)
         self._after: dict[str, set[str]] = defaultdict(set)
 
-    def with_heirs(self, ids: Collection[str]) -> set[str]:
+    def with_descendants(self, ids: Collection[str]) -> set[str]:
         """These runs, with their later turns and their forks, at any remove."""
         return self._closure(ids, self._after)
 

@@ -1,4 +1,4 @@
-"""What a memory says, in a form that finds it again in other words: in another order, person or tense."""
+"""Detects paraphrases of a memory: the same statement in another word order, person or tense."""
 
 import calendar
 import re
@@ -14,15 +14,15 @@ from counterfoil.search.quotation import is_code, sentences, telling_words
 from counterfoil.store.compaction import SHORTEST
 
 _STEM_LETTERS = 5
-_FEWEST_TERMS = 3
+_MIN_TERMS = 3
 """A sentence with fewer says too little to be followed by itself, unless it is all of a note."""
-_FEWEST_ASIDE = 6
+_MIN_UNRELATED_TERMS = 6
 """The same, for a sentence of an answer that has no word in common with its prompt. Most such are pleasantries."""
-_ONE_MAY_LACK_IN = 6
-_ONE_MAY_INTRUDE_IN = 4
-_FEWEST_OF_ITS_OWN = 2
-_REMEMBERED_WORDS = 100_000
-_MOST_NAMES = 2
+_TERMS_PER_OMISSION = 6
+_TERMS_PER_INSERTION = 4
+_MIN_NEW_TERMS = 2
+_STEM_CACHE_SIZE = 100_000
+_MAX_NAMES = 2
 """A sentence with more is taken to be in a language that gives every noun a capital."""
 _NAME = regex.compile(r"(?<=[\w,:] )\p{Lu}\p{Ll}+(?: \p{Lu}\p{Ll}+)*\b")
 _DAY_OR_MONTH = re.compile(rf"(?:{'|'.join([*calendar.day_name, *calendar.month_name[1:]])})s?$")
@@ -36,20 +36,20 @@ class _Statement(NamedTuple):
     numbers: frozenset[str]
 
     def within(self, terms: set[str]) -> bool:
-        return self.numbers <= terms and len(self.terms - terms) <= len(self.terms) // _ONE_MAY_LACK_IN
+        return self.numbers <= terms and len(self.terms - terms) <= len(self.terms) // _TERMS_PER_OMISSION
 
     def unbroken_in(self, terms: Sequence[str]) -> bool:
         """Whether its words stand together, with hardly another between them to change the sense."""
-        span = len(self.terms) + len(self.terms) // _ONE_MAY_INTRUDE_IN
+        span = len(self.terms) + len(self.terms) // _TERMS_PER_INSERTION
         return any(self.within(set(terms[at : at + span])) for at, term in enumerate(terms) if term in self.terms)
 
 
 class Statements:
-    """Each statement is the set of a sentence's telling words. Keep one for an erasure: it is for one thread."""
+    """Each statement is the set of a sentence's content words. Not thread-safe: use one for each erasure."""
 
     def __init__(self) -> None:
         self._stemmer = Stemmer.Stemmer("english")
-        self._term = lru_cache(_REMEMBERED_WORDS)(self._stem)
+        self._term = lru_cache(_STEM_CACHE_SIZE)(self._stem)
         self._statements: set[_Statement] = set()
         self._terms: set[str] = set()
         self._codes: set[str] = set()
@@ -58,8 +58,8 @@ class Statements:
     def add_note(self, text: str, value: str | None = None, others: Iterable[str] = ()) -> None:
         """`value` is what a fact says of its subject. It, or a name, proves nothing if `others` have it too."""
         self._add([text], fewest=1)
-        self._add(sentences(text), fewest=_FEWEST_TERMS)
-        named = (names for sentence in sentences(text) if len(names := _NAME.findall(sentence)) <= _MOST_NAMES)
+        self._add(sentences(text), fewest=_MIN_TERMS)
+        named = (names for sentence in sentences(text) if len(names := _NAME.findall(sentence)) <= _MAX_NAMES)
         particulars = (each for each in (value, *chain(*named)) if each and len(each) >= SHORTEST // 2)
         self._particulars = {frozenset(self._terms_of(each)) for each in particulars if not _DAY_OR_MONTH.match(each)}
         for other in others if self._particulars else ():
@@ -69,9 +69,10 @@ class Statements:
     def add_exchange(self, prompt: str, answer: str = "", earlier: Iterable[str] = ()) -> None:
         """A sentence that was already in one of the `earlier` exchanges did not come from this one."""
         asked = set(self._terms_of(prompt))
-        self._add([prompt, *sentences(prompt)], fewest=_FEWEST_TERMS)
+        self._add([prompt, *sentences(prompt)], fewest=_MIN_TERMS)
         for sentence in sentences(answer):
-            self._add([sentence], fewest=_FEWEST_ASIDE if asked.isdisjoint(self._terms_of(sentence)) else _FEWEST_TERMS)
+            unrelated = asked.isdisjoint(self._terms_of(sentence))
+            self._add([sentence], fewest=_MIN_UNRELATED_TERMS if unrelated else _MIN_TERMS)
         for terms in map(self._terms_of, earlier):
             self._statements -= {each for each in self._held_by(terms) if self._codes.isdisjoint(each.terms)}
 
@@ -99,7 +100,7 @@ class Statements:
         """Whether a text has one of the codes in a statement of its own, which would be lost with it."""
         terms = self._terms_of(text)
         own = set(terms) - self._terms
-        fewest = _FEWEST_TERMS if self._held_by(terms) else _FEWEST_OF_ITS_OWN
+        fewest = _MIN_TERMS if self._held_by(terms) else _MIN_NEW_TERMS
         return self.shares_a_code(text) and (len(own) >= fewest or any(map(is_code, own)))
 
     def mentioned_in(self, content: str | bytes) -> bool:

@@ -1,4 +1,4 @@
-"""Carries out [retention]."""
+"""Enforces the [retention] settings on memories and on the content of finished runs."""
 
 from sqlalchemy import Select, exists, select
 
@@ -17,14 +17,14 @@ from counterfoil.runs.state.states import State
 from counterfoil.runs.storage.tables import runs
 from counterfoil.store.transactions import Store
 
-_RUNS_AT_ONCE = 1000
+_BATCH_RUNS = 1000
 _FINAL = [state.value for state in State if state.final]
 
 
 def expire(store: Store, keys: Keyring, folder: Folder, tenant: str | None = None) -> None:
     """Delete expired memories, and erase the content of runs that ended long enough ago, in one tenant or in all.
 
-    Those erasures are left pending, for `finishing`.
+    Those erasures are left pending, for `verification`.
     """
     delete_expired(store)
     if (lifetime := folder.settings().retention.runs) is None:
@@ -37,7 +37,7 @@ def expire(store: Store, keys: Keyring, folder: Folder, tenant: str | None = Non
             with store.write() as tx:
                 tx.caller = authenticate(tx, Local(tenant=each))
                 lock_tenant(tx)
-                if not (due := set(tx.execute(aged.where(runs.c.tenant == each).limit(_RUNS_AT_ONCE)).scalars())):
+                if not (due := set(tx.execute(aged.where(runs.c.tenant == each).limit(_BATCH_RUNS)).scalars())):
                     break
                 files = migration_copies.written_since(
                     folder, store, min(run.created_at for run in runs_called(tx, due))

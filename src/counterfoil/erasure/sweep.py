@@ -11,7 +11,7 @@ from sqlalchemy import select
 from counterfoil.erasure import legal_holds, lineage
 from counterfoil.erasure.contract import Cause, Why
 from counterfoil.erasure.copy_search import INTACT, Found, Search, where_in
-from counterfoil.erasure.lineage import Reach
+from counterfoil.erasure.lineage import Lineage
 from counterfoil.erasure.progress import Progress, save
 from counterfoil.erasure.tables import erasures
 from counterfoil.journal import chains, part_erasure
@@ -42,7 +42,7 @@ class ErasureBegun(Entry, kind="erasure.begun"):
 
 @dataclass
 class Target:
-    """What was asked for."""
+    """What an erasure is to destroy, and how to find its copies."""
 
     cause: Cause
     subject: str | None
@@ -91,47 +91,49 @@ def sweep(tx: Tx, keys: Keyring, id: str, progress: Progress, search: Search, ta
     not kept, so only the process that began the erasure has a `search` that finds anything.
     """
     before = progress.erased.total(), len(progress.exposed)
-    reach, doomed = Reach(), set(progress.withheld)
+    traced, to_erase = Lineage(), set(progress.withheld)
     if not progress.settled:
-        condemned = select(erased_sources.c.source).where(erased_sources.c.erasure == id)
-        condemned = condemned.where(~erased_sources.c.source.startswith("prt_"))  # Those are kept, and only not sent.
+        sources = select(erased_sources.c.source).where(erased_sources.c.erasure == id)
+        sources = sources.where(~erased_sources.c.source.startswith("prt_"))  # Those are kept, and only not sent.
         progress.emptied |= progress.whole
         whole = None if progress.with_runs else progress.emptied
-        reach = lineage.trace(tx, tx.execute(condemned).scalars().all(), search, whole=whole, follow=progress.follows)
-        doomed |= reach.copies | _content_to_erase(tx, progress, reach, target)
-        progress.exposed |= {run.id: run.owner for run in reach.runs.values()}
+        traced = lineage.trace(tx, tx.execute(sources).scalars().all(), search, whole=whole, follow=progress.follows)
+        to_erase |= traced.copies | _content_to_erase(tx, progress, traced, target)
+        progress.exposed |= {run.id: run.owner for run in traced.runs.values()}
     exposed = lineage.runs_called(tx, progress.exposed)
     refused = refusals(tx, _among(exposed, progress.awaited))
-    doomed |= _permitted(progress, _late_replies(tx, progress, exposed), refused)
-    doomed |= lineage.parts_of(tx, progress.whole)
-    intact = list(where_in(tx, INTACT, parts.c.id, doomed | part_erasure.derived_from(tx, doomed)))
+    to_erase |= _permitted(progress, _late_replies(tx, progress, exposed), refused)
+    to_erase |= lineage.parts_of(tx, progress.whole)
+    intact = list(where_in(tx, INTACT, parts.c.id, to_erase | part_erasure.derived_from(tx, to_erase)))
     protected = legal_holds.protected(tx, {part.owner for part in intact})
     progress.withheld = {part.id for part in intact if part.id in protected}
     destroyed = {part.id for part in intact} - progress.withheld
 
     running = (
-        _signal(tx, keys, id, exposed) if destroyed or target else {run.id for run in exposed if _is_driven(tx, run)}
+        _notify_drivers(tx, keys, id, exposed)
+        if destroyed or target
+        else {run.id for run in exposed if _is_driven(tx, run)}
     )
     if target:
         if target.cause in ("memory", "document"):
-            progress.awaited = _answering(tx, running - progress.whole)
+            progress.awaited = _awaiting_model(tx, running - progress.whole)
         target.delete(progress)
-        reach.derived += target.turns
-    delete_memories(tx, progress, reach.derived)
+        traced.derived += target.turns
+    delete_memories(tx, progress, traced.derived)
     if progress.follows:
-        part_erasure.condemn(tx, id, {*reach.runs, *(memory.id for memory in reach.derived)})
+        part_erasure.condemn(tx, id, {*traced.runs, *(memory.id for memory in traced.derived)})
         tombstone = tombstones.namer(keys)
-        part_erasure.condemn(tx, id, {tombstone(memory.owner, memory.identity) for memory in reach.derived})
-        progress.memories_erased |= {memory.id: memory.owner for memory in reach.derived}
-        progress.memories_exposed |= {memory.id: memory.owner for memory in reach.spared if memory.method != "run"}
+        part_erasure.condemn(tx, id, {tombstone(memory.owner, memory.identity) for memory in traced.derived})
+        progress.memories_erased |= {memory.id: memory.owner for memory in traced.derived}
+        progress.memories_exposed |= {memory.id: memory.owner for memory in traced.spared if memory.method != "run"}
     progress.erased["parts"] += len(part_erasure.destroy(tx, keys, destroyed))
 
     # A step that is under way will still be recorded, and has to be erased in its turn.
     progress.erased["runs"] += len(progress.whole - running - set(protected.values()))
     progress.whole &= running
-    standing = {each: kept for each, kept in progress.kept.items() if kept[1] not in ("legal_hold", "still_running")}
-    progress.kept = {each: standing[each] for each in _still_there(tx, standing)}
-    progress.changes += target is None and bool(destroyed or reach.derived or progress.kept != standing)
+    retained = {each: kept for each, kept in progress.kept.items() if kept[1] not in ("legal_hold", "still_running")}
+    progress.kept = {each: retained[each] for each in _existing(tx, retained)}
+    progress.changes += target is None and bool(destroyed or traced.derived or progress.kept != retained)
     progress.kept |= {part: (protected[part], "legal_hold") for part in progress.withheld}
     part_erasure.condemn(tx, id, [part for part, (_, why) in progress.kept.items() if why in _KEPT_AS_A_RECORD])
     progress.kept |= {run: (run, "still_running") for run in (*progress.whole, *progress.awaited)}
@@ -141,13 +143,13 @@ def sweep(tx: Tx, keys: Keyring, id: str, progress: Progress, search: Search, ta
     save(tx, id, progress)
 
 
-def waits_for_a_person(tx: Tx, progress: Progress) -> bool:
+def is_blocked(tx: Tx, progress: Progress) -> bool:
     """Whether all that is left is to be kept for the same reasons as before, so that a sweep would change nothing."""
     held = {run for run, why in progress.kept.values() if why == "legal_hold"}
     return (
         not progress.pending
         and all(legal_holds.is_held(tx, run) for run in held)
-        and _still_there(tx, progress.kept) == progress.kept.keys()
+        and _existing(tx, progress.kept) == progress.kept.keys()
     )
 
 
@@ -164,7 +166,7 @@ def refusals(tx: Tx, runs: Collection[Found]) -> dict[str, Why]:
     """Those of these runs whose content the caller may not erase, and why."""
     if tx.caller.role is Role.ADMIN:
         return {}
-    wrote: dict[str, Why] = dict.fromkeys(lineage.writers(tx, [run.id for run in runs]), "made_a_write")
+    wrote: dict[str, Why] = dict.fromkeys(lineage.runs_with_writes(tx, [run.id for run in runs]), "made_a_write")
     return wrote | {run.id: "not_the_owner" for run in runs if run.owner != tx.caller.id}
 
 
@@ -174,16 +176,16 @@ def only_an_admin(refused: dict[str, Why], hint: str) -> Forbidden:
     return Forbidden("role_not_allowed", f"{what}, so only an admin can erase its content. Nothing was erased.", hint)
 
 
-def _content_to_erase(tx: Tx, progress: Progress, reach: Reach, target: Target | None) -> set[str]:
+def _content_to_erase(tx: Tx, progress: Progress, traced: Lineage, target: Target | None) -> set[str]:
     """What a person or a model wrote in the exposed runs is their record: it needs the requester's authority."""
-    refused = refusals(tx, reach.runs.values())
+    refused = refusals(tx, traced.runs.values())
     if progress.with_runs:
         if refused and target:
             raise only_an_admin(refused, "Leave out --with-runs, and ask an admin for: counterfoil runs erase ID")
-        progress.whole |= reach.runs.keys() - refused.keys() - progress.exposed.keys()
-    quoting = [*reach.quoting, *where_in(tx, INTACT, parts.c.id, target.parts if target else ())]
+        progress.whole |= traced.runs.keys() - refused.keys() - progress.exposed.keys()
+    quoting = [*traced.quoting, *where_in(tx, INTACT, parts.c.id, target.parts if target else ())]
     if progress.spares_other_runs:
-        refused = dict.fromkeys(reach.runs, "separate_copy")
+        refused = dict.fromkeys(traced.runs, "separate_copy")
     return _permitted(progress, quoting, refused)
 
 
@@ -193,9 +195,9 @@ def _permitted(progress: Progress, quoting: Collection[Found], refused: dict[str
     return {part.id for part in quoting if part.chain not in refused}
 
 
-def _answering(tx: Tx, running: Iterable[str]) -> dict[str, int]:
+def _awaiting_model(tx: Tx, running: Iterable[str]) -> dict[str, int]:
     """Those of these runs that are waiting for a model, and how many entries each has."""
-    waiting = (id for id in running if (run := lineage.folded(tx, id)) and run.unanswered)
+    waiting = (id for id in running if (run := lineage.try_fold(tx, id)) and run.unanswered)
     return {id: len(chains.bodies(tx, id)) for id in waiting}
 
 
@@ -203,17 +205,17 @@ def _late_replies(tx: Tx, progress: Progress, exposed: Collection[Found]) -> lis
     """What has come of the requests that were under way. It may repeat the words, which are gone by now."""
     named, awaited = set[str](), {}
     for run in _among(exposed, progress.awaited):
-        since = list(lineage.legible_entries(tx, run.id, after=progress.awaited[run.id]))
+        since = list(lineage.parsable_entries(tx, run.id, after=progress.awaited[run.id]))
         step = list(takewhile(lambda entry: entry["kind"] != ModelRequested.kind, since))
         if any(entry["kind"] == ModelReplied.kind for entry in step):
-            named.update(*(lineage.parts_named(entry) for entry in step if entry["kind"] in _FROM_A_REPLY))
+            named.update(*(lineage.part_ids_in(entry) for entry in step if entry["kind"] in _FROM_A_REPLY))
         if len(step) == len(since) and _is_driven(tx, run):
             awaited[run.id] = progress.awaited[run.id]
     progress.awaited = awaited
     return list(where_in(tx, INTACT, parts.c.id, named))
 
 
-def _signal(tx: Tx, keys: Keyring, id: str, exposed: Iterable[Found]) -> set[str]:
+def _notify_drivers(tx: Tx, keys: Keyring, id: str, exposed: Iterable[Found]) -> set[str]:
     """Make the driver of each unfinished run drop the parts that it has in memory. Returns those that are running."""
     running = set()
     for run in sorted((run for run in exposed if not State(run.state).final), key=lambda run: run.id):
@@ -234,13 +236,13 @@ def _is_driven(tx: Tx, run: Found) -> bool:
     """A damaged run stays `running` for ever, so there its lease decides."""
     if run.state != State.RUNNING:
         return False
-    return (run.due_at is not None and run.due_at > tx.now) or lineage.folded(tx, run.id) is not None
+    return (run.due_at is not None and run.due_at > tx.now) or lineage.try_fold(tx, run.id) is not None
 
 
 def _among(found: Iterable[Found], ids: Collection[str]) -> list[Found]:
     return [each for each in found if each.id in ids]
 
 
-def _still_there(tx: Tx, ids: Collection[str]) -> set[str]:
+def _existing(tx: Tx, ids: Collection[str]) -> set[str]:
     found = (*where_in(tx, INTACT, parts.c.id, ids), *where_in(tx, select(memories.c.id), memories.c.id, ids))
     return {each.id for each in found}

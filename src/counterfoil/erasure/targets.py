@@ -1,4 +1,4 @@
-"""What erasing a memory, a document or a run has to look for. This only reads, so no writer waits for it."""
+"""Builds the erasure target for a memory, a document or a run. It only reads, so no writer waits for it."""
 
 import json
 from contextlib import suppress
@@ -46,9 +46,9 @@ def of_memory(tx: Tx, memory: Found) -> Target:
         statements.add_note(
             memory.text, memory.value, tx.execute(select(memories.c.text).where(*theirs)).scalars().all()
         )
-    wording = QuotationMatcher([searchable(memory._mapping)])
+    matcher = QuotationMatcher([searchable(memory._mapping)])
     target = Target(
-        "memory", memory.id, {memory.id}, Search(statements.repeated_in), wording.probes(), memory.stored_at
+        "memory", memory.id, {memory.id}, Search(statements.repeated_in), matcher.probes(), memory.stored_at
     )
     target.copies = own_copies(tx, statements.stated_in)
     target.parts = retained_copies(tx, statements.stated_in)
@@ -64,16 +64,16 @@ def of_memory(tx: Tx, memory: Found) -> Target:
 
 def of_document(tx: Tx, document: history.Revision) -> Target:
     stored = revisions_of(tx, document)
-    wording = QuotationMatcher(withdrawn_documents.texts_of(tx, stored))
-    target = Target("document", document.id, set(stored), quoting(wording), wording.probes(), min(stored.values()))
-    target.copies = own_copies(tx, wording.quoted_in)
-    target.parts = retained_copies(tx, wording.quoted_in)
+    matcher = QuotationMatcher(withdrawn_documents.texts_of(tx, stored))
+    target = Target("document", document.id, set(stored), quoting(matcher), matcher.probes(), min(stored.values()))
+    target.copies = own_copies(tx, matcher.quoted_in)
+    target.parts = retained_copies(tx, matcher.quoted_in)
     return target
 
 
 def of_run(tx: Tx, run: Found) -> Target:
     statements, prompt = Statements(), _text_of(prompt_of(tx, run.id))
-    folded = lineage.folded(tx, run.id)
+    folded = lineage.try_fold(tx, run.id)
     output = folded and folded.last_move.output
     answer = _text_of(content_of(tx, output.text.part)) if output else ""
     statements.add_exchange(prompt, answer, _episodes_before(tx, run.owner, run.created_at))
@@ -90,8 +90,8 @@ def revisions_of(tx: Tx, document: history.Revision) -> dict[str, datetime]:
     return {each.id: each.at for each in tx.execute(stored)}
 
 
-def quoting(wording: QuotationMatcher) -> Search:
-    return Search(lambda content, _prompt: wording.quoted_in(content))
+def quoting(matcher: QuotationMatcher) -> Search:
+    return Search(lambda content, _prompt: matcher.quoted_in(content))
 
 
 def _spare_other_statements(tx: Tx, target: Target, memory: Found, statements: Statements) -> None:
@@ -129,7 +129,7 @@ def _add_origin(tx: Tx, target: Target, memory: Found, statements: Statements) -
     makers = {memory.origin, *(part.chain for part in search.parts_in(tx, search.makers))}
     target.sources |= makers
     target.since = min([target.since, *(run.created_at for run in lineage.runs_called(tx, makers))])
-    if run := lineage.folded(tx, memory.origin):
+    if run := lineage.try_fold(tx, memory.origin):
         answer = (run.last_move.output.text, run.last_reply.message) if run.last_move.output and run.last_reply else ()
         said = (ref.part for ref in (run.accepted.prompt, *answer))
         target.parts |= {part for part in said if copied or statements.mentioned_in(content_of(tx, part))}

@@ -1,4 +1,4 @@
-"""All that is one user's. Their id stays, because signed entries name them by it, but nothing says who it was."""
+"""Builds the erasure target for a user. Their id stays, since signed entries hold it, but their name goes."""
 
 from sqlalchemy import exists, select
 
@@ -29,7 +29,7 @@ def everything_of(tx: Tx, name: str) -> Target:
     their_runs = tx.execute(select(runs.c.id).where(runs.c.owner == user.id)).scalars().all()
     other_parts = select(parts.c.id).where(parts.c.owner == user.id, ~exists().where(runs.c.id == parts.c.chain))
     # The operator has no name of their own to lose, and must be able to carry on.
-    lasting = user.name == OPERATOR
+    is_operator = user.name == OPERATOR
 
     def delete(progress: Progress) -> None:
         index = records.index_of(user.tenant, user.id)
@@ -44,16 +44,16 @@ def everything_of(tx: Tx, name: str) -> Target:
             tx.execute(table.delete().where(table.c.tenant == user.tenant, table.c.owner == user.id))
         unrevoked = tokens.update().where(tokens.c.user_id == user.id, tokens.c.revoked_at.is_(None))
         progress.erased["tokens"] += tx.execute(unrevoked.values(revoked_at=tx.now)).rowcount
-        if not lasting:
+        if not is_operator:
             tx.execute(memberships.delete().where(memberships.c.user_id == user.id))
             tx.execute(users.update().where(users.c.id == user.id).values(name=user.id, disabled=True))
 
     return Target(
         "user",
         user.id,
-        sources={*(each.id for each in theirs), *their_revisions, *(() if lasting else [user.id])},
+        sources={*(each.id for each in theirs), *their_revisions, *(() if is_operator else [user.id])},
         probes=QuotationMatcher([each.text for each in theirs]).probes()
-        | QuotationMatcher([] if lasting else [user.name]).probes(),
+        | QuotationMatcher([] if is_operator else [user.name]).probes(),
         search=quoting(QuotationMatcher(withdrawn_documents.texts_of(tx, their_revisions))),
         since=user.created_at,
         whole=set(their_runs),

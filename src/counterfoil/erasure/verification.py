@@ -1,4 +1,4 @@
-"""What follows an erasure's first commit. Any process may do any of it, again and again, and be killed doing it."""
+"""Finishes an erasure: sweeps again, compacts and verifies. Each step is idempotent and safe to kill."""
 
 from collections.abc import Collection, Sequence
 
@@ -9,7 +9,7 @@ from counterfoil.erasure import progress as progresses
 from counterfoil.erasure.contract import OneErasure, Receipt
 from counterfoil.erasure.copy_search import Found, Search
 from counterfoil.erasure.progress import Progress, lock_tenant, requester
-from counterfoil.erasure.sweep import sweep, waits_for_a_person
+from counterfoil.erasure.sweep import is_blocked, sweep
 from counterfoil.erasure.tables import erasures
 from counterfoil.journal.keys import Keyring
 from counterfoil.kernel.caller import Caller, Role
@@ -51,7 +51,7 @@ def finish(
     """Take some unverified erasures as far as they can go. Returns their ids."""
     with store.read() as tx:
         rows = _unverified(tx, *which)
-        stuck = {row.id for row in rows if _waits_for_a_person(tx, folder, Progress.model_validate(row.progress))}
+        stuck = {row.id for row in rows if _is_blocked(tx, folder, Progress.model_validate(row.progress))}
     for row in rows:
         if row.id not in stuck:
             with store.backend.erasing():
@@ -93,8 +93,8 @@ def compact(
                 _conclude(store, row, progress, obstacle)
 
 
-def _waits_for_a_person(tx: Tx, folder: Folder, progress: Progress) -> bool:
-    return waits_for_a_person(tx, progress) and migration_copies.still_there(folder, progress.files) == progress.files
+def _is_blocked(tx: Tx, folder: Folder, progress: Progress) -> bool:
+    return is_blocked(tx, progress) and migration_copies.still_there(folder, progress.files) == progress.files
 
 
 def _unverified(tx: Tx, *which: ColumnElement[bool]) -> Sequence[Found]:

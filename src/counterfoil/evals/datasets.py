@@ -1,4 +1,4 @@
-"""Labelled sets in the BEIR layout."""
+"""Reads labelled retrieval data sets in the BEIR layout."""
 
 import re
 import unicodedata

@@ -1,4 +1,4 @@
-"""The usual measures of a ranking, as trec_eval defines them."""
+"""Ranking metrics (nDCG, recall, MRR) as trec_eval defines them, and query latency."""
 
 import math
 import time
@@ -13,7 +13,7 @@ from counterfoil.kernel.progress import Observer, Progress
 DEPTH = 10
 
 
-class Measured(NamedTuple):
+class QueryMetrics(NamedTuple):
     ndcg_at_10: float
     recall_at_5: float
     recall_at_10: float
@@ -21,7 +21,7 @@ class Measured(NamedTuple):
     milliseconds: float
 
 
-def measure(labelled: LabelledSet, retrieve: Callable[[str], Sequence[str]], observe: Observer) -> list[Measured]:
+def measure(labelled: LabelledSet, retrieve: Callable[[str], Sequence[str]], observe: Observer) -> list[QueryMetrics]:
     """`retrieve` gives the ids of the best documents, each once, best first."""
     measured = []
     for done, question in enumerate(labelled.questions):
@@ -32,7 +32,7 @@ def measure(labelled: LabelledSet, retrieve: Callable[[str], Sequence[str]], obs
     return measured
 
 
-def report(measured: Sequence[tuple[str, list[Measured]]], embeddings: str | None) -> Report:
+def report(measured: Sequence[tuple[str, list[QueryMetrics]]], embeddings: str | None) -> Report:
     return Report(
         items=[_summary(name, queries) for name, queries in measured],
         overall=_summary("overall", [query for _, queries in measured for query in queries]),
@@ -40,11 +40,11 @@ def report(measured: Sequence[tuple[str, list[Measured]]], embeddings: str | Non
     )
 
 
-def _of_ranking(question: Question, ranking: Sequence[str], milliseconds: float) -> Measured:
+def _of_ranking(question: Question, ranking: Sequence[str], milliseconds: float) -> QueryMetrics:
     relevant: Mapping[str, float] = question.relevant
     ranks = [rank for rank, id in enumerate(ranking, 1) if id in relevant]
     ideal = _gain(sorted(relevant.values(), reverse=True)[:DEPTH])
-    return Measured(
+    return QueryMetrics(
         ndcg_at_10=_gain(relevant.get(id, 0) for id in ranking) / ideal,
         recall_at_5=sum(rank <= 5 for rank in ranks) / len(relevant),
         recall_at_10=len(ranks) / len(relevant),
@@ -57,8 +57,8 @@ def _gain(grades: Iterable[float]) -> float:
     return sum(grade / math.log2(rank + 1) for rank, grade in enumerate(grades, 1))
 
 
-def _summary(name: str, queries: Sequence[Measured]) -> Scores:
+def _summary(name: str, queries: Sequence[QueryMetrics]) -> Scores:
     times = sorted(query.milliseconds for query in queries)
-    means = {field: fmean(getattr(query, field) for query in queries) for field in Measured._fields[:-1]}
+    means = {field: fmean(getattr(query, field) for query in queries) for field in QueryMetrics._fields[:-1]}
     p95 = times[math.ceil(0.95 * len(times)) - 1]
     return Scores(name=name, queries=len(queries), median_ms=median(times), p95_ms=p95, **means)

@@ -1,4 +1,4 @@
-"""Loads each set, and asks its questions."""
+"""The `eval` handlers: import each data set into a scratch store, and score its queries."""
 
 import unicodedata
 from collections.abc import Callable

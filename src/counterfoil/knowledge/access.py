@@ -39,8 +39,8 @@ def readable_by(caller: Caller) -> ColumnElement[bool]:
     )
 
 
-def resolved(tx: Tx, allow: Iterable[str]) -> frozenset[str]:
-    """Principals as people write them, as they are stored."""
+def resolve_principals(tx: Tx, allow: Iterable[str]) -> frozenset[str]:
+    """Convert principals to their stored form, which has user ids in place of names."""
     return frozenset(f"user:{find_user(tx, who[5:]).id}" if who.startswith("user:") else who for who in allow)
 
 
@@ -58,7 +58,7 @@ def users_in(acl: str) -> list[str]:
     return [who[5:] for who in principals_in(acl) if who.startswith("user:")]
 
 
-def shown(acl: str, owner: str, names: Mapping[str, str]) -> list[str]:
+def display_names(acl: str, owner: str, names: Mapping[str, str]) -> list[str]:
     others = (who for who in principals_in(acl) if who != f"user:{owner}")
     return sorted(f"user:{names[who[5:]]}" if who.startswith("user:") else who for who in others)
 
@@ -74,18 +74,18 @@ def own_collection(tx: Tx, name: str | None) -> str:
     """The stored name of a collection that the caller wants to write to."""
     if name is None or name == tx.caller.name:
         return OWN
-    if "/" in name or _user_called(tx, name):
+    if "/" in name or _user_id(tx, name):
         hint = "Choose a name that has no slash and is not another user's."
         raise Invalid("invalid_collection", f"A collection of yours cannot be called {name}.", hint)
     return name
 
 
-def collections_called(tx: Tx, name: str) -> list[tuple[str | None, str]]:
+def resolve_collection(tx: Tx, name: str) -> list[tuple[str | None, str]]:
     """What `NAME` or `OWNER/NAME` may mean, as pairs of an owner (`None` for any) and a stored name."""
     owner, _, stored = name.rpartition("/")
-    meanings = [(_user_called(tx, name), OWN), (_user_called(tx, owner), OWN if stored == owner else stored)]
+    meanings = [(_user_id(tx, name), OWN), (_user_id(tx, owner), OWN if stored == owner else stored)]
     return [(None, name), *(meaning for meaning in meanings if meaning[0])]
 
 
-def _user_called(tx: Tx, name: str) -> str | None:
+def _user_id(tx: Tx, name: str) -> str | None:
     return tx.execute(select(users.c.id).where(users.c.tenant == tx.caller.tenant, users.c.name == name)).scalar()

@@ -11,8 +11,8 @@ from counterfoil.kernel.errors import Corrupt
 from counterfoil.kernel.progress import Observer, Progress
 from counterfoil.knowledge.access import may_read
 from counterfoil.knowledge.contract import Check, Checked, Problem
-from counterfoil.knowledge.passages import Content, searchable
-from counterfoil.knowledge.publisher import point, tombstone
+from counterfoil.knowledge.passages import Content, searchable_texts
+from counterfoil.knowledge.publisher import tombstone, write_pointers
 from counterfoil.knowledge.restrictions import DAMAGED
 from counterfoil.knowledge.revisions import (
     IS_LATEST,
@@ -53,7 +53,7 @@ _STRAY_POINTER = ~exists().where(of_document(revisions, documents.c))
 class _Findings:
     general: list[str] = field(default_factory=list)
     documents: list[tuple[str, Revision]] = field(default_factory=list)
-    unsound_rows: set[int] = field(default_factory=set)
+    invalid_rows: set[int] = field(default_factory=set)
 
 
 def check(store: Store, caller: Caller, observe: Observer, request: Check) -> Checked:
@@ -76,11 +76,11 @@ def _examine(tx: Tx, observe: Observer) -> _Findings:
     except Corrupt:
         stored = {}
         found.general.append("index_damaged")
-    found.unsound_rows = set(stored)
+    found.invalid_rows = set(stored)
     for rows in _latest(tx):
         observe(Progress("Checking", 0))  # With no count, which would include what the caller may not read.
         contents = _contents(tx, rows)
-        blocks = analyse((text for content in contents if content for text in _texts(content)), analyzer)
+        blocks = analyse(searchable_texts(contents), analyzer)
         expected = (each for block in blocks for each in block.fingerprints().tolist())
         for row, content in zip(rows, contents, strict=True):
             pointer = Published.from_row(row)
@@ -91,10 +91,10 @@ def _examine(tx: Tx, observe: Observer) -> _Findings:
             if code:
                 found.documents.append((code, pointer.revision))
             else:
-                found.unsound_rows.difference_update(pointer.rows)
+                found.invalid_rows.difference_update(pointer.rows)
             if row.revision is not None:
                 claimed.update(pointer.rows[: len(stored)])
-    if found.unsound_rows - claimed:
+    if found.invalid_rows - claimed:
         found.general.append("stray_rows")
     if tx.execute(select(documents).where(documents.c.tenant == tx.caller.tenant, _STRAY_POINTER).limit(1)).first():
         found.general.append("stray_pointers")
@@ -110,7 +110,7 @@ def _fault(pointer: Published, published_id: str | None) -> str | None:
 
 
 def _repair(store: Store, caller: Caller, observe: Observer, found: _Findings) -> None:
-    """What is unsound goes first, in one commit. A repair that is cut short leaves gaps that the next one finds."""
+    """Invalid rows are removed first, in one commit. A repair that is cut short leaves gaps that the next one finds."""
     index = index_of(caller.tenant)
     with store.write(caller) as tx:
         index.advance(tx)
@@ -120,7 +120,7 @@ def _repair(store: Store, caller: Caller, observe: Observer, found: _Findings) -
             latest = select(revisions.c.id).where(revisions.c.tenant == caller.tenant, IS_LATEST)
             wanted = list(tx.execute(latest.order_by(revisions.c.at)).scalars())
         else:
-            index.remove(tx, found.unsound_rows)
+            index.remove(tx, found.invalid_rows)
             wanted = [_latest_id(tx, revision) for _, revision in found.documents]
     for batch in batches(wanted, _BATCH):
         observe(Progress("Repairing", 0))
@@ -133,7 +133,7 @@ def _republish(tx: Tx, ids: Sequence[str | None]) -> None:
     version, pointers = index.advance(tx), []
     rows = tx.execute(_LATEST.where(revisions.c.id.in_(ids))).all()
     contents = _contents(tx, rows)
-    next_row = index.add(tx, analyse(text for content in contents if content for text in _texts(content))).start
+    next_row = index.add(tx, analyse(searchable_texts(contents))).start
     for row, content in zip(rows, contents, strict=True):
         revision = Published.from_row(row).revision
         if content is None:  # Nothing can vouch for it now. Its sequence is dropped, so its source can send it again.
@@ -141,7 +141,7 @@ def _republish(tx: Tx, ids: Sequence[str | None]) -> None:
             tx.execute(revisions.insert(), revision._asdict())
         pointers.append(Published.of(revision, next_row))
         next_row += revision.size
-    point(tx, pointers, version)
+    write_pointers(tx, pointers, version)
 
 
 def _latest(tx: Tx) -> Iterator[Sequence[Row[*tuple[Any, ...]]]]:
@@ -160,7 +160,3 @@ def _latest_id(tx: Tx, revision: Revision) -> str | None:
 def _contents(tx: Tx, rows: Sequence[Row[*tuple[Any, ...]]]) -> list[Content | None]:
     found = load_passages(tx, (row.content for row in rows))
     return [whole_content(Published.from_row(row).revision, found) for row in rows]
-
-
-def _texts(content: Content) -> Iterator[str]:
-    return (searchable(content.title, passage) for passage in content.passages)

@@ -57,7 +57,7 @@ def list_documents(tx: Tx, request: ListDocuments) -> Page[DocumentView]:
 
 def share(tx: Tx, request: Share) -> Shared:
     last = find_to_change(tx, request)
-    change = Change(last.document, allow=access.resolved(tx, request.allow or ()))
+    change = Change(last.document, allow=access.resolve_principals(tx, request.allow or ()))
     shared = view(tx, publisher.apply(tx, last.owner, last.collection, change))
     return Shared(**dict(shared), warnings=access.empty_groups(tx, request.allow or ()))
 
@@ -121,7 +121,7 @@ def _view(revision: Revision, names: Mapping[str, str]) -> DocumentView:
         document=revision.document,
         revision=revision.id,
         title=revision.title or "",
-        allow=access.shown(revision.acl, revision.owner, names),
+        allow=access.display_names(revision.acl, revision.owner, names),
         passages=revision.size,
         sequence=revision.sequence,
         updated_at=revision.at,
@@ -136,7 +136,7 @@ def readable(tx: Tx, collection: str | None) -> Select[*tuple[Any, ...]]:
         return query
     meanings = (
         and_(documents.c.collection == name, *([documents.c.owner == owner] if owner else ()))
-        for owner, name in access.collections_called(tx, collection)
+        for owner, name in access.resolve_collection(tx, collection)
     )
     return query.where(or_(*meanings))
 
@@ -150,7 +150,7 @@ def _history(tx: Tx, latest: Revision) -> list[RevisionView]:
             revision=each.id,
             number=each.number,
             change="removal" if each.content is None else "content" if each.content == each.id else "metadata",
-            allow=access.shown(each.acl, each.owner, names),
+            allow=access.display_names(each.acl, each.owner, names),
             author=names[each.author],
             at=each.at,
         )

@@ -1,4 +1,4 @@
-"""Runs the backfill over documents."""
+"""Computes the missing embeddings of document passages."""
 
 from collections.abc import Sequence
 from functools import partial

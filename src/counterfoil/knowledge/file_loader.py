@@ -22,8 +22,8 @@ from counterfoil.project.folder import Folder
 from counterfoil.store.transactions import Store
 
 _FILE = "file"
-_UNMEANT = (".", "~$")
-_UNMEANT_FOLDERS = {"node_modules", "__pycache__", "__MACOSX", "site-packages"}
+_IGNORED_PREFIXES = (".", "~$")
+_IGNORED_FOLDERS = {"node_modules", "__pycache__", "__MACOSX", "site-packages"}
 
 
 def add(store: Store, caller: Caller, folder: Folder, observe: Observer, request: AddFiles) -> Ingested:
@@ -76,7 +76,7 @@ def _change(folder: Folder, name: str, path: Path, known_hash: str | None, inges
 
 
 def _files(folder: Folder, top: Path, report: Report) -> Iterator[Path]:
-    """A file that is named is always meant. In a folder, only documents are."""
+    """A file that is named is always loaded. In a folder, only documents are."""
     if not os.path.isdir(top):  # noqa: PTH112  Unlike Path's, it does not raise where it may not look.
         yield from [top] if os.path.lexists(top) else ()
         return
@@ -87,8 +87,10 @@ def _files(folder: Folder, top: Path, report: Report) -> Iterator[Path]:
 
     real_top = top.resolve()
     for parent, folders, files in os.walk(top, onerror=refuse):  # It follows no link, so it meets no loop.
-        folders[:] = sorted(name for name in folders if not name.startswith(_UNMEANT) and name not in _UNMEANT_FOLDERS)
-        for name in (*folders, *sorted(name for name in files if not name.startswith(_UNMEANT))):
+        folders[:] = sorted(
+            name for name in folders if not name.startswith(_IGNORED_PREFIXES) and name not in _IGNORED_FOLDERS
+        )
+        for name in (*folders, *sorted(name for name in files if not name.startswith(_IGNORED_PREFIXES))):
             path, is_folder = Path(parent, name), name in folders
             target = Path(os.path.realpath(path)) if path.is_symlink() else real_top
             if not is_folder and not is_document(name):

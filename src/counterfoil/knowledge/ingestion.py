@@ -1,4 +1,4 @@
-"""Takes changes from any source, and commits them in batches. The slow work is done with no write lock held."""
+"""Commits document changes from any source in batches. Text is analysed with no write lock held."""
 
 import base64
 from collections import Counter
@@ -22,7 +22,7 @@ from counterfoil.store.transactions import Store
 BATCH_DOCUMENTS = 5000
 BATCH_CHARACTERS = 6_000_000
 
-_LEFT = {
+_RESTRICTION_WARNINGS = {
     "removed": "{} was removed by hand, and stays removed. To bring it back, add --override.",
     "narrowed": "{} was narrowed by hand, and gets no new reader. To change that, use `knowledge share` or --override.",
 }
@@ -49,7 +49,7 @@ class Report(Remarks):
 
 
 class Ingestion(Report):
-    """One command's changes to one of the caller's collections. What a batch has committed stays, come what may."""
+    """One command's changes to one of the caller's collections. A committed batch is never rolled back."""
 
     def __init__(self, store: Store, caller: Caller, folder: Folder, request: Storing, *, loaded: bool = True) -> None:
         super().__init__()
@@ -72,7 +72,7 @@ class Ingestion(Report):
         if (written := tuple(allow)) not in self._audiences:
             access.check_may_publish(self._caller, written)
             with self._store.read(self._caller) as tx:
-                self._audiences[written] = access.resolved(tx, written)
+                self._audiences[written] = access.resolve_principals(tx, written)
                 self.warnings += access.empty_groups(tx, written)
         return self._audiences[written]
 
@@ -104,7 +104,7 @@ class Ingestion(Report):
                 publisher.commit(tx, planned, blocks, version)
         self._outcomes += planned.outcomes
         self._new_text |= bool(planned.contents)
-        self.warnings += [_LEFT[why].format(name) for name, why in planned.restricted.items()]
+        self.warnings += [_RESTRICTION_WARNINGS[why].format(name) for name, why in planned.restricted.items()]
         self.refusals += [(change.source or change.document, error) for change, error in planned.refused]
 
 

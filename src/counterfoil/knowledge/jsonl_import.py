@@ -21,13 +21,13 @@ from counterfoil.project.folder import Folder
 from counterfoil.project.line_reader import Line, parse_lines, read_lines
 from counterfoil.store.transactions import Store
 
-_MOST_NAMED = 20
-_UNDERSTOOD = {"_id", "id", "title", "text", "allow", "sequence", "removed"}
+_MAX_WARNINGS = 20
+_KNOWN_FIELDS = {"_id", "id", "title", "text", "allow", "sequence", "removed"}
 # Whoever wrote one of these believes that it guards the document, so the line is refused outright.
-_NOT_HONOURED = {"owner", "tenant", "acl", "allowed", "deny", "permissions", "private"}
+_REJECTED_FIELDS = {"owner", "tenant", "acl", "allowed", "deny", "permissions", "private"}
 
 
-class _Heading(BaseModel):
+class _Metadata(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     id: Annotated[DocumentId, Field(validation_alias=AliasChoices("_id", "id"))]
@@ -70,7 +70,7 @@ def records(folder: Folder, observe: Observer, request: ImportLines, report: Rep
     report.warnings += [
         f"Lines kept private because their field {name} may say who can read them: {count:,}. "
         f"If it does not, import again with --ignore-field {shlex.quote(name)}"
-        for name, count in unknown.most_common(_MOST_NAMED)
+        for name, count in unknown.most_common(_MAX_WARNINGS)
     ]
 
 
@@ -84,12 +84,12 @@ def _change(place: str, record: Record, ingestion: Ingestion) -> Change:
 
 def _record(line: Line, ignored: Collection[str]) -> Record:
     fields = line.fields()
-    if stray := _NOT_HONOURED.intersection(fields).difference(ignored):
+    if stray := _REJECTED_FIELDS.intersection(fields).difference(ignored):
         hint = "A document belongs to whoever imports it. Say who else may read it in allow."
         raise Invalid("invalid_line", f"{line.place} has the field {min(stray)}, which would have no effect.", hint)
     hint = 'A line looks like {"_id": "leave", "title": "Leave", "text": "..."}.'
     try:
-        record = Record(**dict(_Heading.model_validate(fields)))
+        record = Record(**dict(_Metadata.model_validate(fields)))
     except ValidationError as error:
         raise Invalid("invalid_line", f"{line.place}: {problems(error)}.", hint) from None
     if record.removed:
@@ -103,7 +103,7 @@ def _record(line: Line, ignored: Collection[str]) -> Record:
 
 def _unknown(fields: Mapping[str, Any], ignored: Collection[str]) -> Iterator[str]:
     """An object's members are named one by one, so that ignoring today's does not ignore one that is added later."""
-    for name in sorted(fields.keys() - _UNDERSTOOD - set(ignored)):
+    for name in sorted(fields.keys() - _KNOWN_FIELDS - set(ignored)):
         if isinstance(value := fields[name], dict) and (value or name == "metadata"):
             yield from (path for key in value if (path := f"{name}.{key}".lower()) not in ignored)
         else:

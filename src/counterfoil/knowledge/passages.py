@@ -11,7 +11,7 @@ from counterfoil.kernel.errors import Invalid
 PASSAGE_CHARACTERS = 2000
 MAX_TEXT_CHARACTERS = 50_000_000
 
-_LONGEST_LABEL = 300
+_MAX_LABEL_CHARACTERS = 300
 SENTENCE_END = r"[.!?][\"'\u201d\u2019)]?\s|[。\uff01\uff1f\u061f।]"
 _BREAKS = [
     re.compile(pattern) for pattern in (r"\n[ \t]*\n", rf"(?:{SENTENCE_END})(?<=\n)", r"\n", SENTENCE_END, r"\s")
@@ -68,6 +68,10 @@ def searchable(title: str, passage: Passage) -> str:
     return "\n".join(filter(None, (title, passage.heading.removeprefix(title), passage.text)))
 
 
+def searchable_texts(contents: Iterable[Content | None]) -> Iterator[str]:
+    return (searchable(content.title, passage) for content in contents if content for passage in content.passages)
+
+
 def verbatim(name: str, title: str, text: str) -> Content:
     """Text that has no markup, whatever its name suggests."""
     return content_of(name, title, [plain(storable(text).replace("\r\n", "\n"))])
@@ -78,7 +82,7 @@ def plain(text: str) -> Section:
 
 
 def label(text: str) -> str:
-    return " ".join(storable(text).split())[:_LONGEST_LABEL]
+    return " ".join(storable(text).split())[:_MAX_LABEL_CHARACTERS]
 
 
 def storable(text: str) -> str:

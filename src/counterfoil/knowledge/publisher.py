@@ -1,4 +1,4 @@
-"""The one way in which a document changes: decide its next revision, then commit that with its postings and pointer."""
+"""The only write path for documents: plans revisions, then commits them with their postings and pointers."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,8 +10,8 @@ from sqlalchemy.exc import IntegrityError
 from counterfoil.identity.authentication import names_of
 from counterfoil.kernel.errors import Conflict, Error
 from counterfoil.kernel.ids import new_id
-from counterfoil.knowledge.access import acl_of, check_may_publish, principals_in, shown, users_in
-from counterfoil.knowledge.passages import Content, searchable
+from counterfoil.knowledge.access import acl_of, check_may_publish, display_names, principals_in, users_in
+from counterfoil.knowledge.passages import Content, searchable_texts
 from counterfoil.knowledge.restrictions import (
     READERS_FROM_SOURCE,
     Restriction,
@@ -63,7 +63,7 @@ class Change(NamedTuple):
 
 @dataclass
 class Plan:
-    """What some changes to one collection come to. It holds for as long as the index stays at the same version."""
+    """The revisions that some changes to one collection produce. Valid while the index stays at the same version."""
 
     before: Mapping[str, Published]
     appended: list[Revision] = field(default_factory=list)
@@ -81,7 +81,7 @@ class Plan:
         ]
 
     def texts(self) -> Iterator[str]:
-        return (searchable(content.title, passage) for _, content in self.to_index() for passage in content.passages)
+        return searchable_texts(content for _, content in self.to_index())
 
 
 def plan(tx: Tx, owner: str, collection: str, changes: Sequence[Change]) -> Plan:
@@ -95,12 +95,13 @@ def plan(tx: Tx, owner: str, collection: str, changes: Sequence[Change]) -> Plan
             if last is None and change.document in planned.before:
                 last = planned.before[change.document].verified().revision  # A new hash must not vouch for damage.
             last = last or first_revision(tx, owner, collection, change.document)
-            outcome, revision = _decided(tx, last, change)
+            outcome, revision = _next_revision(tx, last, change)
             if revision and revision.content and (restriction := restrictions.get(change.document)):
                 planned.restricted[change.document] = restriction
-                outcome, revision = (
-                    ("unchanged", None) if restriction == "removed" else _decided(tx, last, change, no_new_readers=True)
-                )
+                if restriction == "removed":
+                    outcome, revision = "unchanged", None
+                else:
+                    outcome, revision = _next_revision(tx, last, change, no_new_readers=True)
         except Error as error:
             planned.refused.append((change, error))
             continue
@@ -143,7 +144,8 @@ def commit(tx: Tx, planned: Plan, blocks: Sequence[Block], version: int) -> None
     row = index.add(tx, blocks).start if blocks else 0
     for name, content in planned.to_index():
         first_rows[name], row = row, row + len(content.passages)
-    point(tx, [Published.of(revision, first_rows.get(name, 0)) for name, revision in planned.latest.items()], version)
+    pointers = [Published.of(revision, first_rows.get(name, 0)) for name, revision in planned.latest.items()]
+    write_pointers(tx, pointers, version)
 
 
 def apply(tx: Tx, owner: str, collection: str, change: Change) -> Revision:
@@ -156,7 +158,7 @@ def apply(tx: Tx, owner: str, collection: str, change: Change) -> Revision:
     return planned.latest.get(change.document) or planned.before[change.document].revision
 
 
-def point(tx: Tx, pointers: Sequence[Published], version: int) -> None:
+def write_pointers(tx: Tx, pointers: Sequence[Published], version: int) -> None:
     key = ("tenant", "document", "owner", "collection")
     moved = ("revision", *Published._fields[1:], "version")
     rows = [
@@ -194,7 +196,7 @@ def _may_undo(change: Change, before: Published | None) -> bool:
     return before.revision.content is None or common_readers(allow, principals_in(before.revision.acl)) != allow
 
 
-def _decided(
+def _next_revision(
     tx: Tx, last: Revision, change: Change, *, no_new_readers: bool = False
 ) -> tuple[Outcome, Revision | None]:
     if change.new and last.content:
@@ -203,10 +205,10 @@ def _decided(
     hashed = change.content and content_hash(change.content.title, hashes)
     changed: dict[str, Any] = {}
     if change.sequence is not None:
-        said = hash_of(hashed, None if change.allow is None else sorted(change.allow))
+        sequence_hash = hash_of(hashed, None if change.allow is None else sorted(change.allow))
         if last.sequence is not None and change.sequence <= last.sequence and not _corrects(last, change, hashed):
-            return _replayed(last, change, said), None
-        changed = {"sequence": change.sequence, "sequence_hash": said}
+            return _replayed(last, change, sequence_hash), None
+        changed = {"sequence": change.sequence, "sequence_hash": sequence_hash}
 
     if change.removal is not None:
         if last.content is None and not changed:
@@ -238,16 +240,16 @@ def _corrects(last: Revision, change: Change, hashed: str | None) -> bool:
 
 
 def _exists(tx: Tx, last: Revision) -> Conflict:
-    readers = shown(last.acl, last.owner, names_of(tx, users_in(last.acl)))
+    readers = display_names(last.acl, last.owner, names_of(tx, users_in(last.acl)))
     message = f"You already have a document {last.document}, which can be read by {', '.join(readers) or 'you alone'}."
     return Conflict("document_exists", message, "Choose another name, or leave out --new to replace it.")
 
 
-def _replayed(last: Revision, change: Change, said: str) -> Outcome:
+def _replayed(last: Revision, change: Change, sequence_hash: str) -> Outcome:
     """A replay is never applied again, so it cannot undo a narrowing or a removal that came after it."""
     if change.sequence != last.sequence or last.sequence_hash is None:
         return "stale"
-    if said != last.sequence_hash:
+    if sequence_hash != last.sequence_hash:
         message = f"{change.document} already has sequence {change.sequence}, with other content or other readers."
         raise Conflict("sequence_conflict", message, "Give each change a higher sequence number than the last.")
     return "unchanged"

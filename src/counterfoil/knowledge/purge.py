@@ -5,15 +5,14 @@ The rows are deleted. Finding the parts that quoted them, and getting their byte
 
 from sqlalchemy import ColumnElement, select
 
-from counterfoil.knowledge.publisher import point, tombstone
+from counterfoil.knowledge.publisher import tombstone, write_pointers
 from counterfoil.knowledge.restrictions import note_restrictions
 from counterfoil.knowledge.revisions import PUBLISHED, Published, Revision, index_of, of_document, published
 from counterfoil.knowledge.tables import documents, passages, revisions
-from counterfoil.store.queries import batches
 from counterfoil.store.transactions import Tx
 
 # A hash of a text can confirm a guess at it.
-_TELLING = ("title", "passage_hashes", "content_hash", "file_hash", "sequence_hash", "reason", "source_hash")
+_SENSITIVE_COLUMNS = ("title", "passage_hashes", "content_hash", "file_hash", "sequence_hash", "reason", "source_hash")
 
 
 def purge_document(tx: Tx, document: Revision, reason: str) -> Revision:
@@ -23,10 +22,10 @@ def purge_document(tx: Tx, document: Revision, reason: str) -> Revision:
     pointer = published(tx, document.owner, document.collection, [document.document])[document.document].verified()
     index.remove(tx, pointer.rows)
     _delete_passages(tx, of_document(revisions, document))
-    tx.execute(revisions.update().where(of_document(revisions, document)).values(dict.fromkeys(_TELLING)))
+    tx.execute(revisions.update().where(of_document(revisions, document)).values(dict.fromkeys(_SENSITIVE_COLUMNS)))
     last = tombstone(tx, pointer.revision, reason, sequence_hash=None)
     tx.execute(revisions.insert(), last._asdict())
-    point(tx, [Published.of(last, 0)], version)
+    write_pointers(tx, [Published.of(last, 0)], version)
     note_restrictions(tx, [(pointer.revision, last)], purged=True)
     return last
 
@@ -45,6 +44,4 @@ def purge_owner(tx: Tx, owner: str) -> None:
 
 
 def _delete_passages(tx: Tx, *which: ColumnElement[bool]) -> None:
-    ids: list[str] = list(tx.execute(select(revisions.c.id).where(*which)).scalars())
-    for batch in batches(ids):
-        tx.execute(passages.delete().where(passages.c.content.in_(batch)))
+    tx.execute(passages.delete().where(passages.c.content.in_(select(revisions.c.id).where(*which))))

@@ -1,4 +1,4 @@
-"""What a person has decided about a document, which neither loading its source again nor a restore may undo.
+"""Manual removals and narrowed access lists, which neither a reload from the source nor a restore may undo.
 
 It is read from the document's revisions. A revision that a source made brings content, a new sequence number or one of
 the reasons below. Any other was made by hand, with `share` or `remove`.
@@ -52,7 +52,7 @@ def restrictions_on(tx: Tx, owner: str, collection: str, names: Collection[str])
 
 
 def note_restrictions(tx: Tx, changes: Iterable[tuple[Revision, Revision]], *, purged: bool = False) -> None:
-    """Tell the ledger of each revision that removes or narrows the one before it. All are of one collection.
+    """Record in the ledger each revision that removes or narrows the one before it. All are of one collection.
 
     A document's name may be erased, so the ledger knows it by its first revision.
     """

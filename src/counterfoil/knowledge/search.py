@@ -1,4 +1,4 @@
-"""A query: permission first, then matching, then the window, and last a check of every hit."""
+"""Knowledge search: filters by permission, ranks, and verifies each hit against its hashes."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ from sqlalchemy import bindparam
 from counterfoil.identity.authentication import names_of
 from counterfoil.kernel.caller import Caller
 from counterfoil.kernel.errors import Unavailable
-from counterfoil.knowledge.access import collections_called, may_read
+from counterfoil.knowledge.access import may_read, resolve_collection
 from counterfoil.knowledge.contract import Hit, Hits, Search
 from counterfoil.knowledge.revisions import (
     IS_LATEST,
@@ -52,7 +52,7 @@ def search(
     with store.read(caller) as tx:
         reader = indexes.open(tx, index)
         visible = audiences.visible(
-            tx, reader, collections_called(tx, request.collection) if request.collection else None
+            tx, reader, resolve_collection(tx, request.collection) if request.collection else None
         )
         postings = [term.among(visible.rows) for term in reader.postings(terms)]
         scores, similarities = bm25(postings, reader.lengths, visible.rows), None

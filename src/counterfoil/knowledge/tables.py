@@ -1,3 +1,5 @@
+"""The tables of document revisions, passages and published pointers."""
+
 from sqlalchemy import BigInteger, Column, Index, Integer, LargeBinary, Table, Text, UniqueConstraint
 
 from counterfoil.store.schema import Instant, Key, metadata, tenant_column

@@ -1,4 +1,4 @@
-"""Checks what a user was once given from documents against who may read those documents now."""
+"""Finds the document revisions that a user was once shown and may no longer read."""
 
 from collections.abc import Collection
 
@@ -12,7 +12,7 @@ from counterfoil.store.queries import batches
 from counterfoil.store.transactions import Tx
 
 _given, _later = revisions.alias("given"), revisions.alias("since")
-_FROM_THEN_ON = (
+_LATER_REVISIONS = (
     select(
         _given.c.id, _given.c.content_hash.label("given_hash"), _later.c.acl, _later.c.content, _later.c.content_hash
     )
@@ -29,7 +29,7 @@ def withdrawn(tx: Tx, reader: Caller, ids: Collection[str]) -> set[str]:
     """
     closed: set[str] = set()
     for batch in batches(ids):
-        for row in tx.execute(_FROM_THEN_ON.where(_given.c.id.in_(batch))):
+        for row in tx.execute(_LATER_REVISIONS.where(_given.c.id.in_(batch))):
             if row.content is None or not may_read(reader, row.acl):
                 closed.add(row.id)
             elif row.content_hash == row.given_hash:

@@ -1,6 +1,6 @@
-"""Runs the backfill over memories."""
+"""Computes the missing embeddings of memories."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -14,6 +14,7 @@ from counterfoil.memory.records import index_of, searchable
 from counterfoil.memory.tables import memories
 from counterfoil.search.embedders import Embedder, Embedders, TextRefused
 from counterfoil.search.index_reader import Indexes
+from counterfoil.search.index_writer import Index
 from counterfoil.search.vector_backfill import backfill, pending
 from counterfoil.store.transactions import Store, Tx
 
@@ -22,9 +23,10 @@ def embed(
     store: Store, caller: Caller, indexes: Indexes, embedders: Embedders, observe: Observer, request: EmbedMemories
 ) -> Embedded:
     embedder = embedders.required()
-    lacking = _lacking(store, indexes, embedder, caller.tenant, caller.id)
+    index = index_of(caller.tenant, caller.id)
+    lacking = _lacking(store, indexes, index, embedder)
     wanted, embedded = lacking[: request.limit], 0
-    for stored in _fill(store, indexes, embedder, caller.tenant, caller.id, wanted):
+    for stored in backfill(store, indexes, index, embedder, wanted, partial(_texts, caller.id)):
         observe(Progress("Embedding", embedded := embedded + stored, len(wanted)))
     return Embedded(embedded=embedded, pending=len(lacking) - len(wanted))
 
@@ -37,23 +39,17 @@ def embed_pending(store: Store, indexes: Indexes, embedders: Embedders, *, limit
         everyone = tx.execute(select(memories.c.tenant, memories.c.owner).distinct()).all()
     embedded = 0
     for each in everyone:
-        lacking = _lacking(store, indexes, embedder, each.tenant, each.owner)
+        index = index_of(each.tenant, each.owner)
+        lacking = _lacking(store, indexes, index, embedder)
         with suppress(TextRefused):  # That text stays pending, and must not hold up other users'.
-            embedded += sum(_fill(store, indexes, embedder, each.tenant, each.owner, lacking[:limit]))
+            embedded += sum(backfill(store, indexes, index, embedder, lacking[:limit], partial(_texts, each.owner)))
     return embedded
 
 
-def _lacking(store: Store, indexes: Indexes, embedder: Embedder, tenant: str, owner: str) -> list[int]:
-    index = index_of(tenant, owner)
+def _lacking(store: Store, indexes: Indexes, index: Index, embedder: Embedder) -> list[int]:
     with store.read() as tx:
         rows: list[int] = np.flatnonzero(pending(tx, index, indexes.open(tx, index), embedder.id)).tolist()
     return rows
-
-
-def _fill(
-    store: Store, indexes: Indexes, embedder: Embedder, tenant: str, owner: str, rows: list[int]
-) -> Iterator[int]:
-    return backfill(store, indexes, index_of(tenant, owner), embedder, rows, partial(_texts, owner))
 
 
 def _texts(owner: str, tx: Tx, rows: Sequence[int]) -> dict[int, str]:

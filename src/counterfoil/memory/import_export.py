@@ -39,10 +39,10 @@ from counterfoil.store.transactions import Store, Tx
 _BATCH_LINES = 2000
 _BATCH_CHARACTERS = 2_000_000
 
-_OWNERS = {"owner", "owner_id", "ownerid", "user", "user_id", "userid", "tenant", "tenant_id"}
-_OTHER_NAMES = {"_id": "source", "content": "text", "role": "speaker", "timestamp": "at", "date": "at", "time": "at"}
+_OWNER_FIELDS = {"owner", "owner_id", "ownerid", "user", "user_id", "userid", "tenant", "tenant_id"}
+_FIELD_ALIASES = {"_id": "source", "content": "text", "role": "speaker", "timestamp": "at", "date": "at", "time": "at"}
 _HISTORY = ("superseded_from", "superseded_to", "resolved_at", "reason", "expires_at")
-_OF_THIS_STORE = {"conflicts", "superseded_by", "origin", "stored_at", "within"}
+_DERIVED_FIELDS = {"conflicts", "superseded_by", "origin", "stored_at", "within"}
 
 
 class _Line(AddMemory):
@@ -64,7 +64,7 @@ class _Line(AddMemory):
         return super().chosen_kind if self.kind or self.subject or self.steps or self.valid_from else "episodic"
 
 
-class _Import:
+class _Importer:
     """Each batch commits by itself. Whatever stops an import, running it again finishes it."""
 
     def __init__(
@@ -80,7 +80,7 @@ class _Import:
         self._batch: dict[str, Draft] = {}
         self._former_ids: dict[str, str] = {}
         self._characters = 0
-        self._told: Counter[str] = Counter()
+        self._counts: Counter[str] = Counter()
         self.lines = 0
         self.added = 0
         self.forgotten = 0
@@ -100,8 +100,8 @@ class _Import:
         record |= {name: getattr(given, name) for name in _HISTORY if getattr(given, name) is not None}
         if given.resolved_at:
             record["identity"] = writer.fingerprint(record["identity"], given.resolved_at)
-        self._told[record["identity"]] += 1
-        times = self._told[record["identity"]]
+        self._counts[record["identity"]] += 1
+        times = self._counts[record["identity"]]
         if times > 1 and record["kind"] == "episodic" and given.thread and not given.source:
             # The same words at another point of the conversation, which only their order can tell.
             record["identity"], times = writer.fingerprint(record["identity"], times), 1
@@ -140,23 +140,23 @@ class _Import:
         forgotten = {names[name] for name in tombstones.erased_among(tx, names)} & self._batch.keys()
         for batch in batches(forgotten):
             forgotten -= {
-                told_again.identity for told_again in tx.execute(records.own(tx).where(memories.c.identity.in_(batch)))
+                stored.identity for stored in tx.execute(records.own(tx).where(memories.c.identity.in_(batch)))
             }
         self._batch = {identity: record for identity, record in self._batch.items() if identity not in forgotten}
         self.forgotten += len(forgotten)
 
     def _read(self, line: Line) -> _Line:
         written = line.fields()
-        if owner := _OWNERS & written.keys():
+        if owner := _OWNER_FIELDS & written.keys():
             hint = "Memories belong to whoever imports them. Remove it, and import with --as USER."
             raise Invalid("invalid_line", f"{line.place} has the field {min(owner)}.", hint)
         fields = {name: value for name, value in written.items() if value not in (None, "")}
-        for other, name in _OTHER_NAMES.items():
+        for other, name in _FIELD_ALIASES.items():
             if other in fields and name not in fields:
                 fields[name] = fields.pop(other)
         if "id" in fields and "source" not in fields and not str(fields["id"]).startswith("mem_"):
             fields["source"] = fields.pop("id")
-        self.ignored |= fields.keys() - _Line.model_fields.keys() - _OF_THIS_STORE
+        self.ignored |= fields.keys() - _Line.model_fields.keys() - _DERIVED_FIELDS
         try:
             return _Line.model_validate(fields)
         except ValidationError as error:
@@ -168,23 +168,23 @@ def import_lines(
     store: Store, keys: Keyring, caller: Caller, folder: Folder, observe: Observer, request: ImportMemories
 ) -> Imported:
     settings = folder.settings()
-    importing, remarks = _Import(store, caller, settings, keys, even_forgotten=request.even_forgotten), Remarks()
+    importer, report = _Importer(store, caller, settings, keys, even_forgotten=request.even_forgotten), Remarks()
     lines = read_lines(folder.locate(request.file), request.file)
-    for line, (given, record) in parse_lines(lines, importing.parse, observe, remarks):
-        importing.put(line, given, record)
-    importing.flush()
-    if importing.ignored:
-        names = ", ".join(jsontext.well_formed(name[:40]) for name in sorted(importing.ignored)[:10])
-        remarks.warnings.append(f"These fields were not kept: {names}.")
-    if importing.forgotten:
-        remarks.warnings.append("What has been forgotten was left out. To store it again, add --even-forgotten.")
+    for line, (given, record) in parse_lines(lines, importer.parse, observe, report):
+        importer.put(line, given, record)
+    importer.flush()
+    if importer.ignored:
+        names = ", ".join(jsontext.well_formed(name[:40]) for name in sorted(importer.ignored)[:10])
+        report.warnings.append(f"These fields were not kept: {names}.")
+    if importer.forgotten:
+        report.warnings.append("What has been forgotten was left out. To store it again, add --even-forgotten.")
     return Imported(
-        added=importing.added,
-        unchanged=importing.lines - importing.added - importing.forgotten,
-        forgotten=importing.forgotten,
-        skipped=remarks.skipped(),
-        warnings=remarks.warnings,
-        needs_embedding=settings.embeddings is not None and importing.added > 0,
+        added=importer.added,
+        unchanged=importer.lines - importer.added - importer.forgotten,
+        forgotten=importer.forgotten,
+        skipped=report.skipped(),
+        warnings=report.warnings,
+        needs_embedding=settings.embeddings is not None and importer.added > 0,
     )
 
 
@@ -192,7 +192,7 @@ def export(store: Store, caller: Caller, request: ExportMemories) -> Exported:
     if request.out is not None and caller.via != "local":
         raise Forbidden("local_only", "A token cannot write a file on this machine.", "Leave out `out`.")
     with store.read(caller) as tx:
-        lines = list(map(_line, records.shown(tx, tx.execute(records.own(tx).order_by(memories.c.row)).all())))
+        lines = list(map(_line, records.view_fields(tx, tx.execute(records.own(tx).order_by(memories.c.row)).all())))
     if request.out is None:
         return Exported(count=len(lines), file=None, items=lines)
     write_atomically(Path(request.out).expanduser(), (jsontext.encode(line) + b"\n" for line in lines))

@@ -1,4 +1,4 @@
-"""Listing and showing memories, and settling which of two facts is right."""
+"""Lists and shows memories, and resolves contradictions between facts."""
 
 from sqlalchemy import func, select
 
@@ -6,7 +6,7 @@ from counterfoil.kernel.contract import Page, Paged
 from counterfoil.kernel.errors import Conflict
 from counterfoil.memory import records
 from counterfoil.memory.contract import Contradiction, ListMemories, Memory, OneMemory, Resolution, Resolve
-from counterfoil.memory.records import Stored
+from counterfoil.memory.records import MemoryRow
 from counterfoil.memory.tables import memories
 from counterfoil.store.queries import bad_cursor
 from counterfoil.store.transactions import Tx
@@ -32,7 +32,7 @@ def list_memories(tx: Tx, request: ListMemories) -> Page[Memory]:
 def conflicts(tx: Tx, request: Paged) -> Page[Contradiction]:
     standing = (memories.c.owner == tx.caller.id, memories.c.claim.is_not(None), memories.c.resolved_at.is_(None))
     disputed = select(memories.c.claim).where(*standing).group_by(memories.c.claim).having(func.count() > 1)
-    claims = records.standing_facts(tx, tx.execute(disputed).scalars().all()).values()
+    claims = records.current_facts(tx, tx.execute(disputed).scalars().all()).values()
     disputes = ([fact for fact in facts if any(records.contradicting(fact, facts))] for facts in claims)
     newest = _number(request.cursor) if request.cursor else float("inf")
     listed = sorted((each for each in disputes if each and each[-1].row <= newest), key=lambda each: -each[-1].row)
@@ -59,11 +59,11 @@ def resolve(tx: Tx, request: Resolve) -> Resolution:
         .values(resolved_at=tx.now, reason=request.reason, version=version)
     )
     superseded = sorted(tx.execute(superseding.returning(memories)), key=lambda fact: fact.row)
-    return Resolution(**records.shown(tx, [winner])[0], superseded=_views(tx, superseded))
+    return Resolution(**records.view_fields(tx, [winner])[0], superseded=_views(tx, superseded))
 
 
-def _views(tx: Tx, found: list[Stored]) -> list[Memory]:
-    return [Memory(**fields) for fields in records.shown(tx, found)]
+def _views(tx: Tx, found: list[MemoryRow]) -> list[Memory]:
+    return [Memory(**fields) for fields in records.view_fields(tx, found)]
 
 
 def _number(cursor: str) -> int:

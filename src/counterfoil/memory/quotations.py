@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple, Protocol
 
-from counterfoil.memory.records import Stored, searchable
+from counterfoil.memory.records import MemoryRow, searchable
 from counterfoil.search.quotation import QuotationMatcher
 from counterfoil.store.transactions import Tx
 
@@ -26,7 +26,7 @@ class Withdrawn(NamedTuple):
     """Of the records that quote one of those revisions."""
 
 
-def withdrawn_among(tx: Tx, documents: Documents, found: Sequence[Stored]) -> Withdrawn:
+def withdrawn_among(tx: Tx, documents: Documents, found: Sequence[MemoryRow]) -> Withdrawn:
     revisions = documents.withdrawn(tx, {revision for each in found for revision in each.revisions or ()})
     wording = documents.wording(tx, revisions)
     suspects = (each for each in found if revisions.intersection(each.revisions or ()))

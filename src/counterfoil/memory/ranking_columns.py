@@ -61,7 +61,7 @@ class Columns:
     speakers: dict[int, set[int]]
     """The first term of each word of each speaker's name."""
     derived: dict[str, Any] = field(default_factory=dict)
-    """For whoever works something out from these arrays, and wants it gone when they are."""
+    """A cache of values computed from these arrays, which is dropped with them."""
 
     def __getitem__(self, name: str) -> Array:
         return self.arrays[name]
@@ -87,7 +87,7 @@ class Columns:
 
 
 class ColumnCache:
-    """One process's, for any number of threads. A race only makes two of them do the same work."""
+    """A per-process, thread-safe LRU cache. A race only makes two threads do the same work."""
 
     def __init__(self) -> None:
         self._cached: dict[str, Columns] = {}

@@ -1,4 +1,4 @@
-"""What the form of a memory or of a question says, beyond its words.
+"""Ranking features from the form of a memory or a query: questions, dates, numbers, names, first person.
 
 But for question marks, digits and ISO dates, the cues are English. Text in another language sets none, and is ranked
 by its words, its neighbours and its speaker.
@@ -41,7 +41,7 @@ class Question(NamedTuple):
     """What an answer would have."""
 
 
-_MOST_DATES = 8
+_MAX_DATES = 8
 _MONTH_NAMES = "january|february|march|april|may|june|july|august|september|october|november|december"
 _MONTHS = _MONTH_NAMES.split("|")
 _MONTH = "|".join(f"{name[:3]}(?:{name[3:]})?" for name in _MONTHS) + "|sept"
@@ -111,7 +111,7 @@ def read_question(query: str) -> Question:
     return Question(
         words=words,
         terms=list(dict.fromkeys(tuple(sorted(set(terms))) for each in forms for terms in each)),
-        dates=[date for found in _DATE.finditer(query) if (date := _date(found))][:_MOST_DATES],
+        dates=[date for found in _DATE.finditer(query) if (date := _date(found))][:_MAX_DATES],
         about_the_asker=bool(_FIRST_PERSON.search(query)) and not _OF_THE_ASSISTANT.search(plain),
         wants=Cue(sum(cue.value for cue, pattern in _ASKS_FOR.items() if pattern.search(plain))),
     )

@@ -1,4 +1,4 @@
-"""A query: what the caller can see first, then scores, and last the records themselves, which no cache holds."""
+"""Memory recall: filters by visibility, scores, and then loads the records, which are never cached."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ from counterfoil.memory.quotations import Documents, withdrawn_among
 from counterfoil.memory.ranking_columns import ColumnCache
 from counterfoil.memory.ranking_cues import read_question
 from counterfoil.memory.recall_candidates import Candidates
-from counterfoil.memory.scope import ScopeOfRun, place_of
+from counterfoil.memory.scope import ScopeOfRun, resolve_scope
 from counterfoil.memory.scoring import Scores
 from counterfoil.memory.tables import memories
 from counterfoil.search.embedders import Embedders, keywords_only
@@ -45,8 +45,8 @@ def recall(
     embedder, vector, warning = embedders.for_query(request.query)  # Before the transaction: it may be slow.
     with store.read(caller) as tx:
         reader = indexes.open(tx, index)
-        known = columns.current(tx, caller.id, reader)
-        visible = known.visible(place_of(tx, scope_of_run, request).scopes(), request.kind, tx.now, request.as_of)
+        arrays = columns.current(tx, caller.id, reader)
+        visible = arrays.visible(resolve_scope(tx, scope_of_run, request).scopes(), request.kind, tx.now, request.as_of)
         similarities, floor, pending = None, 0.0, 0
         if embedder and vector is not None:
             try:
@@ -59,9 +59,9 @@ def recall(
                 warning = keywords_only(error)
         postings = _postings(reader, question.terms)
 
-        def ranked() -> tuple[Scores, Sequence[int], Sequence[records.Stored]]:
-            scene = Candidates.of(known, reader.lengths, visible)
-            scores = Scores(scene, question, postings, request.as_of or tx.now, similarities, floor)
+        def ranked() -> tuple[Scores, Sequence[int], Sequence[records.MemoryRow]]:
+            candidates = Candidates.of(arrays, reader.lengths, visible)
+            scores = Scores(candidates, question, postings, request.as_of or tx.now, similarities, floor)
             rows = best(scores.totals, request.limit)
             return scores, rows, tx.execute(_BY_ROW, {"owner": caller.id, "rows": rows}).all()
 
@@ -70,7 +70,7 @@ def recall(
             withdrawn = withdrawn_among(tx, documents, tx.execute(_QUOTING, {"owner": caller.id}).all())
             visible = visible & ~np.isin(np.arange(len(visible)), withdrawn.rows)
             scores, rows, stored = ranked()
-        found = {each["row"]: each for each in records.shown(tx, stored)}
+        found = {each["row"]: each for each in records.view_fields(tx, stored)}
     for fields in found.values():  # It has been found not to quote those that are withdrawn.
         fields["revisions"] = sorted(set(fields["revisions"] or ()) - withdrawn.revisions) or None
     explained = ((found[row], scores.explain(row)) for row in rows)

@@ -15,17 +15,16 @@ from counterfoil.memory.ranking_cues import Cue
 from counterfoil.search.posting_blocks import Array
 from counterfoil.search.ranking import K1, B, Postings, bm25, rarity
 
-_SCENES_KEPT = 4
-_REACH = 2
+_CACHE_SIZE = 4
+_WINDOW_RADIUS = 2
 
 
 class Candidates:
     """Its arrays have a place for each row number. `size` stands for no row, where a turn has none before it."""
 
     def __init__(self, columns: Columns, lengths: Array, visible: Array) -> None:
-        self.columns: Columns = weakref.proxy(
-            columns
-        )  # They hold this, and a cycle would keep both until the next collection.
+        # The columns cache this object, and a reference cycle would keep both until the next collection.
+        self.columns: Columns = weakref.proxy(columns)
         self.lengths = lengths
         self.visible = visible
         self.size = len(visible)
@@ -45,24 +44,24 @@ class Candidates:
         # The turns are laid end to end in slots, with empty ones between threads, so that a window is a sum of shifted
         # arrays. Every other row is given slot 0, which is too far from any turn to reach it.
         self._slots = np.zeros(self.size, np.intp)
-        self._slots[rows] = np.arange(1, len(rows) + 1) + _REACH * self._threads[rows]
+        self._slots[rows] = np.arange(1, len(rows) + 1) + _WINDOW_RADIUS * self._threads[rows]
         self._filled = np.zeros(self._slots.max(initial=0) + 1, bool)
         self._filled[self._slots[rows]] = True
         window_lengths = self._windowed(rows, lengths[rows], np.float32)
         mean_length = float(window_lengths.sum(dtype=float)) / max(len(rows), 1) or 1
         self._damping = window_lengths * (K1 * B / mean_length) + K1 * (1 - B)
         self._cues: dict[Cue, Array] = {}
-        self.standing: tuple[dict[str, Array], Array] | None = None
+        self.static_scores: tuple[dict[str, Array], Array] | None = None
         """Where `scoring` keeps the parts of a score that depend on no query."""
 
     @classmethod
     def of(cls, columns: Columns, lengths: Array, visible: Array) -> "Candidates":
         """Most queries see just what the last one did, so the last few are kept for as long as the columns are."""
-        kept: list[Candidates] = columns.derived.get("scenes", [])
-        if (scene := next((each for each in kept if np.array_equal(each.visible, visible)), None)) is None:
-            scene = cls(columns, lengths, visible)
-            columns.derived["scenes"] = [scene, *kept[: _SCENES_KEPT - 1]]
-        return scene
+        kept: list[Candidates] = columns.derived.get("candidates", [])
+        if (candidates := next((each for each in kept if np.array_equal(each.visible, visible)), None)) is None:
+            candidates = cls(columns, lengths, visible)
+            columns.derived["candidates"] = [candidates, *kept[: _CACHE_SIZE - 1]]
+        return candidates
 
     def in_windows(self, postings: Sequence[Postings]) -> Array:
         """BM25 of each turn with the two on either side of it, as one text."""
@@ -106,7 +105,7 @@ class Candidates:
         placed: Array = np.zeros(len(self._filled), kind)
         placed[self._slots.take(rows)] = values
         sums = placed.copy()
-        for shift in range(1, _REACH + 1):
+        for shift in range(1, _WINDOW_RADIUS + 1):
             sums[shift:] += placed[:-shift]
             sums[:-shift] += placed[shift:]
         sums *= self._filled

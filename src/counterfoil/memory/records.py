@@ -15,7 +15,7 @@ from counterfoil.search.index_writer import Index
 from counterfoil.store.queries import batches, find_by_prefix
 from counterfoil.store.transactions import Tx
 
-Stored: TypeAlias = Row[*tuple[Any, ...]]
+MemoryRow: TypeAlias = Row[*tuple[Any, ...]]
 
 UNRESOLVED = dict.fromkeys(("superseded_by", "superseded_from", "superseded_to", "resolved_at", "reason"))
 
@@ -32,7 +32,7 @@ def own(tx: Tx) -> Select[*tuple[Any, ...]]:
     return select(memories).where(memories.c.owner == tx.caller.id, unexpired(tx))
 
 
-def find(tx: Tx, prefix: str, *, even_expired: bool = False) -> Stored:
+def find(tx: Tx, prefix: str, *, even_expired: bool = False) -> MemoryRow:
     visible = select(memories).where(memories.c.owner == tx.caller.id) if even_expired else own(tx)
     return find_by_prefix(tx, visible, memories.c.id, prefix, noun="memory", kind="mem", listed="memory")
 
@@ -44,15 +44,15 @@ def searchable(record: Mapping[Any, Any]) -> str:
     return "\n".join([record["text"], *(each for each in more if each and each not in record["text"])])
 
 
-def folded(text: str) -> str:
+def normalize(text: str) -> str:
     """The form in which two spellings of the same words are equal."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
-def shown(tx: Tx, records: Sequence[Stored]) -> list[dict[str, Any]]:
+def view_fields(tx: Tx, records: Sequence[MemoryRow]) -> list[dict[str, Any]]:
     """The fields of each record's view."""
     disputable = [each for each in records if each.claim and each.resolved_at is None]
-    claims = standing_facts(tx, {each.claim for each in disputable})
+    claims = current_facts(tx, {each.claim for each in disputable})
     rivals = {each.id: [other.id for other in contradicting(each, claims[each.claim])] for each in disputable}
     views = [each._asdict() for each in records]
     for view in views:
@@ -61,7 +61,7 @@ def shown(tx: Tx, records: Sequence[Stored]) -> list[dict[str, Any]]:
     return views
 
 
-def standing_facts(tx: Tx, claims: Collection[str]) -> dict[str, list[Stored]]:
+def current_facts(tx: Tx, claims: Collection[str]) -> dict[str, list[MemoryRow]]:
     """The caller's facts that no resolution has superseded, for each claim, oldest first."""
     facts = defaultdict(list)
     for batch in batches(claims):
@@ -71,12 +71,12 @@ def standing_facts(tx: Tx, claims: Collection[str]) -> dict[str, list[Stored]]:
     return facts
 
 
-def contradicting(fact: Stored, others: Iterable[Stored]) -> Iterator[Stored]:
+def contradicting(fact: MemoryRow, others: Iterable[MemoryRow]) -> Iterator[MemoryRow]:
     """Those of the same claim that could be recalled together with a fact, and cannot be true if it is."""
-    value = folded(fact.value)
+    value = normalize(fact.value)
     for other in others:
         overlap = max(fact.begins, other.begins) < min(fact.valid_to or LATEST, other.valid_to or LATEST)
-        if overlap and len({fact.scope, other.scope} - {GLOBAL}) < 2 and folded(other.value) != value:
+        if overlap and len({fact.scope, other.scope} - {GLOBAL}) < 2 and normalize(other.value) != value:
             yield other
 
 

@@ -1,4 +1,4 @@
-"""Where a caller stands among their own scopes. A run stands where its record says, whatever its request says."""
+"""Resolves the agent, thread and run that scope a memory call. Inside a run, its record overrides the request."""
 
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
@@ -16,7 +16,7 @@ class RunScope(NamedTuple):
     run: str | None = None
 
     def scopes(self) -> list[str]:
-        """Those that can be recalled from here, as they are stored."""
+        """The stored names of the scopes that are visible from this one."""
         return [GLOBAL, *(f"{scope}:{name}" for scope, name in self._asdict().items() if name is not None)]
 
     def scope(self, scope: Scope) -> str:
@@ -30,5 +30,5 @@ class RunScope(NamedTuple):
 ScopeOfRun: TypeAlias = Callable[[Tx, str], RunScope]
 
 
-def place_of(tx: Tx, scope_of_run: ScopeOfRun, request: AddMemory | Recall) -> RunScope:
+def resolve_scope(tx: Tx, scope_of_run: ScopeOfRun, request: AddMemory | Recall) -> RunScope:
     return scope_of_run(tx, tx.caller.run) if tx.caller.run else RunScope(request.agent, request.thread, request.run)

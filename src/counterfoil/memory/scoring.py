@@ -42,17 +42,17 @@ WEIGHTS = {
 }
 
 _FULL_LENGTH = 160
-_HALF_LIFE = timedelta(days=30)
+_HALF_LIFE_TICKS = timedelta(days=30) / timedelta(microseconds=1)
 _DAYS_TO_HALVE = (2, 7)  # Before and after a date. People tell of a thing afterwards more than they announce it.
 _ANSWERS = {Cue.TIMED: "gives_a_time", Cue.NUMBERED: "gives_a_number", Cue.NAMING: "gives_a_name"}
-_NEAR_ENOUGH = 0.375  # Within a week of the date, or by any speaker who is named.
+_MIN_RELEVANCE = 0.375  # Within a week of the date, or by any speaker who is named.
 _THE_USER = (None, "user", "User", "human", "Human", "me")
 
 
 class Scores:
     def __init__(
         self,
-        scene: Candidates,
+        candidates: Candidates,
         question: Question,
         postings: Sequence[Postings],
         now: datetime,
@@ -60,17 +60,17 @@ class Scores:
         floor: float = 0,
     ) -> None:
         """A record with none of the query's words near it needs its date, its speaker or a similarity of `floor`."""
-        self._parts = _matches(scene, postings) | _asked_for(scene, question)
+        self._parts = _matches(candidates, postings) | _cue_scores(candidates, question)
         relevant = self._parts["thread"] > 0
         for name in self._parts.keys() & {"date", "speaker"}:
-            relevant |= self._parts[name] >= _NEAR_ENOUGH
+            relevant |= self._parts[name] >= _MIN_RELEVANCE
         if similarities is not None:
-            self._parts |= _meanings(scene, similarities, self._parts["words"])
+            self._parts |= _meanings(candidates, similarities, self._parts["words"])
             relevant |= similarities >= floor
-        self._parts["recency"] = _recency(scene, now)
-        standing, total = _standing(scene)
-        self.totals: Array = (total + _weighted(self._parts)) * (relevant & scene.visible)
-        self._parts |= standing
+        self._parts["recency"] = _recency(candidates, now)
+        static_scores, total = _static_scores(candidates)
+        self.totals: Array = (total + _weighted(self._parts)) * (relevant & candidates.visible)
+        self._parts |= static_scores
 
     def explain(self, row: int) -> dict[str, float]:
         """The parts that count for this row, largest first."""
@@ -78,27 +78,28 @@ class Scores:
         return {name: part for name, part in sorted(parts.items(), key=lambda each: -each[1]) if part}
 
 
-def _matches(scene: Candidates, postings: Sequence[Postings]) -> dict[str, Array]:
-    words = _shares(bm25(postings, scene.lengths, scene.visible))
-    window, thread = _shares(scene.in_windows(postings)), _shares(scene.in_threads(postings))
-    window[scene.notes] = thread[scene.notes] = words[scene.notes]  # A note is all the context that it has.
-    reply = np.append(words * scene.having(Cue.ASKS), np.float32(0))[scene.before]
+def _matches(candidates: Candidates, postings: Sequence[Postings]) -> dict[str, Array]:
+    words = _normalize(bm25(postings, candidates.lengths, candidates.visible))
+    window, thread = _normalize(candidates.in_windows(postings)), _normalize(candidates.in_threads(postings))
+    notes = candidates.notes
+    window[notes] = thread[notes] = words[notes]  # A note is all the context that it has.
+    reply = np.append(words * candidates.having(Cue.ASKS), np.float32(0))[candidates.before]
     return {"words": words, "window": window, "thread": thread, "reply": reply}
 
 
-def _meanings(scene: Candidates, similarities: Array, words: Array) -> dict[str, Array]:
+def _meanings(candidates: Candidates, similarities: Array, words: Array) -> dict[str, Array]:
     """A record with no vector yet is judged by its words."""
-    meaning = np.where(np.isnan(similarities), words, _shares(np.nan_to_num(similarities).clip(min=0)))
-    return {"meaning": meaning, "meaning_nearby": scene.window_means(meaning)}
+    meaning = np.where(np.isnan(similarities), words, _normalize(np.nan_to_num(similarities).clip(min=0)))
+    return {"meaning": meaning, "meaning_nearby": candidates.window_means(meaning)}
 
 
-def _asked_for(scene: Candidates, question: Question) -> dict[str, Array]:
-    columns = scene.columns
-    parts = {name: scene.having(cue) for cue, name in _ANSWERS.items() if cue in question.wants}
+def _cue_scores(candidates: Candidates, question: Question) -> dict[str, Array]:
+    columns = candidates.columns
+    parts = {name: candidates.having(cue) for cue, name in _ANSWERS.items() if cue in question.wants}
     if question.dates:
-        days, places = scene.days
+        days, places = candidates.days
         nearness = np.max([_nearness(days, date) for date in question.dates], axis=0).astype(np.float32)
-        parts["date"] = nearness[places] * np.where(scene.having(Cue.TIMED), np.float32(1), np.float32(0.75))
+        parts["date"] = nearness[places] * np.where(candidates.having(Cue.TIMED), np.float32(1), np.float32(0.75))
     if question.about_the_asker:
         parts["own_words"] = columns.any_of("speaker", map(code_of, _THE_USER))
     named = [
@@ -123,30 +124,30 @@ def _nearness(days: Array, date: Date) -> Array:
     return nearness
 
 
-def _recency(scene: Candidates, now: datetime) -> Array:
-    ages = (to_ticks(now) - scene.columns["at"][scene.notes]).clip(min=0) / (_HALF_LIFE / timedelta(microseconds=1))
-    recency = np.zeros(scene.size, np.float32)
-    recency[scene.notes] = np.exp2(-ages.clip(max=60))
+def _recency(candidates: Candidates, now: datetime) -> Array:
+    ages = (to_ticks(now) - candidates.columns["at"][candidates.notes]).clip(min=0) / _HALF_LIFE_TICKS
+    recency = np.zeros(candidates.size, np.float32)
+    recency[candidates.notes] = np.exp2(-ages.clip(max=60))
     return recency
 
 
-def _standing(scene: Candidates) -> tuple[dict[str, Array], Array]:
+def _static_scores(candidates: Candidates) -> tuple[dict[str, Array], Array]:
     """The parts that no query changes, and their sum."""
-    if scene.standing is None:
-        columns, turns = scene.columns, scene.turns
+    if candidates.static_scores is None:
+        columns, turns = candidates.columns, candidates.turns
         parts = {
             "length": turns
-            * (np.log1p(scene.lengths.clip(max=_FULL_LENGTH)) / np.log1p(_FULL_LENGTH)).astype(np.float32),
-            "opens_thread": turns & (scene.before == scene.size),
-            "first_person": turns & scene.having(Cue.PERSONAL),
-            "asks": turns & scene.having(Cue.ASKS),
+            * (np.log1p(candidates.lengths.clip(max=_FULL_LENGTH)) / np.log1p(_FULL_LENGTH)).astype(np.float32),
+            "opens_thread": turns & (candidates.before == candidates.size),
+            "first_person": turns & candidates.having(Cue.PERSONAL),
+            "asks": turns & candidates.having(Cue.ASKS),
             "note": ~turns,
             "importance": columns["importance"],
             "verification": columns["verification"] / np.float32(len(LEVELS) - 1),
             "scope": columns["scope"] != code_of(GLOBAL),
         }
-        scene.standing = parts, _weighted(parts)
-    return scene.standing
+        candidates.static_scores = parts, _weighted(parts)
+    return candidates.static_scores
 
 
 def _weighted(parts: dict[str, Array]) -> Array:
@@ -157,7 +158,7 @@ def _weighted(parts: dict[str, Array]) -> Array:
     return total
 
 
-def _shares(scores: Array) -> Array:
+def _normalize(scores: Array) -> Array:
     shares = scores.astype(np.float32)
     shares /= shares.max(initial=0) or 1
     return shares

@@ -1,3 +1,5 @@
+"""The table of memories."""
+
 from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Index, Integer, Table, Text, UniqueConstraint
 
 from counterfoil.store.schema import Instant, Key, metadata, tenant_column

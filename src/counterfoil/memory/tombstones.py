@@ -1,4 +1,4 @@
-"""What is kept of a forgotten memory, so that an import can pass over it."""
+"""Tombstones: keyed hashes of forgotten memories, by which an import skips them."""
 
 import hmac
 from collections.abc import Callable, Collection
@@ -12,7 +12,7 @@ from counterfoil.store.transactions import Tx
 
 
 def namer(keys: Keyring) -> Callable[[str, str], str]:
-    """Names the tombstone for an owner and an identity. Without the signing key, a name confirms no guess."""
+    """A function from an owner and an identity to a tombstone's name. It is keyed, so a name confirms no guess."""
     key = hmac.digest(keys.signer().private_bytes_raw(), b"counterfoil memory tombstone", "sha256")
     return lambda owner, identity: "tmb_" + hmac.digest(key, f"{owner} {identity}".encode(), "sha256").hex()[:32]
 

@@ -1,4 +1,4 @@
-"""Writing memories: what counts as a repeat, how long each is kept, and what makes way for it."""
+"""Writes memories, with deduplication, expiry and the eviction of working memory."""
 
 import hashlib
 from collections.abc import Sequence
@@ -16,8 +16,8 @@ from counterfoil.memory.contract import Added, AddMemory, Method
 from counterfoil.memory.dates import EARLIEST
 from counterfoil.memory.quotations import Documents
 from counterfoil.memory.ranking_cues import cues_of
-from counterfoil.memory.records import Stored, folded, index_of, searchable
-from counterfoil.memory.scope import RunScope, ScopeOfRun, place_of
+from counterfoil.memory.records import MemoryRow, index_of, normalize, searchable
+from counterfoil.memory.scope import RunScope, ScopeOfRun, resolve_scope
 from counterfoil.memory.tables import memories
 from counterfoil.project.folder import Folder
 from counterfoil.project.settings import Settings
@@ -28,23 +28,23 @@ from counterfoil.store.transactions import Store, Tx
 Draft = dict[str, Any]
 """The columns of a record that is not stored yet."""
 
-_SWEPT_AT_ONCE = 5000
-_AS_GIVEN = {"speaker", "at", "source", "importance", "verification", "subject", "predicate", "value"}
-_AS_GIVEN |= {"valid_from", "valid_to", "name", "steps"}
+_DELETE_BATCH = 5000
+_COPIED_FIELDS = {"speaker", "at", "source", "importance", "verification", "subject", "predicate", "value"}
+_COPIED_FIELDS |= {"valid_from", "valid_to", "name", "steps"}
 _BY_IDENTITY = select(memories).where(
     memories.c.owner == bindparam("owner"), memories.c.identity.in_(bindparam("identities", expanding=True))
 )
 
 
-class Kept(NamedTuple):
+class InsertResult(NamedTuple):
     new: list[Draft]
-    repeated: list[tuple[Draft, Stored]]
+    repeated: list[tuple[Draft, MemoryRow]]
 
 
 def add(tx: Tx, folder: Folder, scope_of_run: ScopeOfRun, documents: Documents, request: AddMemory) -> Added:
     if tx.caller.run and request.verification != "unverified":
         raise Forbidden("cannot_verify", "An agent cannot vouch for a memory. Leave out verification.")
-    settings, place = folder.settings(), place_of(tx, scope_of_run, request)
+    settings, place = folder.settings(), resolve_scope(tx, scope_of_run, request)
     record = draft(request, settings, place, "tool" if tx.caller.run else "add", tx.now)
     if run := tx.caller.run:  # Reading the documents, to see which it does quote, would keep other writers waiting.
         record |= {"origin": run, "revisions": sorted(documents.given_to(tx, run)) or None}
@@ -63,7 +63,7 @@ def add(tx: Tx, folder: Folder, scope_of_run: ScopeOfRun, documents: Documents, 
         else:  # What was ruled out and is claimed again is a new claim.
             tx.execute(changing.values(identity=earlier.id))
             keep(tx, [record])
-    (view,) = records.shown(tx, tx.execute(select(memories).where(memories.c.id == id)).all())
+    (view,) = records.view_fields(tx, tx.execute(select(memories).where(memories.c.id == id)).all())
     evicted = evict(tx, settings, record["scope"]) if record["kind"] == "working" else []
     view["revisions"] = None  # The caller is only handed back their own words.
     return Added(**view, repeated=repeated, evicted=evicted)
@@ -72,19 +72,19 @@ def add(tx: Tx, folder: Folder, scope_of_run: ScopeOfRun, documents: Documents, 
 def draft(given: AddMemory, settings: Settings, place: RunScope, method: Method, now: datetime) -> Draft:
     kind, at = given.chosen_kind, given.at or now
     text = given.text or given.name or f"{given.subject} {given.predicate} {given.value}"
-    about = [folded(given.subject), _predicate(given.predicate)] if given.subject and given.predicate else None
+    about = [normalize(given.subject), _predicate(given.predicate)] if given.subject and given.predicate else None
     many = given.many or (about is not None and about[1] in map(_predicate, settings.memory.many_valued))
     scope, lifetime = place.scope(given.scope), given.ttl or settings.retention.of(kind)
     same: list[Any]
     if kind == "episodic":
         same = [text, place.thread, given.speaker, given.at, given.source]
     else:
-        same = [about, folded(given.value or text), given.valid_from, given.valid_to, given.name, given.steps]
+        same = [about, normalize(given.value or text), given.valid_from, given.valid_to, given.name, given.steps]
     # With no start given, a memory holds from when it was learned, unless it was already over by then.
     learned = min(at, now)
     begins = given.valid_from or (EARLIEST if given.valid_to and given.valid_to <= learned else learned)
     return (
-        {name: getattr(given, name) for name in _AS_GIVEN}
+        {name: getattr(given, name) for name in _COPIED_FIELDS}
         | records.UNRESOLVED
         | {
             "id": new_id("mem"),
@@ -108,7 +108,7 @@ def draft(given: AddMemory, settings: Settings, place: RunScope, method: Method,
     )
 
 
-def keep(tx: Tx, drafts: Sequence[Draft]) -> Kept:
+def keep(tx: Tx, drafts: Sequence[Draft]) -> InsertResult:
     """Store, as the caller's, each draft that is not there already. No two drafts may have the same identity."""
     tenant, owner = tx.caller.tenant, tx.caller.id
     if any_erased(tx, tenant, {owner, *(each["origin"] for each in drafts if each["origin"])}):
@@ -126,7 +126,7 @@ def keep(tx: Tx, drafts: Sequence[Draft]) -> Kept:
         placed = zip(new, index.add(tx, analyse(map(searchable, new))), strict=True)
         theirs = {"tenant": tenant, "owner": owner, "version": version}
         tx.execute(memories.insert(), [{**each, **theirs, "row": row} for each, row in placed])
-    return Kept(new, [(each, earlier[each["identity"]]) for each in drafts if each["identity"] in earlier])
+    return InsertResult(new, [(each, earlier[each["identity"]]) for each in drafts if each["identity"] in earlier])
 
 
 def evict(tx: Tx, settings: Settings, scope: str) -> list[str]:
@@ -145,12 +145,12 @@ def delete_expired(store: Store) -> int:
         owners = [(each.tenant, each.owner) for each in tx.execute(whose)]
     total = 0
     for tenant, owner in owners:
-        deleted = _SWEPT_AT_ONCE
-        while deleted == _SWEPT_AT_ONCE:
+        deleted = _DELETE_BATCH
+        while deleted == _DELETE_BATCH:
             with store.write() as tx:
                 index_of(tenant, owner).advance(tx)  # First, so that a repeat cannot renew one that is listed below.
                 expired = select(memories.c.id).where(memories.c.owner == owner, memories.c.expires_at <= tx.now)
-                deleted = records.delete(tx, tenant, owner, tx.execute(expired.limit(_SWEPT_AT_ONCE)).scalars().all())
+                deleted = records.delete(tx, tenant, owner, tx.execute(expired.limit(_DELETE_BATCH)).scalars().all())
             total += deleted
     return total
 
@@ -161,4 +161,4 @@ def fingerprint(*values: Any) -> str:
 
 
 def _predicate(written: str) -> str:
-    return folded(written.replace("_", " ").replace("-", " "))
+    return normalize(written.replace("_", " ").replace("-", " "))

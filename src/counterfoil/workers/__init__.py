@@ -1,4 +1,4 @@
-"""Workers, schedules, and what it takes to operate a store: diagnosis, backups, migration, traces and logs.
+"""Workers, their queue and heartbeat, periodic chores, and cron schedules.
 
 The journal is the truth and DBOS is the queue. What is due is read off `runs.due_at`, and the queue holds nothing but
 run ids, so it can be lost or hold a run twice without harm: only the run's lease lets anyone drive it. A wait ends
@@ -8,7 +8,7 @@ A process can hold one worker. To run it beside other work, as a server does:
 
     from counterfoil.workers.worker import working
 
-    with working(wiring.runtime, wiring.chores):  # Returns once it is taking runs. Call it outside any event loop.
+    with working(services.runtime, services.chores):  # Returns once it takes runs. Call it outside any event loop.
         ...  # Leaving the block finishes or hands back its runs.
 
 `working` touches neither signals nor logging. `logs.as_json()` gives a process the worker's log format. Periodic work

@@ -1,4 +1,4 @@
-"""Work that every worker does from time to time."""
+"""Periodic background tasks that every worker runs."""
 
 import threading
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from counterfoil.observability import logs
 
-LONGEST_PAUSE_SECONDS = 60.0
+MAX_PAUSE_SECONDS = 60.0
 
 
 @dataclass(frozen=True)
@@ -27,4 +27,4 @@ def repeat(chore: Chore, stop: threading.Event) -> None:
             pause = 0 if chore.work() else chore.seconds
         except Exception as error:
             logs.failure("chore.failed", error, chore=chore.name)
-            pause = max(chore.seconds, min(2 * pause, LONGEST_PAUSE_SECONDS))
+            pause = max(chore.seconds, min(2 * pause, MAX_PAUSE_SECONDS))

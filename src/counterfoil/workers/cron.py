@@ -1,4 +1,4 @@
-"""When a cron expression next comes round."""
+"""Computes the next firing time of a cron expression in a time zone."""
 
 import re
 from datetime import UTC, datetime, timedelta

@@ -1,4 +1,4 @@
-"""Keeps the queue in step with the store. It remembers nothing, so whatever one round misses, the next finds."""
+"""Enqueues due runs and reclaims those of dead workers. It is stateless: what a round misses, the next finds."""
 
 import threading
 import time
@@ -28,7 +28,7 @@ class Enqueuer:
         self._executor = executor
         self._lease = lease
         self._quiet = False
-        """At the last look, no run was in anyone's hands or would be due within a lease."""
+        """At the last poll, no run was executing or would be due within a lease."""
         # A running run is due when its lease ends, or sooner if its process is seen to have died.
         self._due = (
             select(runs.c.id, runs.c.owner, runs.c.priority, runs.c.state, runs.c.due_at, runs.c.holder)
@@ -36,37 +36,37 @@ class Enqueuer:
             .order_by(runs.c.priority.desc(), runs.c.due_at, runs.c.id)
         )
 
-    def go(self, stop: threading.Event) -> None:
+    def run(self, stop: threading.Event) -> None:
         """Make a round every second, or less often while it is quiet, and look again whenever a run is announced."""
         while not stop.is_set():
             try:
                 self._follow(stop)
             except Exception as error:
                 logs.failure("queue.failed", error)
-                self._ride_out(stop)
+                self._wait_out_outage(stop)
 
     def _follow(self, stop: threading.Event) -> None:
         last_round = not_before = float("-inf")
-        news = False
+        notified = False
         with self._runtime.store.backend.listening() as wait:
             while not stop.is_set():
                 began = time.monotonic()
                 round_due = began >= last_round + (QUIET_ROUND_SECONDS if self._quiet else ROUND_SECONDS)
-                if round_due or (news and began >= not_before):
-                    more = self._feed(reap=round_due)
+                if round_due or (notified and began >= not_before):
+                    more = self._enqueue_due(reap=round_due)
                     # With a long backlog each look is slow, and must not take the worker's time from its runs.
                     not_before = began + (time.monotonic() - began) * (1 if more else 5)
                     last_round = began if round_due else last_round
-                    if news:  # It may have been offered already, by a worker with no free slot.
+                    if notified:  # It may have been offered already, by a worker with no free slot.
                         self._queue.wake()
-                    news = more
+                    notified = more
                 if self._executor.freed_a_slot():
                     self._quiet = False
                     self._queue.wake()
                 next_second = ROUND_SECONDS - (time.monotonic() - last_round) % ROUND_SECONDS
-                news |= wait(BUSY_SECONDS if news or self._executor.busy() else next_second)
+                notified |= wait(BUSY_SECONDS if notified or self._executor.busy() else next_second)
 
-    def _feed(self, *, reap: bool) -> bool:
+    def _enqueue_due(self, *, reap: bool) -> bool:
         """Offer a batch of due runs, and with `reap`, take back what dead workers had. True means: look again."""
         folder, due = self._runtime.folder, []
         with self._runtime.store.read() as tx:
@@ -88,7 +88,7 @@ class Enqueuer:
             self._queue.wake()
         return raced or len(due) == BATCH
 
-    def _ride_out(self, stop: threading.Event) -> None:
+    def _wait_out_outage(self, stop: threading.Event) -> None:
         """Wait for the database, and then a little longer: leases lapse in an outage, though nobody has died."""
         while not stop.wait(ROUND_SECONDS / 2):
             try:

@@ -1,4 +1,4 @@
-"""What a worker does with a run that it is handed: drive it, or put it off."""
+"""Executes a run that the queue hands to this worker, or postpones it with backoff."""
 
 import threading
 import time
@@ -22,7 +22,7 @@ from counterfoil.tools.toolbox import Changed
 from counterfoil.workers import heartbeat
 
 FIRST_PAUSE_SECONDS = 1.0
-LONGEST_PAUSE_SECONDS = 60.0
+MAX_PAUSE_SECONDS = 60.0
 SUSPECT_AFTER_DEATHS = 2
 
 
@@ -33,9 +33,9 @@ class Executor:
         self._runtime = runtime
         self.worker = worker
         self._changed = threading.Condition()
-        self._in_hand = 0
+        self._active = 0
         self._last_ended = float("-inf")
-        self._put_off: dict[str, tuple[float, float]] = {}
+        self._postponed: dict[str, tuple[float, float]] = {}
         """By run: until when, and for how long that was."""
         self._suspect = threading.Lock()
 
@@ -49,10 +49,10 @@ class Executor:
                 logs.failure("run.put_off", error, run=run_id, seconds=self._postpone(run_id))
 
     def wants(self, run_id: str) -> bool:
-        return self._put_off.get(run_id, (0, 0))[0] <= time.monotonic()
+        return self._postponed.get(run_id, (0, 0))[0] <= time.monotonic()
 
     def busy(self) -> bool:
-        return self._in_hand > 0 or self.freed_a_slot()
+        return self._active > 0 or self.freed_a_slot()
 
     def freed_a_slot(self) -> bool:
         """Whether it did so lately. DBOS counts the slot as free only some time after `take` has returned."""
@@ -60,13 +60,13 @@ class Executor:
 
     def wait_until_idle(self, seconds: float) -> bool:
         with self._changed:
-            return self._changed.wait_for(lambda: not self._in_hand, seconds)
+            return self._changed.wait_for(lambda: not self._active, seconds)
 
     def forget_pauses(self) -> None:
-        """Of runs that have not come back, since someone else must have taken them."""
+        """Drop the backoff of runs that were not offered again, since another worker must have taken them."""
         with self._changed:
-            long_ago = time.monotonic() - 10 * LONGEST_PAUSE_SECONDS
-            self._put_off = {run: pause for run, pause in self._put_off.items() if pause[0] > long_ago}
+            long_ago = time.monotonic() - 10 * MAX_PAUSE_SECONDS
+            self._postponed = {run: pause for run, pause in self._postponed.items() if pause[0] > long_ago}
 
     def _take_unless_damaged(self, run_id: str) -> None:
         try:
@@ -89,7 +89,7 @@ class Executor:
             logs.info("run.left", run=run_id, to=better, seconds=self._postpone(run_id))
         elif run.deaths + (run.state is State.RUNNING) < SUSPECT_AFTER_DEATHS:
             self._drive(run_id)
-        # A run that kills its worker takes its neighbours with it. Kept apart, only the guilty one goes on dying.
+        # A run that crashes its worker interrupts the others. Suspects run one at a time, to isolate the cause.
         elif self._suspect.acquire(blocking=False):
             try:
                 self._drive(run_id)
@@ -105,7 +105,7 @@ class Executor:
             drive(self._runtime, run_id, observe, self.shutdown)
         with self._changed:
             self.taken += 1
-            self._put_off.pop(run_id, None)
+            self._postponed.pop(run_id, None)
         with self._runtime.store.read() as tx:
             row = tx.execute(select(runs.c.state, runs.c.last_move).where(runs.c.id == run_id)).one()
         seconds = round(time.monotonic() - began, 3)
@@ -113,7 +113,7 @@ class Executor:
 
     def _better_worker(self, snapshot: RunSnapshot) -> str | None:
         """A live worker that has every tool as the run pinned it, if this one does not."""
-        runtime, pinned = self._runtime, heartbeat.local(snapshot.manifest.tools)
+        runtime, pinned = self._runtime, heartbeat.local_tools(snapshot.manifest.tools)
         settings = runtime.folder.settings()
         if not any(isinstance(runtime.toolbox.live(settings, spec), Changed) for spec in pinned):
             return None
@@ -122,20 +122,20 @@ class Executor:
             others = [each for each in live_workers(tx, runtime.folder) if each.id != self.worker]
         return next((each.id for each in others if versions <= set(each.tools)), None)
 
-    def _postpone(self, run_id: str, longest: float = LONGEST_PAUSE_SECONDS) -> float:
+    def _postpone(self, run_id: str, longest: float = MAX_PAUSE_SECONDS) -> float:
         with self._changed:
-            pause = min(2 * self._put_off.get(run_id, (0, 0))[1] or FIRST_PAUSE_SECONDS, longest)
-            self._put_off[run_id] = time.monotonic() + pause, pause
+            pause = min(2 * self._postponed.get(run_id, (0, 0))[1] or FIRST_PAUSE_SECONDS, longest)
+            self._postponed[run_id] = time.monotonic() + pause, pause
         return pause
 
     @contextmanager
     def _counted(self) -> Iterator[None]:
         with self._changed:
-            self._in_hand += 1
+            self._active += 1
         try:
             yield
         finally:
             with self._changed:
-                self._in_hand -= 1
+                self._active -= 1
                 self._last_ended = time.monotonic()
                 self._changed.notify_all()

@@ -1,4 +1,4 @@
-"""A worker's row among the workers: that it is alive, and which tools it has."""
+"""A worker's heartbeat row: its lease, its queue and its tool versions."""
 
 import os
 import socket
@@ -20,7 +20,7 @@ from counterfoil.runs.storage.tables import workers
 from counterfoil.store.transactions import Tx
 from counterfoil.tools.spec import ToolSpec
 
-REMEMBERED = timedelta(hours=1)
+RETENTION = timedelta(hours=1)
 
 
 class Heartbeat:
@@ -47,14 +47,14 @@ class Heartbeat:
             self._holder.release()
 
 
-def local(tools: Iterable[ToolSpec]) -> list[ToolSpec]:
+def local_tools(tools: Iterable[ToolSpec]) -> list[ToolSpec]:
     """The tools that come with a worker's copy of the project, and so can differ from another worker's."""
     return [spec for spec in tools if spec.kind in ("python", "http")]
 
 
 def tool_versions(runtime: Runtime) -> list[str]:
     try:
-        return sorted(spec.version() for spec in local(runtime.toolbox.select(runtime.folder.settings(), None)))
+        return sorted(spec.version() for spec in local_tools(runtime.toolbox.select(runtime.folder.settings(), None)))
     except Error:
         return []
 
@@ -72,7 +72,7 @@ def require_trusted_key(tx: Tx, keys: Keyring) -> None:
 def queues_in_use(runtime: Runtime) -> set[str]:
     """Forgets the workers that have long been silent, and names the queues of the rest."""
     with runtime.store.write() as tx:
-        forgotten = workers.delete().where(workers.c.expires_at < tx.now - REMEMBERED).returning(workers.c.holder)
+        forgotten = workers.delete().where(workers.c.expires_at < tx.now - RETENTION).returning(workers.c.holder)
         for token in list[str](tx.execute(forgotten).scalars()):
             process_lock.forget(runtime.folder, token)
         return set(tx.execute(select(workers.c.queue)).scalars())

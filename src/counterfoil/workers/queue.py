@@ -29,11 +29,11 @@ _VERSION = "1"
 _FINISHED = ["SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
 _BATCH = 500
 _POLL_SECONDS = 3.0  # Only for what another worker offers unannounced. Anything else comes with a `wake`.
-_THE_PROCESS = threading.Lock()  # DBOS keeps its state in module globals.
+_PROCESS_LOCK = threading.Lock()  # DBOS keeps its state in module globals.
 
 
 @dataclass(frozen=True)
-class Kind:
+class WorkerKind:
     """Workers of one kind share a queue.
 
     DBOS keeps limits for a queue and not for a process, and lets no process pass over what it cannot serve. So a
@@ -51,7 +51,7 @@ class Kind:
 
 
 class Queue:
-    def __init__(self, kind: Kind, engine: Engine, schema: str | None) -> None:
+    def __init__(self, kind: WorkerKind, engine: Engine, schema: str | None) -> None:
         self._kind = kind
         self._engine = engine
         self._client = DBOSClient(
@@ -118,14 +118,14 @@ class Queue:
     def tidy(self, queues_in_use: Callable[[], Collection[str]]) -> bool:
         """Forget finished workflows, and the queues of kinds that are gone. Returns whether there may be more."""
         self.declare()  # In case this worker was away for long enough to be taken for gone.
-        # A worker joins the roster before it declares its queue, so the queues are listed first.
+        # A worker writes its heartbeat before it declares its queue, so the queues are listed first.
         for name in {queue.name for queue in DBOS.list_queues()} - set(queues_in_use()):
-            if self._forget(queue_name=name):
+            if self._delete_workflows(queue_name=name):
                 return True
             DBOS.delete_queue(name)
-        return self._forget(status=_FINISHED)
+        return self._delete_workflows(status=_FINISHED)
 
-    def _forget(self, *, queue_name: str | None = None, status: list[str] | None = None) -> bool:
+    def _delete_workflows(self, *, queue_name: str | None = None, status: list[str] | None = None) -> bool:
         found = DBOS.list_workflows(
             queue_name=queue_name, status=status, limit=_BATCH, load_input=False, load_output=False
         )
@@ -135,12 +135,12 @@ class Queue:
 
 
 @contextmanager
-def launched(store: Store, worker: str, kind: Kind, take: Callable[[str], None]) -> Iterator[Queue]:
+def launched(store: Store, worker: str, kind: WorkerKind, take: Callable[[str], None]) -> Iterator[Queue]:
     """Call `take` with each run that this worker is handed, on a thread of its own. It must not raise."""
     if os.environ.get("DBOS__CLOUD") == "true":
         message = "DBOS__CLOUD is set, which would make DBOS use another database and report to its cloud."
         raise Invalid("dbos_cloud", message, "Unset it.")
-    if not _THE_PROCESS.acquire(blocking=False):
+    if not _PROCESS_LOCK.acquire(blocking=False):
         raise Conflict("worker_running", "This process already has a worker.", "Start another in a process of its own.")
     try:
         with store.backend.guest("queue") as (engine, schema):
@@ -176,7 +176,7 @@ def launched(store: Store, worker: str, kind: Kind, take: Callable[[str], None])
                 DBOS.destroy(destroy_registry=True)
                 event.listen(engine, "do_connect", _refuse)
     finally:
-        _THE_PROCESS.release()
+        _PROCESS_LOCK.release()
 
 
 def _refuse(*_: object) -> None:

@@ -108,7 +108,7 @@ def _fire(runtime: Runtime, schedule: Schedule) -> None:
         return
     except Error as error:
         logs.failure("schedule.failed", error, schedule=schedule.id)
-        noted = schedules.update().where(*_unmoved(schedule)).values(problem=str(error))
+        noted = schedules.update().where(*_not_advanced(schedule)).values(problem=str(error))
         with runtime.store.write() as tx:
             tx.execute(noted)
             if not isinstance(error, Unavailable):  # Which may pass, so the firing stays due.
@@ -134,10 +134,10 @@ def _advance(tx: Tx, schedule: Schedule, **more: Any) -> bool:
     from counterfoil.workers.cron import next_firing
 
     next_at = next_firing(schedule.cron, schedule.timezone, max(tx.now, schedule.next_at))
-    return bool(tx.execute(schedules.update().where(*_unmoved(schedule)).values(next_at=next_at, **more)).rowcount)
+    return bool(tx.execute(schedules.update().where(*_not_advanced(schedule)).values(next_at=next_at, **more)).rowcount)
 
 
-def _unmoved(schedule: Schedule) -> tuple[Any, ...]:
+def _not_advanced(schedule: Schedule) -> tuple[Any, ...]:
     return schedules.c.id == schedule.id, schedules.c.next_at == schedule.next_at
 
 

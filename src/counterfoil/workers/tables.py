@@ -1,3 +1,5 @@
+"""The table of schedules."""
+
 from sqlalchemy import JSON, Column, Index, Table, Text
 
 from counterfoil.store.schema import Instant, Key, metadata, tenant_column

@@ -1,4 +1,4 @@
-"""A worker's life: join the roster, take runs and do chores, and leave without losing anything."""
+"""A worker's lifecycle: register, execute runs and chores, and shut down gracefully."""
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +13,7 @@ from counterfoil.workers import heartbeat
 from counterfoil.workers.chores import Chore, repeat
 from counterfoil.workers.enqueuer import Enqueuer
 from counterfoil.workers.executor import Executor
-from counterfoil.workers.queue import Kind, launched
+from counterfoil.workers.queue import WorkerKind, launched
 
 TIDY_SECONDS = 60.0
 LAST_COMMIT_SECONDS = 5.0
@@ -26,7 +26,7 @@ class Worker:
     executor: Executor
 
     def hurry(self) -> None:
-        """Give up the steps under way now, without their grace."""
+        """Abandon the steps in progress now, with no grace period."""
         self.executor.shutdown.issue(0)
 
 
@@ -39,7 +39,7 @@ def working(runtime: Runtime, chores: Sequence[Chore] = (), *, concurrency: int 
     settings = runtime.folder.settings().workers
     slots = concurrency or settings.concurrency
     tools = digest(*(version.encode() for version in heartbeat.tool_versions(runtime)))[-12:]
-    kind = Kind(slots, min(settings.max_per_owner or slots, slots), tools)
+    kind = WorkerKind(slots, min(settings.max_per_owner or slots, slots), tools)
     runtime.store.backend.limit_stalls(max(settings.lease.total_seconds(), SHORTEST_STALL_SECONDS))
     with runtime.store.read() as tx:
         heartbeat.require_trusted_key(tx, runtime.keys)
@@ -48,7 +48,7 @@ def working(runtime: Runtime, chores: Sequence[Chore] = (), *, concurrency: int 
     renew = partial(own_heartbeat.renew, settings.lease)
 
     with ExitStack() as stack:
-        stack.callback(_quietly, own_heartbeat.end)
+        stack.callback(_log_failure, own_heartbeat.end)
         renew()
         stack.enter_context(_threads([partial(_beat, renew, settings.lease.total_seconds() / 3)]))
         queue = stack.enter_context(launched(runtime.store, own_heartbeat.id, kind, executor.take))
@@ -58,7 +58,7 @@ def working(runtime: Runtime, chores: Sequence[Chore] = (), *, concurrency: int 
             return queue.tidy(partial(heartbeat.queues_in_use, runtime))
 
         jobs = [partial(repeat, chore) for chore in (Chore("tidy", TIDY_SECONDS, tidy), *chores)]
-        with _threads([Enqueuer(runtime, queue, executor, settings.lease).go, *jobs]) as stop:
+        with _threads([Enqueuer(runtime, queue, executor, settings.lease).run, *jobs]) as stop:
             logs.info("worker.started", worker=own_heartbeat.id, concurrency=slots, store=runtime.store.backend.name)
             try:
                 yield Worker(own_heartbeat.id, executor)
@@ -68,7 +68,7 @@ def working(runtime: Runtime, chores: Sequence[Chore] = (), *, concurrency: int 
                 executor.shutdown.issue(grace)
                 stop.set()
                 own_heartbeat.leaving = True
-                _quietly(renew)
+                _log_failure(renew)
                 executor.wait_until_idle(grace + LAST_COMMIT_SECONDS)
     logs.info("worker.stopped", worker=own_heartbeat.id)
 
@@ -76,10 +76,10 @@ def working(runtime: Runtime, chores: Sequence[Chore] = (), *, concurrency: int 
 def _beat(renew: Callable[[], None], seconds: float, stop: threading.Event) -> None:
     pause = seconds
     while not stop.wait(pause):
-        pause = seconds if _quietly(renew) else min(seconds, 0.5)
+        pause = seconds if _log_failure(renew) else min(seconds, 0.5)
 
 
-def _quietly(work: Callable[[], None]) -> bool:
+def _log_failure(work: Callable[[], None]) -> bool:
     try:
         work()
     except Exception as error:

@@ -1,4 +1,4 @@
-"""A worker as the whole of a process."""
+"""The handler of `counterfoil worker`."""
 
 import signal
 from collections.abc import Sequence
@@ -14,11 +14,11 @@ from counterfoil.workers.worker import Worker, working
 
 def work(runtime: Runtime, chores: Sequence[Chore], request: Work) -> Worked:
     """Work until SIGTERM or Ctrl-C. A second signal cuts the grace period short."""
-    told: SimpleQueue[None] = SimpleQueue()  # Unlike an Event, it is safe in a signal handler.
+    signals: SimpleQueue[None] = SimpleQueue()  # Unlike an Event, it is safe in a signal handler.
     stopping: Worker | None = None
 
     def on_signal(*_: object) -> None:
-        told.put(None)
+        signals.put(None)
         if stopping:
             stopping.hurry()
 
@@ -27,6 +27,6 @@ def work(runtime: Runtime, chores: Sequence[Chore], request: Work) -> Worked:
             stack.callback(signal.signal, number, signal.signal(number, on_signal))
         stack.enter_context(logs.as_json())
         with working(runtime, chores, concurrency=request.concurrency) as worker:
-            told.get()
+            signals.get()
             stopping = worker
     return Worked(id=worker.id, taken=worker.executor.taken)

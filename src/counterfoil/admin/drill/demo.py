@@ -1,4 +1,4 @@
-"""The whole story on an example project, told with the commands that a user would type."""
+"""The `demo` command: an approval, a kill, a resume and an audit, run through the CLI on an example project."""
 
 import json
 import os
@@ -26,10 +26,10 @@ def demo(observe: Observer, request: Demo) -> DemoReport:
     place = nullcontext(request.keep) if request.keep else TemporaryDirectory(prefix="counterfoil-demo-")
     with place as directory, serving() as payments:
         write_example("demo", Path(directory))
-        return _Story(Path(directory).resolve(), payments, observe).tell()
+        return _Demo(Path(directory).resolve(), payments, observe).tell()
 
 
-class _Story:
+class _Demo:
     def __init__(self, root: Path, payments: Payments, observe: Observer) -> None:
         self._root = root
         self._payments = payments

@@ -10,7 +10,7 @@ from subprocess import PIPE, Popen
 from tempfile import TemporaryDirectory
 
 from counterfoil.admin.drill.contract import Drill, DrilledTool, DrillReport
-from counterfoil.admin.drill.trial_log import Findings, Orders, read_findings
+from counterfoil.admin.drill.trial_log import Orders, TrialLog, read_log
 from counterfoil.kernel.caller import Caller
 from counterfoil.kernel.errors import Error
 from counterfoil.kernel.progress import Observer, Progress
@@ -19,7 +19,7 @@ from counterfoil.project.folder import Folder
 
 def drill(folder: Folder, caller: Caller, observe: Observer, request: Drill) -> DrillReport:
     with TemporaryDirectory(prefix="counterfoil-drill-") as scratch:
-        orders = Orders(
+        config = Orders(
             root=folder.root,
             working=folder.working,
             scratch=Path(scratch),
@@ -27,7 +27,7 @@ def drill(folder: Folder, caller: Caller, observe: Observer, request: Drill) -> 
             groups=sorted(caller.groups),
             start=request.model_dump(exclude_none=True),
         )
-        with _children(orders) as child:
+        with _children(config) as child:
             # Trial 0 is never killed. It shows that the agent works, and how many boundaries it has.
             (whole,) = child(finish=0).endings
             if whole.state != "succeeded":
@@ -41,26 +41,26 @@ def drill(folder: Folder, caller: Caller, observe: Observer, request: Drill) -> 
 
 
 @contextmanager
-def _children(orders: Orders) -> Iterator[Callable[..., Findings]]:
+def _children(config: Orders) -> Iterator[Callable[..., TrialLog]]:
     """A function that has a new process do one task, and returns all that has been found so far."""
-    command, printed = [sys.executable, "-P", "-m", "counterfoil.app.drill_process"], orders.scratch / "printed"
+    command, printed = [sys.executable, "-P", "-m", "counterfoil.app.drill_process"], config.scratch / "printed"
     with printed.open("wb") as log, Popen(command, stdin=PIPE, stdout=PIPE, stderr=log, text=True) as parent:
 
-        def child(**task: object) -> Findings:
+        def child(**task: object) -> TrialLog:
             assert parent.stdout is not None
-            print(orders.model_copy(update=task).model_dump_json(), file=parent.stdin, flush=True)
-            status, findings = int(parent.stdout.readline() or 1), read_findings(orders.scratch)
+            print(config.model_copy(update=task).model_dump_json(), file=parent.stdin, flush=True)
+            status, findings = int(parent.stdout.readline() or 1), read_log(config.scratch)
             if findings.error:
                 raise findings.error
             if status not in (0, -SIGKILL):
-                last_words = printed.read_text(errors="replace").strip().rpartition("\n")[2]
-                raise Error("drill_not_possible", f"The agent's process ended with status {status}. {last_words}")
+                last_line = printed.read_text(errors="replace").strip().rpartition("\n")[2]
+                raise Error("drill_not_possible", f"The agent's process ended with status {status}. {last_line}")
             return findings
 
         yield child
 
 
-def _report(findings: Findings) -> DrillReport:
+def _report(findings: TrialLog) -> DrillReport:
     killed = [ending for ending in findings.endings if ending.trial]
     calls = [call for ending in killed for call in ending.calls]
     returns = Counter(findings.returns)

@@ -1,4 +1,4 @@
-"""What a drill tells each child process, and the log in which children leave what they saw before they die."""
+"""The configuration of a drill's child process, and the log that it appends its results to."""
 
 import json
 from dataclasses import dataclass, field
@@ -41,7 +41,7 @@ class Ending(Record):
 
 
 @dataclass
-class Findings:
+class TrialLog:
     returns: list[str] = field(default_factory=list)
     """A call's id, each time that its tool returned."""
     endings: list[Ending] = field(default_factory=list)
@@ -55,8 +55,8 @@ def note(scratch: Path, kind: str, value: object) -> None:
         log.write(json.dumps([kind, value]) + "\n")
 
 
-def read_findings(scratch: Path) -> Findings:
-    found, log = Findings(), scratch / "log"
+def read_log(scratch: Path) -> TrialLog:
+    found, log = TrialLog(), scratch / "log"
     for line in log.read_text().splitlines() if log.exists() else ():
         match json.loads(line):
             case ["returned", call]:

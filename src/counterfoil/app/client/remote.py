@@ -92,7 +92,7 @@ class Remote:
             try:
                 result = operation.result.model_validate(_json(response))
             except ValidationError:
-                raise self._stranger(response) from None
+                raise self._unexpected_reply(response) from None
         return result if out is None else _saved(result, out)
 
     def _watch(self, id: str, headers: dict[str, str], observe: Observer) -> None:
@@ -128,9 +128,9 @@ class Remote:
                     with suppress(ValueError):
                         error.retry_after = int(response.headers.get("retry-after", ""))
                 return error
-        return self._stranger(response)
+        return self._unexpected_reply(response)
 
-    def _stranger(self, response: httpx2.Response) -> Error:
+    def _unexpected_reply(self, response: httpx2.Response) -> Error:
         message = f"{self.url} answered with the status {response.status_code}, and not as Counterfoil does."
         return Unavailable("unexpected_reply", message, "Check the address, and any proxy in front of the server.")
 

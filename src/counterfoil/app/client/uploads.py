@@ -60,7 +60,7 @@ class _Uploads(Report):
     def put(self, document: str, allow: list[str] | None, **fields: Any) -> None:
         allow = self._request.allow if allow is None else allow
         fields |= {"sync": True, "override": self._request.override}
-        done = self._patiently(
+        done = self._call_with_retry(
             "knowledge.upload", document=document, collection=self._collection, allow=allow, **fields
         )
         self._outcomes.update({name: getattr(done, name) for name in ("added", "updated", "unchanged", "stale")})
@@ -72,7 +72,7 @@ class _Uploads(Report):
         collection = f"{self._owner}/{self._collection}" if sequence is None else self._collection
         fields = {"collection": collection, "sequence": sequence, "reason": REMOVED_AT_SOURCE}
         try:
-            done = self._patiently("knowledge.remove", document=document, **fields)
+            done = self._call_with_retry("knowledge.remove", document=document, **fields)
         except NotFound:
             self._outcomes["unchanged"] += 1
         else:
@@ -81,7 +81,7 @@ class _Uploads(Report):
     def finish(self) -> Ingested:
         return self.result(self._collection, self._outcomes, self._needs_embedding)
 
-    def _patiently(self, name: str, **fields: Any) -> Any:
+    def _call_with_retry(self, name: str, **fields: Any) -> Any:
         while True:
             try:
                 return self._call(name, **fields)

@@ -29,7 +29,7 @@ _STATUS_NAMES = {
 }
 
 
-def translated(error: Error) -> errors.A2AError:
+def to_a2a_error(error: Error) -> errors.A2AError:
     kind: type[errors.A2AError] = errors.InternalError
     if error.code == "run_finished":
         kind = errors.TaskNotCancelableError
@@ -53,7 +53,7 @@ def response(request: Request, error: Error, status: int, id: Any = None) -> Res
     return Response(jsontext.encode(reply), status, media_type=REST_MEDIA)
 
 
-def corrected(answer: Response) -> Response:
+def sanitize_sdk_error(answer: Response) -> Response:
     """The SDK quotes a value that it could not parse, and puts lists where `ErrorInfo` may hold only text."""
     body = bytes(getattr(answer, "body", b""))
     if ERROR_INFO_TYPE.encode() not in body or "error" not in (reply := json.loads(body)):

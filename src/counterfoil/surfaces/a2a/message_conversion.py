@@ -1,4 +1,4 @@
-"""Messages as requests, and results and runs as messages and tasks."""
+"""Converts A2A messages to requests, and results and runs to A2A messages and tasks."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -31,14 +31,14 @@ STATES = {
 
 
 @dataclass(frozen=True)
-class Said:
+class IncomingMessage:
     skill: str | None
     text: str
     arguments: dict[str, Any]
     key: str
 
 
-def read(request: pb.SendMessageRequest) -> Said:
+def read(request: pb.SendMessageRequest) -> IncomingMessage:
     message = request.message
     if message.role != pb.ROLE_USER:
         raise InvalidParamsError("A message to an agent has the role ROLE_USER.")
@@ -55,11 +55,11 @@ def read(request: pb.SendMessageRequest) -> Said:
     key = "a2a:" + digest(message.message_id.encode())
     match [MessageToDict(part.data) for part in message.parts if part.HasField("data")]:
         case [] if isinstance(skill, str | None):
-            return Said(skill, text, {}, key)
+            return IncomingMessage(skill, text, {}, key)
         case [dict() as data] if data.keys() <= {"skill", "arguments"}:
             skill, arguments = data.get("skill", skill), data.get("arguments", {})
             if isinstance(skill, str) and isinstance(arguments, dict):
-                return Said(skill, text, arguments, key)
+                return IncomingMessage(skill, text, arguments, key)
     raise InvalidParamsError('Send text, or one data part of the form {"skill": ID, "arguments": {...}}.')
 
 
@@ -75,12 +75,12 @@ def context_of(run: RunView) -> str:
     return run.thread or run.id
 
 
-def task(run: RunView, *, artifacts: bool = True) -> pb.Task:
-    where: dict[str, Any] = {"task_id": run.id, "context_id": context_of(run)}
-    history = [pb.Message(message_id=f"{run.id}-prompt", role=pb.ROLE_USER, parts=[_part(run.prompt)], **where)]
-    made = [artifact(run)] if artifacts and run.state is State.SUCCEEDED else []
-    now = status(run, run.state, run.updated_at, explain(run))
-    return pb.Task(id=run.id, context_id=context_of(run), status=now, history=history, artifacts=made)
+def to_task(run: RunView, *, artifacts: bool = True) -> pb.Task:
+    ids: dict[str, Any] = {"task_id": run.id, "context_id": context_of(run)}
+    history = [pb.Message(message_id=f"{run.id}-prompt", role=pb.ROLE_USER, parts=[_part(run.prompt)], **ids)]
+    result = [to_artifact(run)] if artifacts and run.state is State.SUCCEEDED else []
+    now = to_status(run, run.state, run.updated_at, explain(run))
+    return pb.Task(id=run.id, context_id=context_of(run), status=now, history=history, artifacts=result)
 
 
 def explain(run: RunView) -> str | None:
@@ -89,18 +89,17 @@ def explain(run: RunView) -> str | None:
     return standing(run) if run.detail else None
 
 
-def status(run: RunView, state: State, at: datetime, text: str | None) -> pb.TaskStatus:
-    made = pb.TaskStatus(state=STATES[state])
-    made.timestamp.FromDatetime(at)
+def to_status(run: RunView, state: State, at: datetime, text: str | None) -> pb.TaskStatus:
+    result = pb.TaskStatus(state=STATES[state])
+    result.timestamp.FromDatetime(at)
     if text:
-        id = f"{run.id}-{made.timestamp.ToMicroseconds()}"
-        said = pb.Message(message_id=id, task_id=run.id, context_id=context_of(run), role=pb.ROLE_AGENT)
-        made.message.CopyFrom(said)
-        made.message.parts.append(_part(text))
-    return made
+        id = f"{run.id}-{result.timestamp.ToMicroseconds()}"
+        ids: dict[str, Any] = {"task_id": run.id, "context_id": context_of(run)}
+        result.message.CopyFrom(pb.Message(message_id=id, role=pb.ROLE_AGENT, parts=[_part(text)], **ids))
+    return result
 
 
-def artifact(run: RunView) -> pb.Artifact:
+def to_artifact(run: RunView) -> pb.Artifact:
     return pb.Artifact(artifact_id=f"{run.id}-output", name="output", parts=[_part(run.output)])
 
 

@@ -1,7 +1,7 @@
-"""The protocol's operations."""
+"""The A2A request handler: sends messages, and gets, lists, cancels and subscribes to tasks."""
 
 from collections.abc import AsyncGenerator, Iterator, Mapping
-from contextlib import ExitStack, aclosing, contextmanager, suppress
+from contextlib import ExitStack, aclosing, contextmanager
 from datetime import UTC
 from typing import Any, NoReturn
 
@@ -14,14 +14,16 @@ from a2a.utils.task import apply_history_length, validate_history_length, valida
 
 from counterfoil.kernel.caller import Anonymous, Credential
 from counterfoil.kernel.contract import positional_fields
-from counterfoil.kernel.errors import Error, Forbidden, Invalid, NotFound, Unauthenticated, Unavailable, suggest
+from counterfoil.kernel.errors import Error, Forbidden, Unauthenticated, Unavailable, suggest
 from counterfoil.runs.contract.runs import RunDetail
 from counterfoil.runs.state.states import State
 from counterfoil.surfaces.a2a import agent_card, message_conversion
-from counterfoil.surfaces.a2a.errors import translated
+from counterfoil.surfaces.a2a.errors import to_a2a_error
+from counterfoil.surfaces.a2a.message_conversion import IncomingMessage, to_artifact, to_status, to_task
 from counterfoil.surfaces.shared.async_dispatcher import AsyncDispatcher
 from counterfoil.surfaces.shared.offered_operations import decides
-from counterfoil.surfaces.shared.run_follower import follow, look
+from counterfoil.surfaces.shared.responses import credential_of
+from counterfoil.surfaces.shared.run_follower import find_run, follow
 
 REFUSAL = "counterfoil.refusal"
 """Where, in the request's scope, an error is left that A2A has no code for and that HTTP has a status for."""
@@ -35,28 +37,28 @@ class Handler(RequestHandler):
     @validate_request_params
     async def on_message_send(self, params: pb.SendMessageRequest, context: ServerCallContext) -> pb.Task | pb.Message:
         waits = not params.configuration.return_immediately
-        with ExitStack() as seat:
-            taken = await self._take(params, context, seat if waits else None)
-            if isinstance(taken, pb.Message):
-                return taken
-            while waits and not taken.state.stopped:
-                async for _ in self._updates(context, taken, to_the_end=False):
+        with ExitStack() as slot:
+            result = await self._accept(params, context, slot if waits else None)
+            if isinstance(result, pb.Message):
+                return result
+            while waits and not result.state.stopped:
+                async for _ in self._updates(context, result, to_the_end=False):
                     pass
-                taken = await self._run(context, taken.id)
-        return apply_history_length(message_conversion.task(taken), params.configuration)
+                result = await self._find_run(context, result.id)
+        return apply_history_length(to_task(result), params.configuration)
 
     @validate_request_params
     async def on_message_send_stream(
         self, params: pb.SendMessageRequest, context: ServerCallContext
     ) -> AsyncGenerator[Event]:
-        with ExitStack() as seat:
-            taken = await self._take(params, context, seat)
-            if isinstance(taken, pb.Message):
-                yield taken
+        with ExitStack() as slot:
+            result = await self._accept(params, context, slot)
+            if isinstance(result, pb.Message):
+                yield result
                 return
-            yield apply_history_length(message_conversion.task(taken), params.configuration)
-            if not taken.state.stopped:
-                async with aclosing(self._updates(context, taken, to_the_end=False)) as updates:
+            yield apply_history_length(to_task(result), params.configuration)
+            if not result.state.stopped:
+                async with aclosing(self._updates(context, result, to_the_end=False)) as updates:
                     async for update in updates:
                         yield update
 
@@ -64,12 +66,12 @@ class Handler(RequestHandler):
     async def on_subscribe_to_task(
         self, params: pb.SubscribeToTaskRequest, context: ServerCallContext
     ) -> AsyncGenerator[Event]:
-        run = await self._run(context, params.id)
+        run = await self._find_run(context, params.id)
         if run.state.final:
             raise errors.UnsupportedOperationError("The task has ended.")
-        with ExitStack() as seat:
-            await self._sit(context, seat)
-            yield message_conversion.task(run)
+        with ExitStack() as slot:
+            await self._acquire_slot(context, slot)
+            yield to_task(run)
             async with aclosing(self._updates(context, run, to_the_end=True)) as updates:
                 async for update in updates:
                     yield update
@@ -77,14 +79,14 @@ class Handler(RequestHandler):
     @validate_request_params
     async def on_get_task(self, params: pb.GetTaskRequest, context: ServerCallContext) -> pb.Task:
         validate_history_length(params)
-        return apply_history_length(message_conversion.task(await self._run(context, params.id)), params)
+        return apply_history_length(to_task(await self._find_run(context, params.id)), params)
 
     @validate_request_params
     async def on_cancel_task(self, params: pb.CancelTaskRequest, context: ServerCallContext) -> pb.Task:
-        run = await self._run(context, params.id)
+        run = await self._find_run(context, params.id)
         if run.state.final:
             raise errors.TaskNotCancelableError("The task has ended.")
-        return message_conversion.task(await self._call(context, "runs.cancel", {"id": run.id}))
+        return to_task(await self._call(context, "runs.cancel", {"id": run.id}))
 
     @validate_request_params
     async def on_list_tasks(self, params: pb.ListTasksRequest, context: ServerCallContext) -> pb.ListTasksResponse:
@@ -100,7 +102,7 @@ class Handler(RequestHandler):
         page = await self._call(context, "runs.recent", fields | {"state": states, "since": since})
         if params.status and not states:  # No run is ever rejected, for one.
             return pb.ListTasksResponse(page_size=size)
-        tasks = (message_conversion.task(run, artifacts=params.include_artifacts) for run in page.items)
+        tasks = (to_task(run, artifacts=params.include_artifacts) for run in page.items)
         return pb.ListTasksResponse(
             tasks=[apply_history_length(task, params) for task in tasks],
             next_page_token=page.next or "",
@@ -117,62 +119,60 @@ class Handler(RequestHandler):
     on_create_task_push_notification_config = on_get_task_push_notification_config = _no_push
     on_list_task_push_notification_configs = on_delete_task_push_notification_config = _no_push
 
-    async def _take(
-        self, params: pb.SendMessageRequest, context: ServerCallContext, seat: ExitStack | None
+    async def _accept(
+        self, params: pb.SendMessageRequest, context: ServerCallContext, slot: ExitStack | None
     ) -> RunDetail | pb.Message:
-        """Act on a message, without waiting for any run. One who will wait takes a seat first, or nothing is done."""
+        """Act on a message, without waiting for any run. A caller that will wait must first get a stream slot."""
         validate_history_length(params.configuration)
         if params.configuration.HasField("task_push_notification_config"):
             raise errors.PushNotificationNotSupportedError
-        said, message = message_conversion.read(params), params.message
+        incoming, message = message_conversion.read(params), params.message
         if message.task_id:
-            await self._sit(context, seat)
-            return await self._follow_up(context, message, said)
-        skill = said.skill or agent_card.default_skill(
+            await self._acquire_slot(context, slot)
+            return await self._follow_up(context, message, incoming)
+        skill = incoming.skill or agent_card.default_skill(
             self._dispatcher, anonymous=isinstance(_credential(context), Anonymous)
         )
         if skill not in agent_card.agents(self._dispatcher):
-            return message_conversion.reply(await self._operate(context, skill, said), params)
-        if said.arguments:
+            return message_conversion.reply(await self._call_skill(context, skill, incoming), params)
+        if incoming.arguments:
             raise errors.ContentTypeNotSupportedError("An agent takes text only.")
-        await self._sit(context, seat)
+        await self._acquire_slot(context, slot)
         fields = {
-            "prompt": said.text,
+            "prompt": incoming.text,
             "agent": skill.removeprefix(agent_card.AGENT),
             "thread": message.context_id or None,
         }
-        return await self._run(context, (await self._call(context, "runs.start", fields, said.key)).id)
+        return await self._find_run(context, (await self._call(context, "runs.start", fields, incoming.key)).id)
 
-    async def _follow_up(
-        self, context: ServerCallContext, message: pb.Message, said: message_conversion.Said
-    ) -> RunDetail:
-        run = await self._run(context, message.task_id)
+    async def _follow_up(self, context: ServerCallContext, message: pb.Message, incoming: IncomingMessage) -> RunDetail:
+        run = await self._find_run(context, message.task_id)
         if message.context_id not in ("", message_conversion.context_of(run)):
             raise errors.InvalidParamsError("That task is in another context.")
         if run.state not in (State.WAITING, State.HELD):
             raise errors.UnsupportedOperationError("The task takes no message now. Start another in its context.")
-        if said.skill is None or said.skill in agent_card.agents(self._dispatcher):
+        if incoming.skill is None or incoming.skill in agent_card.agents(self._dispatcher):
             return run
-        await self._operate(context, said.skill, said)
-        return await self._run(context, run.id)
+        await self._call_skill(context, incoming.skill, incoming)
+        return await self._find_run(context, run.id)
 
-    async def _operate(self, context: ServerCallContext, skill: str, said: message_conversion.Said) -> Any:
+    async def _call_skill(self, context: ServerCallContext, skill: str, incoming: IncomingMessage) -> Any:
         offered = agent_card.operations(self._dispatcher)
         if skill not in offered:
             known = [*offered, *agent_card.agents(self._dispatcher)]
             raise errors.InvalidParamsError(f"There is no such skill. {suggest(skill, known)}")
-        operation, fields = offered[skill], said.arguments
-        if said.text and not fields:
+        operation, fields = offered[skill], incoming.arguments
+        if incoming.text and not fields:
             if not (names := positional_fields(operation.request_model)):
                 raise errors.ContentTypeNotSupportedError("That skill takes a data part, and no text.")
-            fields = {names[0]: said.text}
+            fields = {names[0]: incoming.text}
         if decides(operation) and "detach" in operation.request_model.model_fields:
             fields = {"detach": True, **fields}
-        return await self._call(context, skill, fields, None if "key" in fields else said.key)
+        return await self._call(context, skill, fields, None if "key" in fields else incoming.key)
 
     async def _updates(self, context: ServerCallContext, run: RunDetail, *, to_the_end: bool) -> AsyncGenerator[Event]:
         """One for each change of state in the journal, so that every stream has the same ones in the same order."""
-        where: dict[str, Any] = {"task_id": run.id, "context_id": message_conversion.context_of(run)}
+        ids: dict[str, Any] = {"task_id": run.id, "context_id": message_conversion.context_of(run)}
         state = run.state
         with _translating(context):
             async for page in follow(self._dispatcher, _credential(context), run.id, str(run.events[-1].seq)):
@@ -181,31 +181,25 @@ class Handler(RequestHandler):
                         continue
                     state, text = event.state, None
                     if state.stopped:
-                        run = await self._run(context, run.id)
+                        run = await self._find_run(context, run.id)
                         text = message_conversion.explain(run) if run.state is state else event.summary
                     if state is State.SUCCEEDED:
-                        yield pb.TaskArtifactUpdateEvent(
-                            artifact=message_conversion.artifact(run), last_chunk=True, **where
-                        )
-                    yield pb.TaskStatusUpdateEvent(
-                        status=message_conversion.status(run, state, event.at, text), **where
-                    )
+                        yield pb.TaskArtifactUpdateEvent(artifact=to_artifact(run), last_chunk=True, **ids)
+                    yield pb.TaskStatusUpdateEvent(status=to_status(run, state, event.at, text), **ids)
                     if state.final or (state.stopped and not to_the_end):
                         return
             hint = "The task goes on. Ask for it again when a server is up."
             raise Unavailable("server_stopping", f"The server stopped while waiting for {run.id}.", hint)
 
-    async def _sit(self, context: ServerCallContext, seat: ExitStack | None) -> None:
-        if seat is not None and not self._dispatcher.public_only:
+    async def _acquire_slot(self, context: ServerCallContext, slot: ExitStack | None) -> None:
+        if slot is not None and not self._dispatcher.public_only:
             with _translating(context):
-                seat.enter_context(await self._dispatcher.stream_seat(_credential(context)))
+                slot.enter_context(await self._dispatcher.stream_slot(_credential(context)))
 
-    async def _run(self, context: ServerCallContext, id: str) -> RunDetail:
-        """By its whole id, though `runs.show` would take the start of one."""
-        run: RunDetail | None = None
-        with _translating(context), suppress(Invalid, NotFound):
-            run = await look(self._dispatcher, _credential(context), "runs.show", {"id": id})
-        if run is None or run.id != id:
+    async def _find_run(self, context: ServerCallContext, id: str) -> RunDetail:
+        with _translating(context):
+            run = await find_run(self._dispatcher, _credential(context), id, retry=True)
+        if run is None:
             raise errors.TaskNotFoundError
         return run
 
@@ -215,8 +209,7 @@ class Handler(RequestHandler):
 
 
 def _credential(context: ServerCallContext) -> Credential:
-    credential: Credential = context.state["auth"]
-    return credential
+    return credential_of(context.state["request"])
 
 
 async def _check_status(context: ServerCallContext, params: pb.ListTasksRequest) -> None:
@@ -234,4 +227,4 @@ def _translating(context: ServerCallContext) -> Iterator[None]:
     except Error as error:
         if isinstance(error, Unauthenticated | Forbidden | Unavailable):
             context.state["request"].scope[REFUSAL] = error
-        raise translated(error) from None
+        raise to_a2a_error(error) from None

@@ -21,14 +21,14 @@ from counterfoil.surfaces.a2a.agent_card import card
 from counterfoil.surfaces.a2a.errors import REST_MEDIA, RPC_PATHS
 from counterfoil.surfaces.a2a.request_handler import REFUSAL, Handler
 from counterfoil.surfaces.shared.async_dispatcher import AsyncDispatcher
-from counterfoil.surfaces.shared.responses import Surface, base_url, error_response, json_response, unless_dropped
+from counterfoil.surfaces.shared.responses import Surface, base_url, error_response, json_response, unless_disconnected
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 
 
 def surface(dispatcher: AsyncDispatcher, services: Services) -> Surface:
     logging.getLogger("a2a").setLevel(logging.CRITICAL)  # It logs the requests that it refuses, text and all.
-    handler, contexts = Handler(dispatcher), _Contexts()
+    handler, contexts = Handler(dispatcher), _ContextBuilder()
     (rpc,) = create_jsonrpc_routes(handler, "/a2a", contexts)
     rest = [
         Route(route.path, _guarded(route.endpoint), methods=sorted(route.methods or ()))
@@ -51,7 +51,7 @@ def surface(dispatcher: AsyncDispatcher, services: Services) -> Surface:
     return Surface(routes, refusals={"/a2a": errors.response})
 
 
-class _Contexts(DefaultServerCallContextBuilder):
+class _ContextBuilder(DefaultServerCallContextBuilder):
     def build(self, request: Request) -> ServerCallContext:
         """The SDK would take any 1.x, and looks for the version only in a header."""
         version = request.headers.get("a2a-version") or request.query_params.get("A2A-Version", "")
@@ -73,9 +73,9 @@ def _guarded(endpoint: Endpoint) -> Endpoint:
                 return json_response(build_error_response(None, unread))
             reply = build_rest_error_payload(unread)
             return json_response(reply, reply["error"]["code"], {"content-type": REST_MEDIA})
-        response = await unless_dropped(request, endpoint(request))
+        response = await unless_disconnected(request, endpoint(request))
         if REFUSAL not in request.scope:
-            return errors.corrected(response)
+            return errors.sanitize_sdk_error(response)
         id = (await request.json()).get("id") if rpc else None
         return error_response(
             request.scope[REFUSAL], write=lambda error, status: errors.response(request, error, status, id)

@@ -1,4 +1,4 @@
-"""A request's fields as command-line arguments, in both directions."""
+"""Parses command-line arguments into a request's fields, and formats a request as arguments."""
 
 import argparse
 import shlex
@@ -43,9 +43,7 @@ def parse(operation: Operation[..., Any], arguments: list[str]) -> tuple[Common,
         parser = parser_for(operation, greedy=True)
         given, stray = parser.parse_known_args(arguments)
         if stray:
-            raise Invalid(
-                "invalid_arguments", f"{parser.prog} does not take: {' '.join(stray)}", _advice(parser, stray)
-            )
+            raise Invalid("invalid_arguments", f"{parser.prog} does not take: {' '.join(stray)}", _hint(parser, stray))
     fields = vars(given)
     return Common(*(fields.pop(f"common {name}", False) for name in Common.__dataclass_fields__)), fields
 
@@ -101,20 +99,20 @@ def spell(operation: Operation[..., Any], request: Contract) -> list[str]:
 
 def choices_of(field: FieldInfo) -> list[str]:
     """The values that a field may have, if they can be listed."""
-    kind = _bare(field.annotation)
+    kind = _unwrap(field.annotation)
     if get_origin(kind) is Literal or (isinstance(kind, type) and issubclass(kind, Enum)):
         return list(map(str, get_args(kind) or kind))
     return []
 
 
-def _advice(parser: argparse.ArgumentParser, stray: list[str]) -> str:
+def _hint(parser: argparse.ArgumentParser, stray: list[str]) -> str:
     if stray[0].startswith("-"):
         return suggest(stray[0].partition("=")[0], [flag for each in parser._actions for flag in each.option_strings])
     return f"Put text that has spaces in quotes. See what it takes: {parser.prog} --help"
 
 
 def _add_field(parser: argparse.ArgumentParser, name: str, field: FieldInfo, greedy: bool) -> None:
-    kind = _bare(field.annotation)
+    kind = _unwrap(field.annotation)
     options: dict[str, Any] = {"default": argparse.SUPPRESS, "help": _help(field, kind)}
     many = get_origin(kind) is list and JsonText() not in field.metadata
     if kind is bool:
@@ -138,10 +136,10 @@ def _flags(name: str, field: FieldInfo) -> list[str]:
     return [named.long, named.short] if named.short else [named.long]
 
 
-def _bare(annotation: Any) -> Any:
+def _unwrap(annotation: Any) -> Any:
     """A type without its `| None` and its constraints."""
     if get_origin(annotation) in (Union, UnionType, Annotated):
-        return _bare(next(option for option in get_args(annotation) if option is not NoneType))
+        return _unwrap(next(option for option in get_args(annotation) if option is not NoneType))
     return annotation
 
 

@@ -1,4 +1,4 @@
-"""Small turns of phrase that several displays share."""
+"""Text formatting that displays share: truncation, plurals and relative times."""
 
 from datetime import UTC, datetime, timedelta
 

@@ -20,7 +20,7 @@ from counterfoil.kernel.text import prose, visible
 from counterfoil.surfaces.cli.arguments import Common
 
 
-class _Asides:
+class _SafeStderr:
     """Standard error, which goes nowhere once its reader has gone. A tool that prints must not fail for that."""
 
     def __init__(self, stream: TextIO) -> None:
@@ -45,7 +45,7 @@ class Terminal:
         self._out = sys.stdout
         if isinstance(self._out, io.TextIOWrapper):
             self._out.reconfigure(errors="backslashreplace")
-        self.stderr = cast(TextIO, _Asides(sys.stderr))
+        self.stderr = cast(TextIO, _SafeStderr(sys.stderr))
         self._lock = threading.Lock()
         self._mid_line = False
         self._bar: Any = None
@@ -60,7 +60,7 @@ class Terminal:
         print(prose(text), file=self._out)
 
     def aside(self, text: str) -> None:
-        """For the person, and not for whatever the output is piped to."""
+        """Print to standard error, so that it stays out of piped output."""
         self._out.flush()
         print(visible(text), file=self.stderr)
 
@@ -103,6 +103,10 @@ class Terminal:
             given = {"--url": (self._common.url, None)}
         flags = [f" {flag} {shlex.quote(value)}" for flag, (value, usual) in given.items() if value and value != usual]
         return f"counterfoil {words}{''.join(flags)}"
+
+    def suggest(self, words: str, *, user: str | None = None) -> None:
+        """Print the command to run next."""
+        self.line(f"Next: {self.command(words, user=user)}")
 
     def observe(self, event: Event) -> None:
         with self._lock:

@@ -1,4 +1,4 @@
-"""One request from a browser: who is making it, whether it is really theirs, and how it is answered."""
+"""A console request: its session, its CSRF and origin checks, and its response helpers."""
 
 import hmac
 from collections.abc import Awaitable, Callable
@@ -27,7 +27,7 @@ class PageRequest:
         self.request = request
         self.credential = credential_of(request)
         self.form = FormData()
-        self.scripted = "x-console" in request.headers
+        self.is_fetch = "x-console" in request.headers
         """The page's script sent it, and will show an error beside the form, with what was typed still there."""
 
     @property
@@ -47,7 +47,7 @@ class PageRequest:
         return value.replace("\r\n", "\n").strip() if isinstance(value, str) else ""
 
     def may(self, name: str) -> bool:
-        """For choosing what to offer. Dispatch decides."""
+        """Whether to offer an operation. This grants nothing: dispatch checks every call."""
         operation = self.dispatcher.find(name)
         return operation.allows(self.me.role) and self.me.holds(operation.scope)
 
@@ -56,22 +56,22 @@ class PageRequest:
         return await self.dispatcher.call(self.credential, name, given)
 
     async def paged(self, name: str, /, **fields: Any) -> Any:
-        """The page of a list that the address asks for."""
+        """Call a list operation with the cursor from the query string."""
         return await self.call(name, limit=PAGE_SIZE, cursor=self.query("cursor"), **fields)
 
-    async def show(self, template: str, status: int = 200, /, **context: Any) -> Response:
-        return await render(template, {"visit": self, "me": getattr(self, "me", None), **context}, status)
+    async def render(self, template: str, status: int = 200, /, **context: Any) -> Response:
+        return await render(template, {"ctx": self, "me": getattr(self, "me", None), **context}, status)
 
-    def go(self, location: str) -> Response:
-        return json_response({"location": location}) if self.scripted else RedirectResponse(location, 303)
+    def redirect(self, location: str) -> Response:
+        return json_response({"location": location}) if self.is_fetch else RedirectResponse(location, 303)
 
-    def back(self, done: str) -> Response:
-        """To the page that the form was on. `done` names one of the notices in base.html."""
-        page = own_page(self.field("back"))
-        return self.go(f"{page}{'&' if '?' in page else '?'}done={done}")
+    def redirect_back(self, done: str) -> Response:
+        """Redirect to the page that the form was on. `done` names one of the notices in base.html."""
+        page = safe_redirect(self.field("back"))
+        return self.redirect(f"{page}{'&' if '?' in page else '?'}done={done}")
 
     @property
-    def here(self) -> str:
+    def path(self) -> str:
         address = self.request.url.remove_query_params("done")
         return f"{address.path}?{address.query}" if address.query else address.path
 
@@ -79,37 +79,37 @@ class PageRequest:
 Page: TypeAlias = Callable[[PageRequest], Awaitable[Response]]
 
 
-def own_page(address: str | None) -> str:
+def safe_redirect(address: str | None) -> str:
     """`address` if it is in the console, and otherwise the console's first page."""
     return address if address and address.startswith(url("/")) and address.isprintable() else url("/inbox")
 
 
-async def answer(dispatcher: AsyncDispatcher, page: Page, request: Request, *, signed_in: bool = True) -> Response:
-    visit = PageRequest(dispatcher, request)
+async def handle(dispatcher: AsyncDispatcher, page: Page, request: Request, *, signed_in: bool = True) -> Response:
+    ctx = PageRequest(dispatcher, request)
     try:
         if signed_in:
-            visit.me = await dispatcher.caller(visit.credential)
+            ctx.me = await dispatcher.caller(ctx.credential)
         if request.method != "POST":
-            return await page(visit)
+            return await page(ctx)
         # The guards let in [server] allowed_origins, which are for the API and not for these forms.
         if request.headers.get("origin", _own_origins(request)[0]).lower() not in _own_origins(request):
-            raise _forged()
-        async with request.form(max_part_size=dispatcher.settings().server.max_body_bytes) as visit.form:
-            if signed_in and not hmac.compare_digest(visit.field("csrf").encode(errors="replace"), visit.csrf.encode()):
-                raise _forged()
-            return await page(visit)
+            raise _csrf_error()
+        async with request.form(max_part_size=dispatcher.settings().server.max_body_bytes) as ctx.form:
+            if signed_in and not hmac.compare_digest(ctx.field("csrf").encode(errors="replace"), ctx.csrf.encode()):
+                raise _csrf_error()
+            return await page(ctx)
     except Error as error:
         if signed_in and isinstance(error, Unauthenticated):
-            return _to_sign_in(visit)
-        if visit.scripted:
+            return _to_sign_in(ctx)
+        if ctx.is_fetch:
             return error_response(error)
-        return await visit.show("error", status_of(error), error=error)
+        return await ctx.render("error", status_of(error), error=error)
 
 
-def _to_sign_in(visit: PageRequest) -> Response:
-    if visit.request.method != "POST":
-        return RedirectResponse(url("/sign-in", next=visit.here), 303)
-    if visit.scripted:
+def _to_sign_in(ctx: PageRequest) -> Response:
+    if ctx.request.method != "POST":
+        return RedirectResponse(url("/sign-in", next=ctx.path), 303)
+    if ctx.is_fetch:
         hint = "Sign in again in another tab, copy what you typed, and reload this page."
         return error_response(Unauthenticated("invalid_token", "Your session has ended. Nothing was done.", hint))
     return RedirectResponse(url("/sign-in"), 303)
@@ -120,5 +120,5 @@ def _own_origins(request: Request) -> tuple[str, ...]:
     return f"http://{host}", f"https://{host}", "/".join(base_url(request).lower().split("/")[:3])
 
 
-def _forged() -> Forbidden:
+def _csrf_error() -> Forbidden:
     return Forbidden("form_not_yours", "That form is not from this session. Nothing was done.", "Reload the page.")

@@ -1,4 +1,4 @@
-"""Every address of the console."""
+"""The console's routes."""
 
 from functools import partial
 
@@ -9,7 +9,7 @@ from starlette.routing import Route
 from counterfoil.app.services import Services
 from counterfoil.kernel.errors import NotFound
 from counterfoil.surfaces.console import sign_in
-from counterfoil.surfaces.console.page_request import Page, PageRequest, answer
+from counterfoil.surfaces.console.page_request import Page, PageRequest, handle
 from counterfoil.surfaces.console.pages import chat, inbox, knowledge, memory, overview, runs
 from counterfoil.surfaces.console.templating import asset, url
 from counterfoil.surfaces.shared.async_dispatcher import AsyncDispatcher
@@ -57,12 +57,12 @@ def surface(dispatcher: AsyncDispatcher, services: Services) -> Surface:
     dispatcher.greetings.append(link.greeting)
     stream = partial(chat.stream, services.runtime.drafts)
     pages: dict[str, Page] = {**PAGES, "/runs/{id}/stream": stream, "": _home, "/": _home, "/{rest:path}": _missing}
-    ways_in: dict[str, Page] = {"/sign-in": sign_in.sign_in, "/enter": link.enter}
+    sign_in_pages: dict[str, Page] = {"/sign-in": sign_in.sign_in, "/enter": link.enter}
     routes = [Route(f"{CONSOLE}.{kind}", partial(_asset, kind)) for kind in _ASSETS]
-    for path, page in ways_in.items():
-        routes.append(Route(url(path), partial(answer, dispatcher, page, signed_in=False), methods=["GET", "POST"]))
-    routes += [Route(url(path), partial(answer, dispatcher, page), methods=["POST"]) for path, page in ACTIONS.items()]
-    routes += [Route(url(path), partial(answer, dispatcher, page), methods=["GET"]) for path, page in pages.items()]
+    for path, page in sign_in_pages.items():
+        routes.append(Route(url(path), partial(handle, dispatcher, page, signed_in=False), methods=["GET", "POST"]))
+    routes += [Route(url(path), partial(handle, dispatcher, page), methods=["POST"]) for path, page in ACTIONS.items()]
+    routes += [Route(url(path), partial(handle, dispatcher, page), methods=["GET"]) for path, page in pages.items()]
     return Surface(routes)
 
 
@@ -70,9 +70,9 @@ async def _asset(kind: str, request: Request) -> Response:
     return Response(asset(kind), headers={"cache-control": "public, max-age=86400"}, media_type=_ASSETS[kind])
 
 
-async def _home(visit: PageRequest) -> Response:
-    return visit.go(url("/inbox"))
+async def _home(ctx: PageRequest) -> Response:
+    return ctx.redirect(url("/inbox"))
 
 
-async def _missing(visit: PageRequest) -> Response:
+async def _missing(ctx: PageRequest) -> Response:
     raise NotFound("unknown_route", "There is no such page.", "Check the address, or start again from the inbox.")

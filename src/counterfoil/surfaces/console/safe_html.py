@@ -1,4 +1,4 @@
-"""Other people's text as HTML that is safe to show."""
+"""Escapes untrusted text, and renders untrusted Markdown, as safe HTML."""
 
 import json
 import re

@@ -10,12 +10,12 @@ from starlette.responses import Response
 from counterfoil.identity.contract import NewToken
 from counterfoil.kernel.caller import Bearer, Credential, Local
 from counterfoil.kernel.errors import Unauthenticated
-from counterfoil.surfaces.console.page_request import PageRequest, own_page
+from counterfoil.surfaces.console.page_request import PageRequest, safe_redirect
 from counterfoil.surfaces.console.templating import url
 from counterfoil.surfaces.shared.responses import CONSOLE, SESSION_COOKIE, base_url
 
 LINK_SECONDS = 15 * 60
-_HERE = {"127.0.0.1": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::1": "[::1]", "::": "[::1]"}
+_LOOPBACK_OF = {"127.0.0.1": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::1": "[::1]", "::": "[::1]"}
 
 
 class OperatorLink:
@@ -27,16 +27,16 @@ class OperatorLink:
 
     def greeting(self, server: str) -> str:
         address = urlsplit(server)
-        if address.hostname not in _HERE:
+        if address.hostname not in _LOOPBACK_OF:
             return f"The console is at {server}{CONSOLE}"
         self._code, self._until = secrets.token_urlsafe(24), time.monotonic() + LINK_SECONDS
-        link = f"http://{_HERE[address.hostname]}:{address.port}{url('/enter', code=self._code)}"
+        link = f"http://{_LOOPBACK_OF[address.hostname]}:{address.port}{url('/enter', code=self._code)}"
         return f"Open the console as the operator, once, within {LINK_SECONDS // 60} minutes: {link}"
 
-    async def enter(self, visit: PageRequest) -> Response:
+    async def enter(self, ctx: PageRequest) -> Response:
         """A GET only shows a button, so that whatever previews the link does not use it up."""
-        opening, client = visit.request.method == "POST", visit.request.client
-        code = visit.field("code") if opening else visit.query("code") or ""
+        opening, client = ctx.request.method == "POST", ctx.request.client
+        code = ctx.field("code") if opening else ctx.query("code") or ""
         fresh = time.monotonic() < self._until and hmac.compare_digest(
             code.encode(errors="replace"), self._code.encode()
         )
@@ -46,28 +46,28 @@ class OperatorLink:
                 "invalid_link", message, "Sign in with a token, or restart the server for a new link."
             )
         if not opening:
-            return await visit.show("sign_in", code=code)
+            return await ctx.render("sign_in", code=code)
         self._until = 0
-        return await _open(visit, Local())
+        return await _open(ctx, Local())
 
 
-async def sign_in(visit: PageRequest) -> Response:
-    if visit.request.method == "POST":
-        return await _open(visit, Bearer(visit.field("token")))
-    return await visit.show("sign_in", code=None)
+async def sign_in(ctx: PageRequest) -> Response:
+    if ctx.request.method == "POST":
+        return await _open(ctx, Bearer(ctx.field("token")))
+    return await ctx.render("sign_in", code=None)
 
 
-async def sign_out(visit: PageRequest) -> Response:
-    await visit.call("sessions.close")
-    response = visit.go(url("/sign-in"))
+async def sign_out(ctx: PageRequest) -> Response:
+    await ctx.call("sessions.close")
+    response = ctx.redirect(url("/sign-in"))
     response.delete_cookie(SESSION_COOKIE, path=CONSOLE)
     return response
 
 
-async def _open(visit: PageRequest, credential: Credential) -> Response:
-    session: NewToken = await visit.dispatcher.call(credential, "sessions.open", {})
-    response = visit.go(own_page(visit.field("next")))
-    secure = base_url(visit.request).startswith("https:") and not isinstance(credential, Local)
+async def _open(ctx: PageRequest, credential: Credential) -> Response:
+    session: NewToken = await ctx.dispatcher.call(credential, "sessions.open", {})
+    response = ctx.redirect(safe_redirect(ctx.field("next")))
+    secure = base_url(ctx.request).startswith("https:") and not isinstance(credential, Local)
     # Lax, so that the link in a notification opens signed in. No GET changes anything.
     response.set_cookie(SESSION_COOKIE, session.token, path=CONSOLE, secure=secure, httponly=True, samesite="lax")
     return response

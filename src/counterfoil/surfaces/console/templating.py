@@ -1,4 +1,4 @@
-"""The templates, how they write numbers and addresses, and the headers that every page carries."""
+"""The Jinja environment and its filters, static assets, and the security headers of every page."""
 
 from datetime import UTC, datetime
 from functools import cache

@@ -12,7 +12,7 @@ from counterfoil.kernel import jsontext
 from counterfoil.kernel.errors import Invalid
 from counterfoil.surfaces.http import event_stream, openapi
 from counterfoil.surfaces.shared.async_dispatcher import AsyncDispatcher
-from counterfoil.surfaces.shared.responses import Surface, credential_of, json_response, unless_dropped
+from counterfoil.surfaces.shared.responses import Surface, credential_of, json_response, unless_disconnected
 
 
 def surface(dispatcher: AsyncDispatcher, services: Services) -> Surface:
@@ -38,7 +38,7 @@ async def _call(dispatcher: AsyncDispatcher, request: Request) -> Response:
     async def answer() -> Response:
         return json_response(await dispatcher.call(credential_of(request), operation.name, fields, key=key))
 
-    return await (unless_dropped(request, answer()) if operation.may_wait else answer())
+    return await (unless_disconnected(request, answer()) if operation.may_wait else answer())
 
 
 def _fields(body: bytes) -> dict[str, Any]:

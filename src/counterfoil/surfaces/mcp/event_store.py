@@ -1,4 +1,4 @@
-"""Where a stream or a session is remembered: numbered places under a name, each of which is written once."""
+"""Append-only storage for MCP streams and sessions, keyed by a name and a sequence number."""
 
 import asyncio
 from dataclasses import dataclass, field
@@ -11,39 +11,39 @@ from counterfoil.surfaces.shared.async_dispatcher import AsyncDispatcher
 
 
 class EventStore(Protocol):
-    async def put(self, name: str, place: int, content: bytes) -> bool:
-        """`False` if the place was taken."""
+    async def put(self, name: str, seq: int, content: bytes) -> bool:
+        """`False` if that sequence number is taken."""
 
     async def get(self, name: str) -> dict[int, bytes | None]:
-        """By place. What was erased is `None`."""
+        """By sequence number. What was erased is `None`."""
 
 
 @dataclass(frozen=True)
-class InMemory:
-    _places: dict[str, dict[int, bytes | None]] = field(default_factory=dict)
+class MemoryEventStore:
+    _entries: dict[str, dict[int, bytes | None]] = field(default_factory=dict)
 
-    async def put(self, name: str, place: int, content: bytes) -> bool:
-        places = self._places.setdefault(name, {})
-        if free := place not in places:
-            places[place] = content
+    async def put(self, name: str, seq: int, content: bytes) -> bool:
+        entries = self._entries.setdefault(name, {})
+        if free := seq not in entries:
+            entries[seq] = content
         return free
 
     async def get(self, name: str) -> dict[int, bytes | None]:
-        return dict(self._places.get(name, {}))
+        return dict(self._entries.get(name, {}))
 
 
 @dataclass(frozen=True)
-class InStore:
-    """One user's, which every server can read for `[server] retention`."""
+class SqlEventStore:
+    """One user's events in the database, which every server can read for `[server] retention`."""
 
     dispatcher: AsyncDispatcher
     store: Store
     credential: Credential
 
-    async def put(self, name: str, place: int, content: bytes) -> bool:
+    async def put(self, name: str, seq: int, content: bytes) -> bool:
         def write(caller: Caller) -> bool:
             with self.store.write(caller) as tx:
-                return retained_replies.keep(tx, name, place, content, self.dispatcher.settings().server.retention)
+                return retained_replies.keep(tx, name, seq, content, self.dispatcher.settings().server.retention)
 
         return await asyncio.to_thread(write, await self.dispatcher.caller(self.credential))
 

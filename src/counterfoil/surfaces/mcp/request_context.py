@@ -1,4 +1,4 @@
-"""What the transport and the revision add to a request."""
+"""The per-request state of the MCP server: credential, session, protocol revision and deferred wait."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +9,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from counterfoil.kernel.caller import Credential
 from counterfoil.kernel.contract import Record
-from counterfoil.surfaces.mcp.results import Pending
+from counterfoil.surfaces.mcp.results import PendingRun
 from counterfoil.surfaces.mcp.sessions import Session
 
 EARLIER_REVISION = "2025-11-25"
@@ -17,13 +17,13 @@ EARLIER_REVISION = "2025-11-25"
 Context = ServerRequestContext[Any, Any]
 
 
-class Asked(Record):
-    """A request that waits for a run, and what its client wants to hear meanwhile."""
+class RunWait(Record):
+    """A request that waits for a run, and the notifications that its client asked for."""
 
     request: int | str
     progress_token: int | str | None
     level: LoggingLevel | None
-    pending: Pending
+    pending: PendingRun
 
 
 @dataclass
@@ -33,8 +33,8 @@ class Exchange:
     key: str | None = None
     resumable: bool = False
     """Whether the transport can itself wait for a run, on a stream that a client may resume."""
-    left: Asked | None = None
-    """The wait that was left to it. The handler's own result is then a placeholder."""
+    deferred: RunWait | None = None
+    """The wait that was deferred to the transport. The handler's own result is then a placeholder."""
 
 
 def is_modern(ctx: Context) -> bool:

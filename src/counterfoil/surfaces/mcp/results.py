@@ -1,4 +1,4 @@
-"""Results and errors, as a tool's caller is given them."""
+"""Converts results, runs and errors to MCP tool results."""
 
 from typing import Any, Literal
 
@@ -21,7 +21,7 @@ class Outcome(View):
     message: str | None
 
 
-class Pending(Record):
+class PendingRun(Record):
     """A run whose result a request is to be answered with."""
 
     run: str
@@ -46,7 +46,7 @@ def of_error(error: Error) -> CallToolResult:
     return CallToolResult(content=[_text(error.as_json())], is_error=True)
 
 
-def of_run(run: RunView, pending: Pending) -> CallToolResult:
+def of_run(run: RunView, pending: PendingRun) -> CallToolResult:
     failed = run.state in (State.FAILED, State.CANCELLED)
     notes = [] if run.state is State.SUCCEEDED else [standing(run)]
     if not run.state.final:

@@ -13,14 +13,14 @@ from typing import Any
 from mcp import MCPError
 from pydantic import BaseModel
 
-from counterfoil.kernel import jsontext
 from counterfoil.kernel.caller import Credential
 from counterfoil.kernel.errors import Error, NotFound
 from counterfoil.kernel.ids import new_id
 from counterfoil.surfaces.mcp import results, run_waiter, subscriptions
 from counterfoil.surfaces.mcp.event_store import EventStore
-from counterfoil.surfaces.mcp.request_context import Asked
+from counterfoil.surfaces.mcp.request_context import RunWait
 from counterfoil.surfaces.shared.async_dispatcher import AsyncDispatcher
+from counterfoil.surfaces.shared.responses import sse_frame
 
 _RETRY = b"retry: 1000\n"
 _END = "end"
@@ -30,56 +30,54 @@ _EVENT_ID = re.compile(rf"(str_\w{{20}})/(?:([0-9]{{1,15}})\.([0-9])|{_END})")
 @dataclass(frozen=True)
 class Streams:
     dispatcher: AsyncDispatcher
-    shelf: EventStore
+    store: EventStore
     credential: Credential
 
-    async def open(self, asked: Asked) -> AsyncGenerator[bytes, None]:
+    async def open(self, wait: RunWait) -> AsyncGenerator[bytes, None]:
         stream = new_id("str")
-        await self.shelf.put(stream, 0, asked.model_dump_json().encode())
-        return self._frames(stream, asked, None)
+        await self.store.put(stream, 0, wait.model_dump_json().encode())
+        return self._frames(stream, wait, None)
 
     async def resume(self, last_id: str) -> AsyncGenerator[bytes, None] | None:
         """`None` if the client has had everything."""
-        if not (found := _EVENT_ID.fullmatch(last_id)) or not (kept := (await self.shelf.get(found[1])).get(0)):
+        if not (found := _EVENT_ID.fullmatch(last_id)) or not (kept := (await self.store.get(found[1])).get(0)):
             hint = "Find its run with tasks/list."
             raise NotFound("stream_not_found", "That stream is unknown, or has expired.", hint)
         if found[2] is None:
             return None
-        return self._frames(found[1], Asked.model_validate_json(kept), (int(found[2]), int(found[3])))
+        return self._frames(found[1], RunWait.model_validate_json(kept), (int(found[2]), int(found[3])))
 
-    async def _frames(self, stream: str, asked: Asked, last: tuple[int, int] | None) -> AsyncGenerator[bytes, None]:
+    async def _frames(self, stream: str, wait: RunWait, last: tuple[int, int] | None) -> AsyncGenerator[bytes, None]:
         yield _RETRY + (b"\n" if last else f"id: {stream}/0.0\ndata:\n\n".encode())
-        last, trouble = last or (0, 0), None
+        last, failure = last or (0, 0), None
         cursor = str(max(last[0] - 1, 0))  # The last entry may have had more to say.
         try:
-            async with aclosing(
-                run_waiter.progress(self.dispatcher, self.credential, asked.pending, cursor)
-            ) as batches:
+            async with aclosing(run_waiter.progress(self.dispatcher, self.credential, wait.pending, cursor)) as batches:
                 async for events in batches:
                     yield b"".join(
                         _frame(_fields(notification), f"{stream}/{event.seq}.{number}")
                         for event in events
-                        for number, notification in enumerate(run_waiter.notifications(asked, event))
+                        for number, notification in enumerate(run_waiter.notifications(wait, event))
                         if (event.seq, number) > last
                     )
         except Error as error:
-            trouble = error
+            failure = error
         if self.dispatcher.stopping:
             return  # The client resumes elsewhere.
         try:
-            result = await run_waiter.answer(self.dispatcher, self.credential, asked.pending, trouble)
+            result = await run_waiter.answer(self.dispatcher, self.credential, wait.pending, failure)
             reply = {"result": results.dump(result, modern=False)}
         except MCPError as error:
             reply = {"error": _fields(error.error)}
-        yield _frame({"id": asked.request, **reply}, f"{stream}/{_END}")
+        yield _frame({"id": wait.request, **reply}, f"{stream}/{_END}")
 
 
-async def of_updates(looks: AsyncGenerator[list[str], None]) -> AsyncGenerator[bytes, None]:
+async def of_updates(polls: AsyncGenerator[list[str], None]) -> AsyncGenerator[bytes, None]:
     """A session's own stream. If it fails, the client opens another, and that request is told why."""
     yield _RETRY + b"\n"
     with suppress(Error):
-        async with aclosing(looks):
-            async for changed in looks:
+        async with aclosing(polls):
+            async for changed in polls:
                 yield b"".join(_frame(_fields(subscriptions.updated(uri))) for uri in changed)
 
 
@@ -88,5 +86,4 @@ def _fields(model: BaseModel) -> dict[str, Any]:
 
 
 def _frame(message: dict[str, Any], id: str | None = None) -> bytes:
-    head = f"id: {id}\n".encode() if id else b""
-    return head + b"event: message\ndata: %s\n\n" % jsontext.encode({"jsonrpc": "2.0", **message})
+    return sse_frame("message", {"jsonrpc": "2.0", **message}, id)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager, suppress
+from contextlib import asynccontextmanager, suppress
 
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
@@ -17,13 +17,13 @@ from counterfoil.kernel.caller import Anonymous, Credential
 from counterfoil.kernel.errors import NotFound, no_credential
 from counterfoil.kernel.ids import new_id
 from counterfoil.surfaces.mcp import resumable_streams, server
-from counterfoil.surfaces.mcp.event_store import InStore
+from counterfoil.surfaces.mcp.event_store import SqlEventStore
 from counterfoil.surfaces.mcp.request_context import EARLIER_REVISION, Exchange
 from counterfoil.surfaces.mcp.sessions import Session
 from counterfoil.surfaces.mcp.subscriptions import Subscriptions
 from counterfoil.surfaces.shared.async_dispatcher import AsyncDispatcher
 from counterfoil.surfaces.shared.offered_operations import Switches
-from counterfoil.surfaces.shared.responses import EventStream, Surface, credential_of, replaying, unless_dropped
+from counterfoil.surfaces.shared.responses import EventStream, Surface, credential_of, replay_body, unless_disconnected
 
 _EXCHANGE = "counterfoil.surfaces.mcp"
 _SESSION = "mcp-session-id"
@@ -41,7 +41,7 @@ class _Endpoint:
         self._services = services
         self._subscriptions = Subscriptions(dispatcher)
         # A client looks for the issuer only once it has been refused.
-        self._refuses_strangers = settings.oidc is not None and not dispatcher.public_only
+        self._requires_auth = settings.oidc is not None and not dispatcher.public_only
         methods = server.build(
             dispatcher,
             lambda ctx: ctx.request.scope[_EXCHANGE],  # type: ignore[union-attr]
@@ -62,36 +62,34 @@ class _Endpoint:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
-        answering = await self._choose(request)
-        await answering(scope, replaying(await request.body(), receive), send)
+        app = await self._route(request)
+        await app(scope, replay_body(await request.body(), receive), send)
 
-    async def _choose(self, request: Request) -> ASGIApp:
+    async def _route(self, request: Request) -> ASGIApp:
         """The SDK has neither sessions nor streams that outlive a process, so those requests are answered here."""
         credential, revision = credential_of(request), request.headers.get("mcp-protocol-version")
-        if self._refuses_strangers and isinstance(credential, Anonymous):
+        if self._requires_auth and isinstance(credential, Anonymous):
             raise no_credential()
         exchange = request.scope[_EXCHANGE] = Exchange(credential, None, request.headers.get("idempotency-key"))
         body = await request.body()
         if self._dispatcher.public_only or revision not in (None, *HANDSHAKE_PROTOCOL_VERSIONS):
             return self._streaming.handle_request
         if request.method == "POST" and _is_initialize(body):
-            response = await self._answer(request, exchange)
+            response = await self._respond(request, exchange)
             if response.status_code == 200:
                 response.headers[_SESSION] = new_id("ses")
             return response
         exchange.session = self._session(credential, request.headers.get(_SESSION))
         if request.method == "POST" and revision == EARLIER_REVISION:
             exchange.resumable = "text/event-stream" in request.headers.get("accept", "")
-            return await unless_dropped(request, self._answer(request, exchange))
+            return await unless_disconnected(request, self._respond(request, exchange))
         if request.method == "GET" and (last_id := request.headers.get("last-event-id")):
             frames = await self._streams(credential).resume(last_id)
             return EventStream(frames) if frames else Response(status_code=204)
         if request.method == "GET" and exchange.session and not isinstance(credential, Anonymous):
-            held = ExitStack()
-            held.enter_context(await self._subscriptions.seat(credential))
-            return EventStream(
-                resumable_streams.of_updates(self._subscriptions.updates(credential, exchange.session)), held
-            )
+            slot = await self._subscriptions.slot(credential)
+            updates = self._subscriptions.updates(credential, exchange.session)
+            return EventStream(resumable_streams.of_updates(updates), slot)
         return self._streaming.handle_request
 
     def _session(self, credential: Credential, id: str | None) -> Session | None:
@@ -99,25 +97,25 @@ class _Endpoint:
             return None
         if not re.fullmatch(r"ses_[0-9a-z]{20}", id):
             raise NotFound("session_not_found", "This server did not give out that session.", "Initialize again.")
-        # A stranger has no runs to be told of, so nothing of theirs needs keeping.
-        return Session() if isinstance(credential, Anonymous) else Session(self._shelf(credential), id)
+        # An anonymous caller has no runs to follow, so their session is not stored.
+        return Session() if isinstance(credential, Anonymous) else Session(self._event_store(credential), id)
 
-    def _shelf(self, credential: Credential) -> InStore:
-        return InStore(self._dispatcher, self._services.store, credential)
+    def _event_store(self, credential: Credential) -> SqlEventStore:
+        return SqlEventStore(self._dispatcher, self._services.store, credential)
 
     def _streams(self, credential: Credential) -> resumable_streams.Streams:
-        return resumable_streams.Streams(self._dispatcher, self._shelf(credential), credential)
+        return resumable_streams.Streams(self._dispatcher, self._event_store(credential), credential)
 
-    async def _answer(self, request: Request, exchange: Exchange) -> Response:
+    async def _respond(self, request: Request, exchange: Exchange) -> Response:
         """The SDK checks and answers the request. If that left a run to wait for, the answer is our stream instead."""
         sent: list[Message] = []
 
         async def collect(message: Message) -> None:
             sent.append(message)
 
-        await self._buffered.handle_request(request.scope, replaying(await request.body(), request.receive), collect)
-        if exchange.left:
-            return EventStream(await self._streams(exchange.credential).open(exchange.left))
+        await self._buffered.handle_request(request.scope, replay_body(await request.body(), request.receive), collect)
+        if exchange.deferred:
+            return EventStream(await self._streams(exchange.credential).open(exchange.deferred))
         headers = {name.decode(): value.decode() for name, value in sent[0]["headers"]}
         return Response(b"".join(each.get("body", b"") for each in sent), sent[0]["status"], headers)
 

@@ -1,6 +1,6 @@
-"""What a client of 2025-11-25 has asked to be told: a level of logging, and which runs it follows.
+"""MCP 2025-11-25 sessions: a client's log level and resource subscriptions.
 
-A session is the list of those requests. It costs nothing until the first of them, and grants nothing.
+A session is stored as its list of changes. It costs nothing until the first of them, and grants nothing.
 """
 
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from pydantic import Field
 
 from counterfoil.kernel.contract import Record
 from counterfoil.kernel.errors import Invalid
-from counterfoil.surfaces.mcp.event_store import EventStore, InMemory
+from counterfoil.surfaces.mcp.event_store import EventStore, MemoryEventStore
 
 MAX_CHANGES = 1000
 MAX_SUBSCRIPTIONS = 32
@@ -23,42 +23,42 @@ class Subscription(Record):
     """The last event that the run had when it was subscribed to."""
 
 
-class Wishes(Record):
+class SessionState(Record):
     level: LoggingLevel | None = None
     subscriptions: Mapping[str, Subscription | None] = Field(default_factory=dict)
     """By URI. In a change, `None` ends one."""
 
-    def changed_by(self, change: "Wishes") -> "Wishes":
+    def merged(self, change: "SessionState") -> "SessionState":
         kept = {uri: each for uri, each in {**self.subscriptions, **change.subscriptions}.items() if each}
-        return Wishes(level=change.level or self.level, subscriptions=kept)
+        return SessionState(level=change.level or self.level, subscriptions=kept)
 
 
 @dataclass(frozen=True)
 class Session:
-    shelf: EventStore = field(default_factory=InMemory)
+    store: EventStore = field(default_factory=MemoryEventStore)
     id: str = "local"
 
-    async def wishes(self) -> Wishes:
-        return _folded(await self.shelf.get(self.id))
+    async def state(self) -> SessionState:
+        return _replay(await self.store.get(self.id))
 
-    async def change(self, change: Wishes) -> None:
+    async def change(self, change: SessionState) -> None:
         while True:
-            earlier = await self.shelf.get(self.id)
+            earlier = await self.store.get(self.id)
             if len(earlier) >= MAX_CHANGES:
                 raise Invalid("session_full", f"A session takes {MAX_CHANGES:,} changes.", "Connect again.")
-            if len(_folded(earlier).changed_by(change).subscriptions) > MAX_SUBSCRIPTIONS:
+            if len(_replay(earlier).merged(change).subscriptions) > MAX_SUBSCRIPTIONS:
                 message = f"At most {MAX_SUBSCRIPTIONS} resources can be followed together."
                 raise Invalid("too_many_subscriptions", message, "Drop those of runs that have ended.")
-            if await self.shelf.put(self.id, max(earlier, default=-1) + 1, change.model_dump_json().encode()):
+            if await self.store.put(self.id, max(earlier, default=-1) + 1, change.model_dump_json().encode()):
                 return
 
-    async def first_to_tell(self, run: str, seq: int) -> bool:
-        """Of all the session's streams, on any server, one tells of an event."""
-        return await self.shelf.put(f"{self.id}/{run}", seq, b"")
+    async def claim_event(self, run: str, seq: int) -> bool:
+        """True for exactly one of the session's streams, on any server, which then sends the notification."""
+        return await self.store.put(f"{self.id}/{run}", seq, b"")
 
 
-def _folded(changes: dict[int, bytes | None]) -> Wishes:
-    wishes = Wishes()
-    for place in sorted(changes):
-        wishes = wishes.changed_by(Wishes.model_validate_json(changes[place] or b"{}"))
-    return wishes
+def _replay(changes: dict[int, bytes | None]) -> SessionState:
+    state = SessionState()
+    for seq in sorted(changes):
+        state = state.merged(SessionState.model_validate_json(changes[seq] or b"{}"))
+    return state

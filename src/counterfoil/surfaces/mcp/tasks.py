@@ -1,21 +1,21 @@
 """Runs as tasks: the tasks extension on 2026-07-28, and the tasks of 2025-11-25."""
 
-from contextlib import suppress
 from typing import Any
 
 from mcp import MCPError
 from mcp_types import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, MISSING_REQUIRED_CLIENT_CAPABILITY
 
 from counterfoil.kernel.caller import Credential
-from counterfoil.kernel.errors import Conflict, Invalid, NotFound
+from counterfoil.kernel.errors import Conflict
 from counterfoil.kernel.jsontext import well_formed
 from counterfoil.runs.contract.runs import RunView
 from counterfoil.runs.state.states import State
 from counterfoil.surfaces.mcp import results, run_waiter
 from counterfoil.surfaces.mcp.request_context import EARLIER_REVISION, Context, is_modern
-from counterfoil.surfaces.mcp.results import Pending
+from counterfoil.surfaces.mcp.results import PendingRun
 from counterfoil.surfaces.shared.async_dispatcher import AsyncDispatcher
 from counterfoil.surfaces.shared.offered_operations import standing
+from counterfoil.surfaces.shared.run_follower import find_run
 
 EXTENSION = "io.modelcontextprotocol/tasks"
 EARLIER_CAPABILITY: dict[str, Any] = {"list": {}, "cancel": {}, "requests": {"tools": {"call": {}}}}
@@ -37,8 +37,8 @@ def require(ctx: Context) -> None:
         raise MCPError(MISSING_REQUIRED_CLIENT_CAPABILITY, f"Declare the extension {EXTENSION}.", needed)
 
 
-def pending_of(run: RunView, *, as_task: bool = False) -> Pending:
-    return Pending(run=run.id, shape="outcome" if run.kind == "call" else "run", as_task=as_task)
+def pending_of(run: RunView, *, as_task: bool = False) -> PendingRun:
+    return PendingRun(run=run.id, shape="outcome" if run.kind == "call" else "run", as_task=as_task)
 
 
 def task(ctx: Context, run: RunView) -> dict[str, Any]:
@@ -59,13 +59,11 @@ def task(ctx: Context, run: RunView) -> dict[str, Any]:
 
 async def find(dispatcher: AsyncDispatcher, credential: Credential, id: str) -> RunView:
     """A caller's tasks are their own runs, by whole id: exactly those that `tasks/list` gives them."""
-    run: RunView | None = None
-    with suppress(Invalid, NotFound):
-        run = await dispatcher.call(credential, "runs.show", {"id": id})
-    if run is None or run.id != id or run.owner != (await dispatcher.caller(credential)).name:
+    run = await find_run(dispatcher, credential, id, retry=False)
+    if run is None or run.owner != (await dispatcher.caller(credential)).name:
         raise MCPError(INVALID_PARAMS, "You have no such task.")
     if not run.state.stopped:
-        dispatcher.keep_moving(credential, run.id)
+        dispatcher.ensure_driven(credential, run.id)
     return run
 
 

@@ -22,7 +22,7 @@ _KEY_SCHEMA = {
     "type": "string",
     "description": "Optional. A new unique string for each action. Sent again, it gives the first call's result.",
 }
-_ONLY_ADD = ("add", "create", "start", "prepare", "submit")
+_ADDITIVE_VERBS = ("add", "create", "start", "prepare", "submit")
 _MAY_BE_A_TASK = ToolExecution(task_support="optional")
 
 
@@ -49,7 +49,7 @@ def of_operation(operation: Operation[..., Any], switches: Switches, *, as_task:
         output_schema=_schema(result, "serialization"),
         annotations=ToolAnnotations(
             read_only_hint=reads,
-            destructive_hint=not (reads or operation.as_tool or operation.name.endswith(_ONLY_ADD))
+            destructive_hint=not (reads or operation.as_tool or operation.name.endswith(_ADDITIVE_VERBS))
             or operation.effect is Effect.DESTRUCTIVE,
             idempotent_hint=reads or operation.repeatable,
             open_world_hint=switches.reaches_out(operation),
@@ -64,7 +64,7 @@ def of_gateway(name: str, tool: ToolView) -> Tool:
         output = {"anyOf": [tool.output_schema, {"enum": [None, ERASED]}]}
         outcome = {**outcome, "properties": {**outcome["properties"], "output": output}}
     approval = f" It may wait for the approval of: {', '.join(tool.approvers)}." if tool.approvers else ""
-    schema = {**_unmirrored(tool.input_schema), "type": "object"}
+    schema = {**_without_header_hints(tool.input_schema), "type": "object"}
     return Tool(
         name=name,
         description=(tool.description + approval).strip() or tool.name,
@@ -111,13 +111,17 @@ def single(operations: Sequence[Operation[..., Any]], switches: Switches) -> Too
     )
 
 
-def _unmirrored(schema: Any) -> Any:
+def _without_header_hints(schema: Any) -> Any:
     """Without the `x-mcp-header` of a server behind the gateway, which would oblige this one to check that header."""
     if isinstance(schema, list):
-        return list(map(_unmirrored, schema))
+        return list(map(_without_header_hints, schema))
     if not isinstance(schema, dict):
         return schema
-    return {key: _unmirrored(each) for key, each in schema.items() if key != "x-mcp-header" or isinstance(each, dict)}
+    return {
+        key: _without_header_hints(each)
+        for key, each in schema.items()
+        if key != "x-mcp-header" or isinstance(each, dict)
+    }
 
 
 def _with_key(schema: dict[str, Any]) -> dict[str, Any]:

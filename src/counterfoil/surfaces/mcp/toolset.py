@@ -1,4 +1,4 @@
-"""The tools that one caller is offered, and what a call to each becomes."""
+"""Lists the MCP tools that one caller may use, and dispatches calls to them."""
 
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -11,12 +11,12 @@ from counterfoil.kernel.caller import Anonymous, Caller, Credential
 from counterfoil.kernel.errors import Invalid, suggest
 from counterfoil.kernel.operation import Operation, Verdict
 from counterfoil.surfaces.mcp import results, tool_definitions
-from counterfoil.surfaces.mcp.results import Pending
+from counterfoil.surfaces.mcp.results import PendingRun
 from counterfoil.surfaces.shared.async_dispatcher import AsyncDispatcher
 from counterfoil.surfaces.shared.offered_operations import Switches, is_intake, is_lookup, open_to
 from counterfoil.tools.contract import ToolView
 
-SHORT_LIST = (
+DEFAULT_OPERATIONS = (
     "answers.ask",
     "knowledge.search",
     "knowledge.show",
@@ -29,7 +29,7 @@ SHORT_LIST = (
     "runs.wait",
     "runs.cancel",
 )
-_FOR_DECIDING = ("approvals.list", "approvals.approve", "approvals.deny")
+_APPROVAL_OPERATIONS = ("approvals.list", "approvals.approve", "approvals.deny")
 _GATEWAY_SCOPES = ("tools:read", "runs:read")
 
 
@@ -42,12 +42,8 @@ class Toolset:
 
     @classmethod
     async def open(cls, dispatcher: AsyncDispatcher, credential: Credential, switches: Switches) -> "Toolset":
-        return cls(
-            dispatcher,
-            credential,
-            None if isinstance(credential, Anonymous) else await dispatcher.caller(credential),
-            switches,
-        )
+        caller = None if isinstance(credential, Anonymous) else await dispatcher.caller(credential)
+        return cls(dispatcher, credential, caller, switches)
 
     async def listed(self) -> list[Tool]:
         operations = list(self._operations().values())
@@ -64,7 +60,7 @@ class Toolset:
             raise _no_such_tool()
         return listed[name].execution is not None
 
-    async def call(self, name: str, arguments: dict[str, Any], key: str | None) -> CallToolResult | Pending:
+    async def call(self, name: str, arguments: dict[str, Any], key: str | None) -> CallToolResult | PendingRun:
         """A call that starts a run returns once the run is accepted. `key` is from the transport, if it has one."""
         operations = self._operations()
         if self._single and name == tool_definitions.SINGLE:
@@ -77,27 +73,27 @@ class Toolset:
 
     async def _call_operation(
         self, operation: Operation[..., Any], arguments: dict[str, Any], key: str | None
-    ) -> CallToolResult | Pending:
+    ) -> CallToolResult | PendingRun:
         fields, key = _take_key(arguments, key)
         if not (key or fields.get("key")) and tool_definitions.needs_key(operation, self.switches):
             hint = "Give `key` a new unique string for each action, and the same one when you send a request again."
             raise Invalid("invalid_request", f"{tool_definitions.name_of(operation)} needs a key.", hint)
         if self.holds("runs:read") and operation.name == "runs.wait":
-            return Pending(run=(await self.dispatcher.call(self.credential, "runs.show", fields)).id, shape="run")
+            return PendingRun(run=(await self.dispatcher.call(self.credential, "runs.show", fields)).id, shape="run")
         if self._is_followed(operation) and isinstance(fields.get("detach"), bool | None):
             run = await self.dispatcher.call(self.credential, operation.name, fields | {"detach": True}, key=key)
-            return Pending(run=run.id, shape="run", detached=fields.get("detach") is True)
+            return PendingRun(run=run.id, shape="run", detached=fields.get("detach") is True)
         result = await self.dispatcher.call(self.credential, operation.name, fields, key=key)
         return results.of_view(result, failed=bool(operation.verdict and operation.verdict(result) is Verdict.FAILED))
 
-    async def _call_gateway(self, tool: ToolView, arguments: dict[str, Any], key: str | None) -> Pending:
+    async def _call_gateway(self, tool: ToolView, arguments: dict[str, Any], key: str | None) -> PendingRun:
         if tool_definitions.takes_our_key(tool):
             arguments, key = _take_key(arguments, key)
         fields = {"name": tool.name, "arguments": arguments, "detach": True}
         if key is None and tool.effect != "read":
             fields["once_in"] = self.dispatcher.settings().server.mcp_repeat_window
         run = await self.dispatcher.call(self.credential, "tools.call", fields, key=key)
-        return Pending(run=run.id, shape="outcome", repeated=key is None and run.repeated)
+        return PendingRun(run=run.id, shape="outcome", repeated=key is None and run.repeated)
 
     @property
     def _single(self) -> bool:
@@ -117,7 +113,7 @@ class Toolset:
                 return False
             if patterns is not None:
                 return any(fnmatchcase(operation.name, pattern) for pattern in patterns)
-            short = (*SHORT_LIST, *(_FOR_DECIDING if self.switches.decisions else ()))
+            short = (*DEFAULT_OPERATIONS, *(_APPROVAL_OPERATIONS if self.switches.decisions else ()))
             return self._single or self.caller is None or is_intake(operation) or operation.name in short
 
         allowed = open_to(self.caller, self.dispatcher.operations)

@@ -29,7 +29,7 @@ def surface(dispatcher: AsyncDispatcher, services: Services) -> Surface:
 
     dispatcher.measure = measure
 
-    def reach_the_store() -> None:
+    def ping_store() -> None:
         try:
             with services.store.read() as tx:
                 tx.execute(select(literal(1)))
@@ -39,7 +39,7 @@ def surface(dispatcher: AsyncDispatcher, services: Services) -> Surface:
 
     async def health(request: Request) -> Response:
         if not dispatcher.public_only:
-            await asyncio.to_thread(reach_the_store)
+            await asyncio.to_thread(ping_store)
         return json_response({"status": "ok"})
 
     async def metrics(request: Request) -> Response:

@@ -1,4 +1,4 @@
-"""What every request passes before any surface sees it, and the headers that every response carries."""
+"""ASGI middleware: checks host, origin, credential and body size, and sets common response headers."""
 
 import asyncio
 import json
@@ -21,7 +21,7 @@ from counterfoil.kernel.loopback import LOOPBACK
 from counterfoil.surfaces.server.oidc import Issuer
 from counterfoil.surfaces.shared.async_dispatcher import AsyncDispatcher
 from counterfoil.surfaces.shared.rate_limits import RateLimit
-from counterfoil.surfaces.shared.responses import CONSOLE, SESSION_COOKIE, is_under, replaying
+from counterfoil.surfaces.shared.responses import CONSOLE, SESSION_COOKIE, is_under, replay_body
 
 ANONYMOUS_BODY_BYTES = 64 * 1024
 BODY_SECONDS = 60.0
@@ -46,7 +46,7 @@ class Guards:
         named = [host, *settings.allowed_hosts, urlsplit(settings.url or "").hostname or ""]
         self._hosts = {*LOOPBACK, *(name.lower().strip("[]") for name in named)} - {"", "0.0.0.0", "::"}
         self._origins = {_origin(url) for url in [*settings.allowed_origins, *filter(None, [settings.url])]}
-        self._across_origins = CORSMiddleware(
+        self._cors = CORSMiddleware(
             self._admit,
             allow_origins=sorted(self._origins),
             allow_methods=["GET", "POST", "DELETE"],
@@ -63,11 +63,11 @@ class Guards:
             self._check_source(headers)
         except Error as error:
             refusal = self._refuse(Request(scope), error, _STATUS.get(error.code))
-            await refusal(scope, receive, self._marking(scope, headers, send))
+            await refusal(scope, receive, self._with_headers(scope, headers, send))
             return
         scope["counterfoil.url"] = (self._settings.url or f"{scope['scheme']}://{headers['host']}").rstrip("/")
-        admit = self._across_origins if "origin" in headers else self._admit
-        await admit(scope, receive, self._marking(scope, headers, send))
+        admit = self._cors if "origin" in headers else self._admit
+        await admit(scope, receive, self._with_headers(scope, headers, send))
 
     def _check_source(self, headers: Headers) -> None:
         host = headers.get("host", "").lower()
@@ -94,7 +94,7 @@ class Guards:
             return
         except ClientDisconnect:
             return
-        await self._app(scope, replaying(body, receive), send)
+        await self._app(scope, replay_body(body, receive), send)
 
     async def _session(self, request: Request) -> Credential | None:
         """A cookie counts only in the console, whose forms are the only requests that are checked for forgery."""
@@ -117,21 +117,21 @@ class Guards:
         await self._dispatcher.recognise(credential)
         return credential
 
-    def _marking(self, scope: Scope, asked: Headers, send: Send) -> Send:
-        private = scope["method"] not in _SAFE or "authorization" in asked or "cookie" in asked
+    def _with_headers(self, scope: Scope, request_headers: Headers, send: Send) -> Send:
+        private = scope["method"] not in _SAFE or "authorization" in request_headers or "cookie" in request_headers
 
-        async def marked(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 headers = MutableHeaders(raw=list(message.get("headers", ())))
                 if private or "cache-control" not in headers:
                     headers["cache-control"] = "no-store"
                 headers["x-content-type-options"] = "nosniff"
                 if message["status"] == 401:
-                    headers["www-authenticate"] = self._challenge(scope, "authorization" in asked)
+                    headers["www-authenticate"] = self._challenge(scope, "authorization" in request_headers)
                 message = {**message, "headers": headers.raw}
             await send(message)
 
-        return marked
+        return send_with_headers
 
     def _challenge(self, scope: Scope, refused: bool) -> str:
         metadata = f"{scope['counterfoil.url']}/.well-known/oauth-protected-resource"

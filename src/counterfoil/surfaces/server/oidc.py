@@ -66,8 +66,9 @@ class Issuer:
 
     def _read(self, claims: dict[str, Any]) -> Federated:
         settings = self._settings
-        groups = claims.get(settings.groups_claim, [])
-        user, *groups = _NAMES.validate_python([claims[settings.user_claim], *_listed(groups)])
+        claim = claims.get(settings.groups_claim, [])
+        listed = claim if isinstance(claim, list) else [claim]
+        user, *groups = _NAMES.validate_python([claims[settings.user_claim], *listed])
         asked = claims.get("scope", claims.get("scp", []))
         scopes = self._services.known_scopes & set(asked.split() if isinstance(asked, str) else asked)
         expires_at = datetime.fromtimestamp(claims["exp"], UTC)
@@ -106,10 +107,6 @@ class Issuer:
             logs.failure("issuer.unreachable", error, issuer=settings.issuer, cause=str(error))
         finally:
             self._tried = time.monotonic()
-
-
-def _listed(claim: Any) -> list[Any]:
-    return claim if isinstance(claim, list) else [claim]
 
 
 def surface(dispatcher: AsyncDispatcher, services: Services) -> Surface:

@@ -1,5 +1,5 @@
-"""What the network surfaces share: the gate to dispatch, and how a result or an error is written.
+"""What the network surfaces share: the async dispatcher, rate limits, run following and responses.
 
-A surface translates, and decides nothing. It is a function from a `Gate` to a `Surface`, listed in `server/app.py`,
-and reaches the project only through `Gate.call`, with the credential that the guards found.
+A surface translates, and decides nothing. It is a function that returns a `Surface`, listed in `server/app.py`,
+and reaches the project only through `AsyncDispatcher.call`, with the credential that the middleware found.
 """

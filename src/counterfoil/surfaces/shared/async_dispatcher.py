@@ -1,4 +1,4 @@
-"""Carries calls from the event loop to dispatch, which is synchronous.
+"""Runs the synchronous dispatch on thread pools for the event loop, with rate and concurrency limits.
 
 Reads, writes and calls that wait for a run have threads of their own, so that no kind can use up another's.
 """
@@ -26,9 +26,9 @@ from counterfoil.surfaces.shared.run_watcher import RunWatcher, Stops, Watch
 
 MAX_WAITING = 256
 MAX_STREAMS = 512
-LOOKS_A_SECOND = 50
-QUIET_LOOKS_A_SECOND = 10
-RECOGNISED_SECONDS = 10.0
+POLLS_PER_SECOND = 50
+IDLE_POLLS_PER_SECOND = 10
+USER_CACHE_SECONDS = 10.0
 
 T = TypeVar("T")
 
@@ -90,7 +90,7 @@ class AsyncDispatcher:
         self._driving: dict[str, asyncio.Task[None]] = {}
         self._waiters: set[_Wait] = set()
         self._recognised: dict[Credential, str] = {}
-        self._forgotten_at = time.monotonic()
+        self._cache_cleared_at = time.monotonic()
         sizes = {"read": 8, "write": 8, "wait": MAX_WAITING}
         self._threads = {kind: ThreadPoolExecutor(size, f"counterfoil-{kind}") for kind, size in sizes.items()}
 
@@ -133,9 +133,9 @@ class AsyncDispatcher:
         return Caller(me.tenant, me.id, me.name, me.role, frozenset(me.groups), me.via, scopes)
 
     async def recognise(self, credential: Credential) -> str:
-        """The id of the user who held the credential a moment ago. Good enough to count against, and for no more."""
-        if time.monotonic() - self._forgotten_at > RECOGNISED_SECONDS:
-            self._recognised, self._forgotten_at = {}, time.monotonic()
+        """The credential's user id, briefly cached. Use it for rate limits, and never to authorise."""
+        if time.monotonic() - self._cache_cleared_at > USER_CACHE_SECONDS:
+            self._recognised, self._cache_cleared_at = {}, time.monotonic()
         if (user := self._recognised.get(credential)) is None:
             user = self._recognised[credential] = (await self.caller(credential)).id
         return user
@@ -144,18 +144,18 @@ class AsyncDispatcher:
         """Count one request against its user's allowance for that kind."""
         self._rate.spend(f"{kind} of {await self.recognise(credential)}")
 
-    async def stream_seat(self, credential: Credential) -> AbstractContextManager[None]:
+    async def stream_slot(self, credential: Credential) -> AbstractContextManager[None]:
         """To be held for as long as a stream is open."""
         return self._streams.taken(await self.recognise(credential))
 
     def least_pause(self, quiet_since: float) -> float:
-        """Between two looks at a run. All who wait share one allowance, or a crowd would starve the worker.
+        """The shortest pause between two polls of a run. Waiters share one budget, so as not to starve the worker.
 
-        A wait that has long been quiet is in a backlog or with a person, and looks less often still. The lookout
+        A wait that has long been quiet is in a backlog or with a person, and polls less often still. The watcher
         cuts any pause short when the run stops.
         """
-        crowd, quiet = self._waits.held + self._streams.held, time.monotonic() - quiet_since
-        return max(crowd / LOOKS_A_SECOND, min(quiet, crowd / QUIET_LOOKS_A_SECOND))
+        waiting, quiet = self._waits.held + self._streams.held, time.monotonic() - quiet_since
+        return max(waiting / POLLS_PER_SECOND, min(quiet, waiting / IDLE_POLLS_PER_SECOND))
 
     async def pause(self, seconds: float, woken: asyncio.Event | None = None) -> None:
         """Sleep, unless the server stops or `woken` is set. It is then cleared."""
@@ -168,7 +168,7 @@ class AsyncDispatcher:
             woken.clear()
             self._sleepers.discard(woken)
 
-    def keep_moving(self, credential: Credential, run: str) -> None:
+    def ensure_driven(self, credential: Credential, run: str) -> None:
         """Where there is no worker, drive a run in the background."""
 
         async def drive() -> None:

@@ -1,4 +1,4 @@
-"""Bounds on what callers can ask of one process. Used from the event loop only, so nothing here locks."""
+"""Per-process rate and concurrency limits. Used from the event loop only, so nothing here locks."""
 
 import math
 import time

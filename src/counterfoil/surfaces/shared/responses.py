@@ -1,9 +1,9 @@
-"""What a surface gives the server, what the guards give a surface, and JSON responses."""
+"""The `Surface` record, request accessors, and JSON, error and server-sent event responses."""
 
 import asyncio
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, ExitStack, aclosing, nullcontext
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, ExitStack, aclosing, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,7 +22,7 @@ KEEP_ALIVE_SECONDS = 15.0
 CONSOLE = "/console"
 SESSION_COOKIE = "counterfoil_session"
 
-Refusal = Callable[[Request, Error, int], Response]
+ErrorWriter = Callable[[Request, Error, int], Response]
 """Writes an error, with an HTTP status, in a protocol's own form."""
 
 
@@ -31,12 +31,12 @@ class Surface:
     routes: Sequence[BaseRoute]
     running: Callable[[], AbstractAsyncContextManager[object]] = nullcontext
     """Entered before the first request, and left after the last."""
-    refusals: Mapping[str, Refusal] = field(default_factory=dict)
+    refusals: Mapping[str, ErrorWriter] = field(default_factory=dict)
     """By the path at and below which they are used, by the guards and the router too."""
 
 
 def credential_of(request: HTTPConnection) -> Credential:
-    """As the guards found it: `Anonymous()` if none was sent."""
+    """The credential that the middleware found: `Anonymous()` if none was sent."""
     credential: Credential = request.scope["auth"]
     return credential
 
@@ -67,7 +67,7 @@ def is_under(request: HTTPConnection, path: str) -> bool:
     return f"{request.scope['path']}/".startswith(f"{path}/")
 
 
-def replaying(body: bytes, receive: Receive) -> Receive:
+def replay_body(body: bytes, receive: Receive) -> Receive:
     """For passing on a request whose body has been read."""
     unread: list[Message] = [{"type": "http.request", "body": body, "more_body": False}]
 
@@ -77,7 +77,7 @@ def replaying(body: bytes, receive: Receive) -> Receive:
     return replay
 
 
-async def unless_dropped(request: Request, answering: Awaitable[Response]) -> Response:
+async def unless_disconnected(request: Request, answering: Awaitable[Response]) -> Response:
     """Stops waiting when the client goes, so that it gives up its place. The work itself goes on."""
     await request.body()
     answer, dropped = asyncio.ensure_future(answering), asyncio.ensure_future(request.receive())
@@ -89,22 +89,29 @@ async def unless_dropped(request: Request, answering: Awaitable[Response]) -> Re
         dropped.cancel()
 
 
+def sse_frame(event: str, data: Any, id: object = None) -> bytes:
+    head = b"" if id is None else f"id: {id}\n".encode()
+    return head + b"event: %s\ndata: %s\n\n" % (event.encode(), jsontext.encode(data))
+
+
 class EventStream(StreamingResponse):
     """Server-sent events. `frames` gives an empty one when it has nothing to say, and is closed if the client goes."""
 
-    def __init__(self, frames: AsyncGenerator[bytes, None], held: ExitStack | None = None) -> None:
+    def __init__(self, frames: AsyncGenerator[bytes, None], slot: AbstractContextManager[None] | None = None) -> None:
+        """`slot` is entered now, and left when the stream ends."""
         self._frames = frames
-        self._held = held or ExitStack()
-        super().__init__(self._kept_alive(), media_type="text/event-stream", headers={"x-accel-buffering": "no"})
+        self._held = ExitStack()
+        self._held.enter_context(slot or nullcontext())
+        super().__init__(self._with_keep_alives(), media_type="text/event-stream", headers={"x-accel-buffering": "no"})
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         with self._held:
             async with aclosing(self._frames):
                 await super().__call__(scope, receive, send)
 
-    async def _kept_alive(self) -> AsyncIterator[bytes]:
-        spoke = time.monotonic()
+    async def _with_keep_alives(self) -> AsyncIterator[bytes]:
+        last_sent = time.monotonic()
         async for frame in self._frames:
-            if frame or time.monotonic() - spoke > KEEP_ALIVE_SECONDS:
+            if frame or time.monotonic() - last_sent > KEEP_ALIVE_SECONDS:
                 yield frame or b":\n\n"
-                spoke = time.monotonic()
+                last_sent = time.monotonic()

@@ -1,4 +1,4 @@
-"""Tells those who wait for runs when one stops. One query serves them all, so each can look seldom by itself."""
+"""Wakes the waiters of a run when it stops. One query serves them all, so each can poll seldom."""
 
 import threading
 import time
@@ -18,27 +18,27 @@ class Watch:
     """One waiter's. It is woken once for each stop, on another thread, so `wake` must not wait."""
 
     wake: Callable[[], object]
-    told: object = None
+    last_seen: object = None
 
 
 class RunWatcher:
-    """It only wakes. Whoever is woken looks at the run with their own credential."""
+    """Only wakes waiters. Each then reads the run with its own credential."""
 
     def __init__(self, stops: Stops | None) -> None:
         """With no `stops`, as when the store is another server's, nobody is woken."""
         self._stops = stops
         self._lock = threading.Lock()
         self._watches: dict[Watch, str] = {}
-        self._looking = False
+        self._polling = False
 
     @contextmanager
     def watching(self, run: str, watch: Watch) -> Iterator[None]:
         with self._lock:
             self._watches[watch] = run
-            if self._stops and not self._looking:
-                self._looking = True
+            if self._stops and not self._polling:
+                self._polling = True
                 threading.Thread(
-                    target=self._look, args=(self._stops,), name="counterfoil-lookout", daemon=True
+                    target=self._poll, args=(self._stops,), name="counterfoil-lookout", daemon=True
                 ).start()
         try:
             yield
@@ -46,20 +46,20 @@ class RunWatcher:
             with self._lock:
                 del self._watches[watch]
 
-    def _look(self, stops: Stops) -> None:
-        while runs := self._after_a_pause():
+    def _poll(self, stops: Stops) -> None:
+        while runs := self._sleep_and_list():
             with suppress(Exception):  # Whatever is wrong with the store, each waiter's own look will report it.
-                self._tell(stops(runs))
+                self._notify(stops(runs))
 
-    def _after_a_pause(self) -> set[str]:
+    def _sleep_and_list(self) -> set[str]:
         time.sleep(PAUSE_SECONDS)
         with self._lock:
-            self._looking = bool(self._watches)
+            self._polling = bool(self._watches)
             return set(self._watches.values())
 
-    def _tell(self, stopped: Mapping[str, object]) -> None:
+    def _notify(self, stopped: Mapping[str, object]) -> None:
         with self._lock:
             for watch, run in self._watches.items():
-                if stopped.get(run, watch.told) != watch.told:
-                    watch.told = stopped[run]
+                if stopped.get(run, watch.last_seen) != watch.last_seen:
+                    watch.last_seen = stopped[run]
                     watch.wake()

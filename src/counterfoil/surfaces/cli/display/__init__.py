@@ -1,4 +1,4 @@
-"""Results as a person reads them: what happened, and what to do next.
+"""Human-readable output for each command: what happened, and what to do next.
 
-The operation `noun.verb` is shown by `on_verb(screen, result)` in `noun.py`.
+The operation `noun.verb` is shown by `on_verb(terminal, result)` in `noun.py`.
 """

@@ -1,3 +1,5 @@
+"""Terminal output of `ask` and its engines."""
+
 from counterfoil.answers.contract import Answer
 from counterfoil.surfaces.cli.display.knowledge import note_vectors
 from counterfoil.surfaces.cli.display.runs import outcome

@@ -1,3 +1,5 @@
+"""Terminal output of the `approvals` commands."""
+
 from counterfoil.kernel.contract import Page
 from counterfoil.runs.contract.approvals_and_calls import ApprovalView, signature
 from counterfoil.runs.state.states import State
@@ -9,7 +11,7 @@ def on_list(terminal: Terminal, page: Page[ApprovalView]) -> None:
     rows = [
         (
             each.id,
-            _standing(each),
+            _status(each),
             each.requester,
             each.group or "confirmation",
             signature(each.tool, each.arguments),
@@ -20,7 +22,7 @@ def on_list(terminal: Terminal, page: Page[ApprovalView]) -> None:
     for each in page.items:
         if each.damage:
             terminal.line(f"{each.id}: {each.hint or each.damage}")
-        like_calls(terminal, each)
+        print_similar_calls(terminal, each)
 
 
 def on_show(terminal: Terminal, approval: ApprovalView) -> None:
@@ -40,23 +42,23 @@ def on_show(terminal: Terminal, approval: ApprovalView) -> None:
             "Digest": approval.digest,
         }
     )
-    like_calls(terminal, approval)
+    print_similar_calls(terminal, approval)
     if approval.state == "pending":
         terminal.line(approval.hint or f"Next: {terminal.command(f'approvals approve {approval.id}')}")
 
 
 def on_approve(terminal: Terminal, approval: ApprovalView) -> None:
     terminal.line(f"Approved {signature(approval.tool, approval.arguments)}.")
-    run_standing(terminal, approval.run, approval.run_state, approval.requester, approval.run_reason)
+    print_run_status(terminal, approval.run, approval.run_state, approval.requester, approval.run_reason)
 
 
 def on_deny(terminal: Terminal, approval: ApprovalView) -> None:
     terminal.line(f"Denied {signature(approval.tool, approval.arguments)}. The model will be told why.")
-    run_standing(terminal, approval.run, approval.run_state, approval.requester, approval.run_reason)
+    print_run_status(terminal, approval.run, approval.run_state, approval.requester, approval.run_reason)
 
 
-def like_calls(terminal: Terminal, approval: ApprovalView) -> None:
-    """What its approver must know has been done already."""
+def print_similar_calls(terminal: Terminal, approval: ApprovalView) -> None:
+    """Warn the approver of earlier calls to the same tool in this conversation."""
     if approval.like_calls:
         terminal.line(f"Before you approve {approval.id}: this conversation has already called {approval.tool}.")
     for call in approval.like_calls:
@@ -66,13 +68,13 @@ def like_calls(terminal: Terminal, approval: ApprovalView) -> None:
         terminal.line(f"  and {approval.more_like_calls} more")
 
 
-def _standing(approval: ApprovalView) -> str:
+def _status(approval: ApprovalView) -> str:
     if approval.state != "pending":
         return approval.state
     return "damaged" if approval.damage else f"expires {until(approval.expires_at)}"
 
 
-def run_standing(terminal: Terminal, run: str, state: State, owner: str, reason: str | None = None) -> None:
+def print_run_status(terminal: Terminal, run: str, state: State, owner: str, reason: str | None = None) -> None:
     terminal.line(f"Run {run}: {state}" + (f" ({reason})." if reason else "."))
     verb = "wait" if state is State.QUEUED else "show"
-    terminal.line(f"Next: {terminal.command(f'runs {verb} {run}', user=owner)}")
+    terminal.suggest(f"runs {verb} {run}", user=owner)

@@ -1,8 +1,10 @@
+"""Terminal output of the `calls` commands."""
+
 import json
 
 from counterfoil.kernel.contract import Page
 from counterfoil.runs.contract.approvals_and_calls import CallRecord, CallView, signature
-from counterfoil.surfaces.cli.display.approvals import run_standing
+from counterfoil.surfaces.cli.display.approvals import print_run_status
 from counterfoil.surfaces.cli.terminal import Terminal
 
 
@@ -43,12 +45,10 @@ def on_show(terminal: Terminal, call: CallRecord) -> None:
     if call.state == "errored":
         terminal.line("It may have taken effect. Look in the system that it acts on before you make it again.")
     if call.state == "unknown":
-        terminal.line(
-            f"Next: {terminal.command(f'calls resolve {call.id} (--happened | --did-not-happen) --reason WHY')}"
-        )
+        terminal.suggest(f"calls resolve {call.id} (--happened | --did-not-happen) --reason WHY")
 
 
 def on_resolve(terminal: Terminal, call: CallRecord) -> None:
     verdicts = {"succeeded": "happened", "failed": "did not happen"}
     terminal.line(f"Recorded that {call.id} {verdicts.get(call.state, 'did not happen. It will be made again')}.")
-    run_standing(terminal, call.run, call.run_state, call.requester)
+    print_run_status(terminal, call.run, call.run_state, call.requester)

@@ -1,3 +1,5 @@
+"""Terminal output of the `erasures` commands."""
+
 from collections.abc import Callable
 
 from counterfoil.erasure.contract import Receipt
@@ -6,7 +8,7 @@ from counterfoil.kernel.text import visible
 from counterfoil.surfaces.cli.formatting import brief
 from counterfoil.surfaces.cli.terminal import Terminal
 
-_LISTED = 10
+_MAX_LISTED = 10
 _WHY = {
     "legal_hold": "is under legal hold. It is erased when an admin lifts that",
     "made_a_write": "repeats it, and made a write. An admin can erase its content",
@@ -23,22 +25,22 @@ def on_show(terminal: Terminal, receipt: Receipt) -> None:
     else:
         terminal.line(f"Erased {_counts(receipt)}. The receipt is {receipt.id}.")
         terminal.line("Verified." if receipt.verified else f"Not verified yet. {receipt.detail}")
-    for kept in receipt.kept[:_LISTED]:
+    for kept in receipt.kept[:_MAX_LISTED]:
         terminal.line(f"  {kept.id or 'A run of another user'} {_WHY[kept.reason]}.")
-    if len(receipt.kept) > _LISTED:
-        terminal.line(f"  And {len(receipt.kept) - _LISTED:,} more. To see them all, add --json.")
+    if len(receipt.kept) > _MAX_LISTED:
+        terminal.line(f"  And {len(receipt.kept) - _MAX_LISTED:,} more. To see them all, add --json.")
     exposed = len(receipt.runs_exposed) + receipt.other_runs_exposed
     if exposed > (0 if receipt.cause in ("memory", "document") else receipt.erased["runs"]):
-        terminal.line(f"Runs that saw it: {_some(receipt.runs_exposed, receipt.other_runs_exposed)}.")
+        terminal.line(f"Runs that saw it: {_id_list(receipt.runs_exposed, receipt.other_runs_exposed)}.")
         if exposed > receipt.erased["runs"]:
             terminal.line(
                 f"  A model may have restated it there. To erase a run's content: {terminal.command('runs erase ID')}"
             )
     if receipt.memories_erased:
         went = "would go" if receipt.state == "dry_run" else "went"
-        terminal.line(f"Memories that {went} with it: {_some(receipt.memories_erased)}.")
+        terminal.line(f"Memories that {went} with it: {_id_list(receipt.memories_erased)}.")
     if receipt.memories_exposed:
-        terminal.line(f"Stored by an agent in those runs, and left: {_some(receipt.memories_exposed)}.")
+        terminal.line(f"Stored by an agent in those runs, and left: {_id_list(receipt.memories_exposed)}.")
     terminal.line(f"Not covered: {'; '.join(receipt.not_covered)}.")
     if receipt.state == "pending":
         terminal.aside(f"A worker will finish it, or an admin can now: {terminal.command('erasures finish')}")
@@ -58,7 +60,7 @@ def warning_of(preview: Receipt, text_of: Callable[[str], str]) -> str | None:
     others = preview.erased["memories"] - (preview.cause == "memory")
     if others <= 0:
         return None
-    own = [id for id in preview.memories_erased if id != preview.subject][:_LISTED]
+    own = [id for id in preview.memories_erased if id != preview.subject][:_MAX_LISTED]
     lines = [f"  {id}  {visible(brief(text_of(id)))}" for id in own]
     more = [f"  {'And ' if own else ''}{others - len(own):,} that are not listed here."] if others > len(own) else []
     return "\n".join([f"This would erase {_counts(preview)}. These memories hold it too:", *lines, *more])
@@ -75,6 +77,6 @@ def _counts(receipt: Receipt) -> str:
     return ", ".join(counted) or "nothing"
 
 
-def _some(ids: list[str], hidden: int = 0) -> str:
-    more = len(ids[_LISTED:]) + hidden
-    return ", ".join([*ids[:_LISTED], *([f"{more:,} {'more' if ids else 'of other users'}"] if more else ())])
+def _id_list(ids: list[str], hidden: int = 0) -> str:
+    more = len(ids[_MAX_LISTED:]) + hidden
+    return ", ".join([*ids[:_MAX_LISTED], *([f"{more:,} {'more' if ids else 'of other users'}"] if more else ())])

@@ -1,3 +1,5 @@
+"""Terminal output of the `eval` commands."""
+
 from counterfoil.evals.contract import Report
 from counterfoil.surfaces.cli.terminal import Terminal
 

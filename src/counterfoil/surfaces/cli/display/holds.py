@@ -1,3 +1,5 @@
+"""Terminal output of the `holds` commands."""
+
 from counterfoil.erasure.contract import HoldView
 from counterfoil.kernel.contract import Page
 from counterfoil.surfaces.cli.terminal import Terminal

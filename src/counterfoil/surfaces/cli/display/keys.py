@@ -1,3 +1,5 @@
+"""Terminal output of the `keys` commands."""
+
 from counterfoil.journal.contract import Checkpoint, PublicKeys
 from counterfoil.surfaces.cli.terminal import Terminal
 

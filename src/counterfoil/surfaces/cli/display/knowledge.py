@@ -1,3 +1,5 @@
+"""Terminal output of the `knowledge` commands."""
+
 import textwrap
 from collections.abc import Sequence
 

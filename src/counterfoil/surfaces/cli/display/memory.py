@@ -1,3 +1,5 @@
+"""Terminal output of the `memory` commands."""
+
 import textwrap
 
 from counterfoil.kernel import jsontext
@@ -40,7 +42,7 @@ def on_recall(terminal: Terminal, hits: Hits) -> None:
 
 
 def on_list(terminal: Terminal, page: Page[Memory]) -> None:
-    rows = [(each.id, each.kind, each.at, _standing(each), brief(each.text)) for each in page.items]
+    rows = [(each.id, each.kind, each.at, _status(each), brief(each.text)) for each in page.items]
     empty = f"No memories. Add one: {terminal.command('memory add TEXT')}"
     terminal.page(page, ("ID", "KIND", "AT", "NOTE", "TEXT"), rows, empty=empty)
 
@@ -107,6 +109,6 @@ def on_embed(terminal: Terminal, result: Embedded) -> None:
     terminal.line(f"{result.embedded:,} embedded, {result.pending:,} still pending.")
 
 
-def _standing(memory: Memory) -> str | None:
+def _status(memory: Memory) -> str | None:
     scoped = f"{memory.scope} {memory.within}" if memory.within else None
     return "superseded" if memory.resolved_at else "contradicted" if memory.conflicts else scoped

@@ -1,3 +1,5 @@
+"""Terminal output of the `outbox` commands."""
+
 from counterfoil.journal.contract import MessageView
 from counterfoil.kernel.contract import Page
 from counterfoil.surfaces.cli.terminal import Terminal

@@ -1,3 +1,5 @@
+"""Terminal output of the `procedures` commands."""
+
 import json
 
 from counterfoil.kernel.contract import Page
@@ -25,7 +27,7 @@ def on_show(terminal: Terminal, procedure: Procedure) -> None:
     terminal.line(json.dumps(written, indent=2, ensure_ascii=False))
     for each in procedure.evaluations:
         terminal.aside(f"Evaluated in {each.run}: {each.state}.")
-    for line in _standing(terminal, procedure):
+    for line in _status_lines(terminal, procedure):
         terminal.aside(line)
 
 
@@ -37,7 +39,7 @@ def on_add(terminal: Terminal, procedure: Procedure) -> None:
 
 
 def on_promote(terminal: Terminal, procedure: Procedure) -> None:
-    for line in _standing(terminal, procedure):
+    for line in _status_lines(terminal, procedure):
         terminal.line(line)
 
 
@@ -51,7 +53,7 @@ on_retire = on_promote
 on_run = outcome
 
 
-def _standing(terminal: Terminal, procedure: Procedure) -> list[str]:
+def _status_lines(terminal: Terminal, procedure: Procedure) -> list[str]:
     state = "a candidate" if procedure.state == "candidate" else procedure.state
     lines = [f"Version {procedure.version} of {procedure.name} is {state}."]
     if procedure.state in _NEXT:

@@ -1,3 +1,5 @@
+"""Terminal output of the commands that have no noun, such as `run`, `init` and `doctor`."""
+
 import json
 import shlex
 
@@ -55,7 +57,7 @@ def on_restore(terminal: Terminal, restored: Restored) -> None:
         )
     for warning in restored.warnings:
         terminal.line(f"Warning: {warning}")
-    terminal.line(f"Next: {terminal.command('runs list --state held' if restored.held else 'verify')}")
+    terminal.suggest("runs list --state held" if restored.held else "verify")
 
 
 def on_migrate(terminal: Terminal, done: Migrated) -> None:

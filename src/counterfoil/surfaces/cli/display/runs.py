@@ -1,3 +1,5 @@
+"""Terminal output of the `runs` commands."""
+
 import json
 from typing import Any
 
@@ -15,7 +17,7 @@ from counterfoil.runs.contract.runs import (
     Verification,
 )
 from counterfoil.runs.state.states import State
-from counterfoil.surfaces.cli.display.approvals import like_calls
+from counterfoil.surfaces.cli.display.approvals import print_similar_calls
 from counterfoil.surfaces.cli.formatting import brief, count, until
 from counterfoil.surfaces.cli.terminal import Terminal
 
@@ -31,14 +33,14 @@ _TRUST = {
 def outcome(terminal: Terminal, run: RunView) -> None:
     """A run that has been waited for. Its answer is all that goes to standard output when it succeeds."""
     if run.state is not State.SUCCEEDED:
-        _standing(terminal, run)
+        _print_status(terminal, run)
         return
     answer = _as_text(run.output)
     if terminal.streamed.strip() != answer.strip():
         terminal.prose(answer)
     if run.detail:
         terminal.aside(f"{run.detail} {run.hint}")
-    terminal.aside(f"Run {run.id} succeeded: {_spent(run)}.")
+    terminal.aside(f"Run {run.id} succeeded: {_usage(run)}.")
 
 
 on_start = on_wait = on_watch = on_resume = on_fork = outcome
@@ -46,7 +48,7 @@ on_start = on_wait = on_watch = on_resume = on_fork = outcome
 
 def on_cancel(terminal: Terminal, run: RunView) -> None:
     if run.state is State.CANCELLED:
-        _standing(terminal, run)
+        _print_status(terminal, run)
     else:
         terminal.line(f"Run {run.id} will be cancelled as soon as the call that is under way has ended.")
 
@@ -77,12 +79,12 @@ def on_show(terminal: Terminal, run: RunDetail) -> None:
         "Thread": run.thread,
         "Manifest": run.manifest,
     }
-    terminal.fields(facts | {"Spent": _spent(run), "Prompt": brief(run.prompt, 200)})
+    terminal.fields(facts | {"Spent": _usage(run), "Prompt": brief(run.prompt, 200)})
     terminal.line()
     events = [(event.seq, event.at, event.summary + (f" (by {event.by})" if event.by else "")) for event in run.events]
     terminal.table((), events, indent="  ")
     terminal.line()
-    _standing(terminal, run)
+    _print_status(terminal, run)
     if run.output is not None:
         terminal.prose(_as_text(run.output))
 
@@ -177,7 +179,7 @@ def on_verify(terminal: Terminal, found: Verification) -> None:
 on_check = on_verify
 
 
-def pending(terminal: Terminal, approvals: list[ApprovalView]) -> None:
+def print_approvals(terminal: Terminal, approvals: list[ApprovalView]) -> None:
     """Arguments are never shortened here: this is what a person agrees to."""
     for each in approvals:
         needs = each.group or f"{each.requester} to confirm"
@@ -185,14 +187,14 @@ def pending(terminal: Terminal, approvals: list[ApprovalView]) -> None:
             f"  {signature(each.tool, each.arguments)}    needs: {needs}    expires: {until(each.expires_at)}"
         )
     for each in approvals:
-        like_calls(terminal, each)
+        print_similar_calls(terminal, each)
         if each.hint:
             terminal.line(each.hint)
         decider = "APPROVER" if each.group else each.requester
-        terminal.line(f"Next: {terminal.command(f'approvals approve {each.id}', user=decider)}")
+        terminal.suggest(f"approvals approve {each.id}", user=decider)
 
 
-def _standing(terminal: Terminal, run: RunView) -> None:
+def _print_status(terminal: Terminal, run: RunView) -> None:
     words = {
         State.WAITING: "is waiting for approval",
         State.RETRY_WAIT: "is waiting" if run.reason == "waiting_for_child" else "is waiting to try again",
@@ -205,16 +207,16 @@ def _standing(terminal: Terminal, run: RunView) -> None:
     )
     for line in filter(None, (run.detail, run.hint)):
         terminal.line(f"  {line}")
-    pending(terminal, run.approvals)
+    print_approvals(terminal, run.approvals)
     for call in run.unknown_calls:
-        terminal.line(f"Next: {terminal.command(f'calls resolve {call} (--happened | --did-not-happen) --reason WHY')}")
+        terminal.suggest(f"calls resolve {call} (--happened | --did-not-happen) --reason WHY")
     verb = {State.QUEUED: "wait", State.HELD: "resume", State.FAILED: "fork" if run.kind == "agent" else None}
     if verb.get(run.state) and not run.unknown_calls:
         repin = " --repin" if run.state is State.FAILED and (run.reason or "").startswith("max_") else ""
-        terminal.line(f"Next: {terminal.command(f'runs {verb[run.state]} {run.id}{repin}')}")
+        terminal.suggest(f"runs {verb[run.state]} {run.id}{repin}")
 
 
-def _spent(run: RunView) -> str:
+def _usage(run: RunView) -> str:
     usage = run.usage
     parts = [count(usage.steps, "step"), count(usage.tool_calls, "tool call"), count(usage.total_tokens, "token")]
     return ", ".join([*parts, f"cost {_cost(usage.cost)}"] if usage.cost != 0 else parts)

@@ -1,3 +1,5 @@
+"""Terminal output of the `schedules` commands."""
+
 from zoneinfo import ZoneInfo
 
 from counterfoil.kernel.contract import Page

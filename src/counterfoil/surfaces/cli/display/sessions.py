@@ -1,3 +1,5 @@
+"""Terminal output of the `sessions` commands."""
+
 from counterfoil.identity.contract import TokenView
 from counterfoil.surfaces.cli.display import tokens
 from counterfoil.surfaces.cli.terminal import Terminal

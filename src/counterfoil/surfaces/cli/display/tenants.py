@@ -1,3 +1,5 @@
+"""Terminal output of the `tenants` commands."""
+
 from counterfoil.identity.contract import TenantView
 from counterfoil.kernel.contract import Page
 from counterfoil.surfaces.cli.terminal import Terminal

@@ -1,3 +1,5 @@
+"""Terminal output of the `tokens` commands."""
+
 from counterfoil.identity.contract import NewToken, TokenView
 from counterfoil.kernel.contract import Page
 from counterfoil.surfaces.cli.terminal import Terminal

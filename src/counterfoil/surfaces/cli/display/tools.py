@@ -1,3 +1,5 @@
+"""Terminal output of the `tools` commands."""
+
 from counterfoil.kernel.contract import Page
 from counterfoil.surfaces.cli.display.runs import outcome
 from counterfoil.surfaces.cli.formatting import brief

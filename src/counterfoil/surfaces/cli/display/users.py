@@ -1,3 +1,5 @@
+"""Terminal output of the `users` commands."""
+
 from counterfoil.identity.contract import CallerView, UserView
 from counterfoil.kernel.contract import Page
 from counterfoil.surfaces.cli.display import erasures
@@ -5,11 +7,11 @@ from counterfoil.surfaces.cli.terminal import Terminal
 
 
 def on_add(terminal: Terminal, user: UserView) -> None:
-    terminal.line(f"Added {user.name}: {_standing(user)}.")
+    terminal.line(f"Added {user.name}: {_describe(user)}.")
 
 
 def on_edit(terminal: Terminal, user: UserView) -> None:
-    terminal.line(f"{user.name} is now: {_standing(user)}.")
+    terminal.line(f"{user.name} is now: {_describe(user)}.")
 
 
 def on_disable(terminal: Terminal, user: UserView) -> None:
@@ -26,7 +28,7 @@ def on_whoami(terminal: Terminal, me: CallerView) -> None:
     terminal.fields(facts | {"Via": me.via, "Scopes": me.scopes})
 
 
-def _standing(user: UserView) -> str:
+def _describe(user: UserView) -> str:
     return f"{user.role}, in {', '.join(user.groups) or 'no group'}" + (", disabled" if user.disabled else "")
 
 

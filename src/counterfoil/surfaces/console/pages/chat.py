@@ -1,9 +1,9 @@
-"""A thread as a conversation. Each message is a run."""
+"""The chat page: a thread shown as a conversation, in which each message is a run."""
 
 import asyncio
 import secrets
 from collections.abc import AsyncGenerator, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,6 @@ from pydantic import ValidationError
 from starlette.responses import Response
 
 from counterfoil.answers.contract import Answer, Citation
-from counterfoil.kernel import jsontext
 from counterfoil.kernel.errors import Corrupt, Error, Invalid
 from counterfoil.kernel.progress import Drafts
 from counterfoil.knowledge.contract import Hits
@@ -19,7 +18,7 @@ from counterfoil.runs.contract.activity import Span, Timeline
 from counterfoil.runs.contract.runs import RunView
 from counterfoil.surfaces.console.page_request import PageRequest
 from counterfoil.surfaces.console.templating import url
-from counterfoil.surfaces.shared.responses import EventStream
+from counterfoil.surfaces.shared.responses import EventStream, sse_frame
 from counterfoil.surfaces.shared.run_follower import follow
 
 TURNS = 20
@@ -32,72 +31,71 @@ DRAFT_SECONDS = 0.05
 class Turn:
     run: RunView
     spans: list[Span]
-    cut: bool
+    truncated: bool
     sources: list[Citation]
 
 
-async def show(visit: PageRequest) -> Response:
-    thread, mine = visit.query("thread"), {"started_by": visit.me.name}
+async def show(ctx: PageRequest) -> Response:
+    thread, mine = ctx.query("thread"), {"started_by": ctx.me.name}
     threads: dict[str, RunView] = {}
-    for run in (await visit.call("runs.list", limit=RECENT_RUNS, **mine)).items:
+    for run in (await ctx.call("runs.list", limit=RECENT_RUNS, **mine)).items:
         if run.thread:
             threads[run.thread] = run  # In the order of their last runs, and named for their first.
     turns, earlier = [], None
     if thread:
-        page = await visit.call("runs.list", thread=thread, limit=TURNS, cursor=visit.query("cursor"), **mine)
-        turns, earlier = [await _turn(visit, run) for run in reversed(page.items)], page.next
-    agents = sorted(visit.dispatcher.settings().agents, key=lambda name: name != "default") or ["default"]
+        page = await ctx.call("runs.list", thread=thread, limit=TURNS, cursor=ctx.query("cursor"), **mine)
+        turns, earlier = [await _turn(ctx, run) for run in reversed(page.items)], page.next
+    agents = sorted(ctx.dispatcher.settings().agents, key=lambda name: name != "default") or ["default"]
     context = {"thread": thread, "threads": threads, "turns": turns, "earlier": earlier, "agents": agents}
-    return await visit.show("chat", key=secrets.token_urlsafe(16), **context)
+    return await ctx.render("chat", key=secrets.token_urlsafe(16), **context)
 
 
-async def send(visit: PageRequest) -> Response:
-    if not (prompt := visit.field("prompt")):
+async def send(ctx: PageRequest) -> Response:
+    if not (prompt := ctx.field("prompt")):
         raise Invalid("invalid_request", "The message is empty.", "Write something first.")
-    run = await visit.call(
-        "runs.start", prompt=prompt, **{name: visit.field(name) or None for name in ("agent", "thread", "key")}
+    run = await ctx.call(
+        "runs.start", prompt=prompt, **{name: ctx.field(name) or None for name in ("agent", "thread", "key")}
     )
-    return visit.go(url("/chat", thread=run.thread))
+    return ctx.redirect(url("/chat", thread=run.thread))
 
 
-async def stream(drafts: Drafts, visit: PageRequest) -> Response:
+async def stream(drafts: Drafts, ctx: PageRequest) -> Response:
     """Says `change` when the run's record grows, and `draft` with the model's words if this process is driving it."""
-    run = (await visit.call("runs.events", id=visit.id, limit=1)).run
-    held = ExitStack()
-    held.enter_context(await visit.dispatcher.stream_seat(visit.credential))
-    return EventStream(_frames(visit, drafts, run), held)
+    run = (await ctx.call("runs.events", id=ctx.id, limit=1)).run
+    slot = await ctx.dispatcher.stream_slot(ctx.credential)
+    return EventStream(_frames(ctx, drafts, run), slot)
 
 
-async def _frames(visit: PageRequest, drafts: Drafts, run: str) -> AsyncGenerator[bytes, None]:
-    pages, told = follow(visit.dispatcher, visit.credential, run), ""
-    look = asyncio.ensure_future(anext(pages))
+async def _frames(ctx: PageRequest, drafts: Drafts, run: str) -> AsyncGenerator[bytes, None]:
+    pages, sent = follow(ctx.dispatcher, ctx.credential, run), ""
+    next_page = asyncio.ensure_future(anext(pages))
     try:
         with suppress(Error, StopAsyncIteration):  # Whatever went wrong, the page finds out when it next asks.
             while True:
-                await asyncio.wait([look], timeout=DRAFT_SECONDS)
-                if look.done():
-                    yield b"event: change\ndata:\n\n" if look.result().items else b""
-                    look = asyncio.ensure_future(anext(pages))
-                if (draft := drafts.of(run)) != told:
-                    more = {"text": draft.removeprefix(told), "anew": not (told and draft.startswith(told))}
-                    yield b"event: draft\ndata: %s\n\n" % jsontext.encode(more)
-                    told = draft
+                await asyncio.wait([next_page], timeout=DRAFT_SECONDS)
+                if next_page.done():
+                    yield b"event: change\ndata:\n\n" if next_page.result().items else b""
+                    next_page = asyncio.ensure_future(anext(pages))
+                if (draft := drafts.of(run)) != sent:
+                    more = {"text": draft.removeprefix(sent), "anew": not (sent and draft.startswith(sent))}
+                    yield sse_frame("draft", more)
+                    sent = draft
     finally:
-        look.cancel()
+        next_page.cancel()
 
 
-async def _turn(visit: PageRequest, run: RunView) -> Turn:
+async def _turn(ctx: PageRequest, run: RunView) -> Turn:
     if run.state.final and run.usage.model_calls <= 1 and not run.usage.tool_calls:
         return Turn(run, [], False, [])
     try:
-        page: Timeline = await visit.call("runs.timeline", id=run.id, limit=SPANS)
+        page: Timeline = await ctx.call("runs.timeline", id=run.id, limit=SPANS)
     except Corrupt as error:
-        told = {
+        failure = {
             "reason": error.code,
             "detail": f"{run.id} cannot be shown in full: {error.message}",
             "hint": error.hint,
         }
-        return Turn(run.model_copy(update=told), [], False, [])
+        return Turn(run.model_copy(update=failure), [], False, [])
     found = (source for span in page.items if span.call for source in _sources(span.title, span.call.result))
     sources = {(source.collection, source.source, source.locator): source for source in found}
     return Turn(page.run, page.items, page.next is not None, list(sources.values()))

@@ -1,4 +1,4 @@
-"""What is remembered about the signed-in user, and forgetting it."""
+"""The memory pages: search, resolve and forget the signed-in user's memories."""
 
 from contextlib import suppress
 
@@ -12,37 +12,37 @@ HITS = 20
 LISTED = 100
 
 
-async def listing(visit: PageRequest) -> Response:
-    query = visit.query("q")
-    page = await (visit.call("memory.recall", query=query, limit=HITS) if query else visit.paged("memory.list"))
-    return await visit.show("memory", query=query, page=page, conflicts=await visit.call("memory.conflicts"))
+async def listing(ctx: PageRequest) -> Response:
+    query = ctx.query("q")
+    page = await (ctx.call("memory.recall", query=query, limit=HITS) if query else ctx.paged("memory.list"))
+    return await ctx.render("memory", query=query, page=page, conflicts=await ctx.call("memory.conflicts"))
 
 
-async def resolve(visit: PageRequest) -> Response:
-    await visit.call("memory.resolve", id=visit.id, reason=visit.field("reason"))
-    return visit.back("settled")
+async def resolve(ctx: PageRequest) -> Response:
+    await ctx.call("memory.resolve", id=ctx.id, reason=ctx.field("reason"))
+    return ctx.redirect_back("settled")
 
 
-async def forget(visit: PageRequest) -> Response:
-    with_runs = bool(visit.field("with_runs"))
-    if not visit.field("listed"):
-        preview = await visit.call("memory.forget", id=visit.id, with_runs=with_runs, dry_run=True)
+async def forget(ctx: PageRequest) -> Response:
+    with_runs = bool(ctx.field("with_runs"))
+    if not ctx.field("listed"):
+        preview = await ctx.call("memory.forget", id=ctx.id, with_runs=with_runs, dry_run=True)
         if preview.erased["memories"] > 1:
-            return visit.go(url(f"/memory/{preview.subject}/preview") + ("?with_runs=on" if with_runs else ""))
-    erasure = await visit.call("memory.forget", id=visit.id, with_runs=with_runs)
-    return visit.go(url(f"/erasures/{erasure.id}"))
+            return ctx.redirect(url(f"/memory/{preview.subject}/preview") + ("?with_runs=on" if with_runs else ""))
+    erasure = await ctx.call("memory.forget", id=ctx.id, with_runs=with_runs)
+    return ctx.redirect(url(f"/erasures/{erasure.id}"))
 
 
-async def preview(visit: PageRequest) -> Response:
+async def preview(ctx: PageRequest) -> Response:
     """The memories that would go with one that is to be forgotten."""
-    with_runs = bool(visit.query("with_runs"))
-    receipt = await visit.call("memory.forget", id=visit.id, with_runs=with_runs, dry_run=True)
+    with_runs = bool(ctx.query("with_runs"))
+    receipt = await ctx.call("memory.forget", id=ctx.id, with_runs=with_runs, dry_run=True)
     listed = []
     for id in list(dict.fromkeys([receipt.subject, *receipt.memories_erased]))[:LISTED]:
         with suppress(NotFound):  # It has expired.
-            listed.append(await visit.call("memory.show", id=id))
-    return await visit.show("forget", receipt=receipt, listed=listed, with_runs=with_runs)
+            listed.append(await ctx.call("memory.show", id=id))
+    return await ctx.render("forget", receipt=receipt, listed=listed, with_runs=with_runs)
 
 
-async def receipt(visit: PageRequest) -> Response:
-    return await visit.show("receipt", receipt=await visit.call("erasures.show", id=visit.id))
+async def receipt(ctx: PageRequest) -> Response:
+    return await ctx.render("receipt", receipt=await ctx.call("erasures.show", id=ctx.id))

@@ -22,11 +22,11 @@ class Chart:
     bars: list[tuple[date, Mapping[str, float]]]
 
 
-async def show(visit: PageRequest) -> Response:
-    summary: Summary = await visit.call("runs.summary", days=visit.query("days"))
+async def show(ctx: PageRequest) -> Response:
+    summary: Summary = await ctx.call("runs.summary", days=ctx.query("days"))
     days = summary.days
     priced = any(day.cost for day in days) and all(day.cost is not None for day in days)
-    return await visit.show(
+    return await ctx.render(
         "overview",
         summary=summary,
         periods=PERIODS,

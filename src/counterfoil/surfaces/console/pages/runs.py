@@ -15,65 +15,65 @@ from counterfoil.surfaces.console.templating import HEADERS, url
 RESUME_SECONDS = 2.0
 
 
-async def listing(visit: PageRequest) -> Response:
-    filters = {name: visit.query(name) for name in ("state", "started_by", "thread")}
-    return await visit.show("runs", page=await visit.paged("runs.list", **filters), filters=filters, states=list(State))
+async def listing(ctx: PageRequest) -> Response:
+    filters = {name: ctx.query(name) for name in ("state", "started_by", "thread")}
+    return await ctx.render("runs", page=await ctx.paged("runs.list", **filters), filters=filters, states=list(State))
 
 
-async def timeline(visit: PageRequest) -> Response:
-    page = await visit.paged("runs.timeline", id=visit.id)
+async def timeline(ctx: PageRequest) -> Response:
+    page = await ctx.paged("runs.timeline", id=ctx.id)
     longest = max((span.seconds or 0 for span in page.items if span.kind != "recovery"), default=0)
-    return await visit.show("run_timeline", run=page.run, page=page, longest=longest)
+    return await ctx.render("run_timeline", run=page.run, page=page, longest=longest)
 
 
-async def context(visit: PageRequest) -> Response:
-    return await visit.show("run_context", run=await _run(visit), context=await visit.call("runs.context", id=visit.id))
+async def context(ctx: PageRequest) -> Response:
+    return await ctx.render("run_context", run=await _run(ctx), context=await ctx.call("runs.context", id=ctx.id))
 
 
-async def proof(visit: PageRequest) -> Response:
-    found = await visit.call("runs.check", id=visit.id)
+async def proof(ctx: PageRequest) -> Response:
+    found = await ctx.call("runs.check", id=ctx.id)
     if not found.ok:  # What is damaged may be just what the page's heading needs.
-        return await visit.show("run_damaged", found=found)
-    return await visit.show("run_proof", run=await _run(visit), found=found)
+        return await ctx.render("run_damaged", found=found)
+    return await ctx.render("run_proof", run=await _run(ctx), found=found)
 
 
-async def request(visit: PageRequest) -> Response:
-    sent = await visit.call("runs.request", id=visit.id, number=visit.request.path_params["number"])
+async def request(ctx: PageRequest) -> Response:
+    sent = await ctx.call("runs.request", id=ctx.id, number=ctx.request.path_params["number"])
     body = sent.body.encode()
-    if visit.query("download"):
+    if ctx.query("download"):
         return _download(body, f"{sent.run}-request-{sent.number}.json")
     facts = {"size": len(body), "sha256": hashlib.sha256(body).hexdigest(), "parsed": json.loads(body)}
-    return await visit.show("run_request", sent=sent, **facts)
+    return await ctx.render("run_request", sent=sent, **facts)
 
 
-async def export(visit: PageRequest) -> Response:
-    exported = await visit.call("runs.export", id=visit.id)
+async def export(ctx: PageRequest) -> Response:
+    exported = await ctx.call("runs.export", id=ctx.id)
     return _download(exported.content.encode(), f"{exported.run}.jsonl")
 
 
-async def public_keys(visit: PageRequest) -> Response:
-    return _download((await visit.call("keys.public")).pem.encode(), "keys.pem")
+async def public_keys(ctx: PageRequest) -> Response:
+    return _download((await ctx.call("keys.public")).pem.encode(), "keys.pem")
 
 
-async def cancel(visit: PageRequest) -> Response:
-    run = await visit.call("runs.cancel", id=visit.id)
-    return visit.back("cancelled" if run.state is State.CANCELLED else "cancelling")
+async def cancel(ctx: PageRequest) -> Response:
+    run = await ctx.call("runs.cancel", id=ctx.id)
+    return ctx.redirect_back("cancelled" if run.state is State.CANCELLED else "cancelling")
 
 
-async def resume(visit: PageRequest) -> Response:
+async def resume(ctx: PageRequest) -> Response:
     with suppress(TimeoutError):  # The operation waits for the run to stop, which goes on without this page.
-        await asyncio.wait_for(visit.call("runs.resume", id=visit.id), RESUME_SECONDS)
-    return visit.back("resumed")
+        await asyncio.wait_for(ctx.call("runs.resume", id=ctx.id), RESUME_SECONDS)
+    return ctx.redirect_back("resumed")
 
 
-async def fork(visit: PageRequest) -> Response:
-    at, repin = visit.field("at") or None, bool(visit.field("repin"))
-    run = await visit.call("runs.fork", id=visit.id, at=at, repin=repin, detach=True)
-    return visit.go(url(f"/runs/{run.id}"))
+async def fork(ctx: PageRequest) -> Response:
+    at, repin = ctx.field("at") or None, bool(ctx.field("repin"))
+    run = await ctx.call("runs.fork", id=ctx.id, at=at, repin=repin, detach=True)
+    return ctx.redirect(url(f"/runs/{run.id}"))
 
 
-async def _run(visit: PageRequest) -> Any:
-    return (await visit.call("runs.timeline", id=visit.id, limit=1)).run
+async def _run(ctx: PageRequest) -> Any:
+    return (await ctx.call("runs.timeline", id=ctx.id, limit=1)).run
 
 
 def _download(content: bytes, name: str) -> Response:
