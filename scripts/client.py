@@ -59,7 +59,7 @@ if TYPE_CHECKING:
 
 
 def source() -> str:
-    operations = [each for name, each in registry.operations().items() if name not in NO_METHOD]
+    operations = [each for name, each in sorted(registry.operations().items()) if name not in NO_METHOD]
     # Which classes share a name is known only when all have been met, so the first pass is thrown away.
     module = Module()
     module.classes(operations)

@@ -21,7 +21,7 @@ MYPY_CONFIG = """\
 [mypy]
 strict = true
 follow_imports = silent
-[mypy-counterfoil.app.services,counterfoil.app.dispatch,counterfoil.workers.worker,sqlalchemy.*]
+[mypy-counterfoil.app.bootstrap,counterfoil.app.services,counterfoil.app.dispatch,counterfoil.workers.worker,sqlalchemy.*]
 follow_imports = skip
 """
 # An example need not annotate everything.
@@ -117,12 +117,13 @@ def test_a_wrong_field_is_an_invalid_request_and_a_surplus_argument_a_type_error
         runs.show("run_1", id="run_2")
 
 
-def test_opening_a_project_imports_no_contract_of_a_noun_and_nothing_of_events(tmp_path):
+def test_opening_a_project_imports_no_contract_of_a_noun_and_of_events_only_its_declaration(tmp_path):
     program = "import counterfoil, sys; counterfoil.open('.').close(); print(*sys.modules)"
 
     modules = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True).split()
 
-    assert [each for each in modules if re.match(r"counterfoil\.(events|(?!kernel).*\.contract)", each)] == []
+    unwanted = re.compile(r"counterfoil\.(events\.(?!extension)|(?!kernel).*\.contract)")
+    assert list(filter(unwanted.match, modules)) == []
 
 
 def python_examples():
