@@ -1,4 +1,4 @@
-"""Backing up, restoring and migrating. A copy of a store never lets a run go on in two places by itself."""
+"""The handlers of `backup`, `restore` and `migrate`. Unfinished runs are held, so none continues in two copies."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
@@ -74,7 +74,7 @@ def restore(
     forget_searches: Callable[[], None],
     request: Restore,
 ) -> Restored:
-    """Each store is prepared on the side, and replaced in one transaction, so a crash leaves it old or new."""
+    """Each store is prepared in a temporary copy, and replaced in one transaction, so a crash leaves it old or new."""
     _require_admin(call)
     with ExitStack() as stack:
         contents, files, private_key = stack.enter_context(backup_file.unpacked(Path(request.file).expanduser()))
@@ -231,7 +231,7 @@ def _require_idle(tx: Tx, folder: Folder) -> None:
 
 
 def _require_admin(call: Call) -> None:
-    """A store that is damaged or out of date cannot say who is calling, and is what these commands are for."""
+    """Skipped if the store is too damaged or outdated to authenticate anyone, since these commands repair that."""
     with suppress(Corrupt, Conflict):
         if (caller := call("users.whoami")).role != Role.ADMIN:
             raise Forbidden("role_not_allowed", f"{caller.name} is not an admin.", "Ask an admin to do it.")

@@ -1,4 +1,4 @@
-"""Applies the ledger's notes to a backup's stores, before those replace the project's.
+"""Replays the erasures and revocations made since a backup onto its copy of the main store, before it is restored.
 
 No note gives anyone a group, a token or a document that the backup did not, so one that is missing or out of order
 widens nothing.
@@ -43,7 +43,7 @@ _RANKS = [Role.PARTICIPANT, Role.MEMBER, Role.EDITOR, Role.ADMIN]
 
 
 def reapply(tx: Tx, keys: Keyring, notes: Sequence[Note]) -> None:
-    """As each tenant's operator. What the backup does not have is passed over."""
+    """Acts as each tenant's operator, and skips notes about anything that the backup does not have."""
     tenants = tx.execute(select(identity.tenants.c.tenant)).scalars().all()
     operators = {tenant: authenticate(tx, Local(tenant=tenant)) for tenant in tenants}
     released = {note.data["result"] for note in notes if note.kind == idempotency_keys.RELEASED}
@@ -103,7 +103,7 @@ def _destroy_parts(tx: Tx, keys: Keyring, note: Note) -> None:
 
 
 def _resume_erasure(tx: Tx, keys: Keyring, note: Note) -> None:
-    """Leave it as its first commit did, to be finished from there. Its parts and documents have their own notes."""
+    """Repeat an erasure's first commit, so that it can be finished. Its parts and documents have their own notes."""
     begun = sweep.ErasureBegun(erasure=note.data["erasure"], cause=note.data["cause"], subject=note.data["subject"])
     row = {"id": begun.erasure, "tenant": note.tenant, "cause": begun.cause, "subject": begun.subject}
     row |= {name: note.data[name] for name in ("requester", "progress")}

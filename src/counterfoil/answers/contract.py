@@ -1,3 +1,5 @@
+"""The requests, results and operations of answering questions with citations."""
+
 from collections.abc import Sequence
 from typing import Annotated, Literal
 

@@ -1,4 +1,4 @@
-"""The periodic work of every worker. To add some, add a line."""
+"""The periodic tasks that every worker runs, besides those of extensions."""
 
 from collections.abc import Iterator
 from functools import partial

@@ -1,4 +1,4 @@
-"""The commands of one word."""
+"""The operations whose command is one word, such as `run`, `serve` and `backup`."""
 
 from typing import Annotated, Any, Literal
 

@@ -39,7 +39,7 @@ def dispatch(
         raise local_only(operation)
     observe = guarded(observe)
     if key is not None:
-        fields, key = _place_key(operation, fields, key)
+        fields, key = _route_key(operation, fields, key)
 
     def call(name: str, /, **fields: Any) -> Any:
         return dispatch(services, credential, registry.find(name), fields, observe)
@@ -77,7 +77,7 @@ def validate(operation: Operation[..., Any], fields: Mapping[str, Any]) -> Contr
         raise Invalid("invalid_request", f"{operation.name}: {problems(error)}.", hint) from None
 
 
-def _place_key(
+def _route_key(
     operation: Operation[..., Any], fields: Mapping[str, Any], key: str
 ) -> tuple[Mapping[str, Any], str | None]:
     """A read needs no key, and an operation with a `key` field de-duplicates itself."""

@@ -1,4 +1,4 @@
-"""A drill's child process: the user's project on a scratch store, with a witness on every tool."""
+"""A drill's child process: the user's project on a scratch store, with each tool call's return logged."""
 
 import os
 import sys
@@ -33,14 +33,14 @@ class _Child:
         self.services = ProjectServices(
             folder, clock=self.now, database_url=f"sqlite:///{folder.data / 'counterfoil.db'}"
         )
-        self.services.toolbox.wrap = self.witnessed
+        self.services.toolbox.wrap = self.logged
         self.operator = Project(self.services, Local())
         self.user = self.operator.as_user(orders.user)
 
     def now(self) -> datetime:
         return system_clock() + self.skipped
 
-    def witnessed(self, tool: Tool) -> Tool:
+    def logged(self, tool: Tool) -> Tool:
         def invoke(ctx: ToolContext) -> Any:
             result = tool.invoke(ctx)
             note(self.orders.scratch, "returned", ctx.call_id)

@@ -29,7 +29,7 @@ class Extension:
     displays: ClassVar[str]
     """The package that prints its results: a module for each noun, with a function `on_VERB` for each verb."""
     featured: ClassVar[Sequence[str]] = ()
-    """The operations that MCP offers by default."""
+    """The operations that MCP offers by default. The first answers an anonymous A2A message that is only text."""
     routes: ClassVar[Sequence[str]] = ()
     """Each is `module:function`, which returns a public `Surface` for the server to mount."""
     stores: ClassVar[Sequence[str]] = ()

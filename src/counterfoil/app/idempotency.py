@@ -1,6 +1,6 @@
-"""Makes a write safe to send twice, when its operation has no `key` of its own.
+"""Idempotency keys for the operations that have no `key` field of their own.
 
-The key is bound for good, so the write never happens again. Its reply is kept only for `[server] retention`.
+The key is kept permanently, so the write never happens again. Its reply is kept only for `[server] retention`.
 """
 
 import secrets

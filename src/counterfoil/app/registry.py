@@ -45,6 +45,7 @@ CORE_NOUNS = {
     "keys": Noun(".journal", "Publish and rotate the signing key, and take checkpoints."),
 }
 NOUNS = CORE_NOUNS | {name: noun for extension in EXTENSIONS for name, noun in extension.nouns.items()}
+FEATURED = tuple(name for extension in EXTENSIONS for name in extension.featured)
 
 WORDS = {
     "demo": Word("project.demo", "See an agent survive kill -9 and prove what it did. Needs no key."),

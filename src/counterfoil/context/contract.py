@@ -1,3 +1,5 @@
+"""The view of a difference between a run's pinned context and the project as it is now."""
+
 from typing import Literal
 
 from counterfoil.kernel.contract import View

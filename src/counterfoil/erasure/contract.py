@@ -1,3 +1,5 @@
+"""The requests, results and operations of erasure, its receipts and legal holds."""
+
 from datetime import datetime
 from typing import Annotated, Literal, Self, TypeAlias
 

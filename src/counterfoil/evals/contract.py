@@ -1,3 +1,5 @@
+"""The requests, results and operations of the retrieval evaluations."""
+
 from typing import Annotated
 
 from counterfoil.kernel.contract import Contract, Positional, View

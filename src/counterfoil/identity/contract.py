@@ -1,3 +1,5 @@
+"""The requests, results and operations of users, tokens, sessions and tenants."""
+
 from datetime import datetime, timedelta
 from typing import Annotated, Literal, TypeAlias
 

@@ -1,3 +1,5 @@
+"""The requests, results and operations of signing keys, checkpoints and the outbox."""
+
 from datetime import datetime
 from typing import Annotated, Literal
 

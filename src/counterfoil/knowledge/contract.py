@@ -1,3 +1,5 @@
+"""The requests, results and operations of adding, sharing and searching documents."""
+
 import os
 import unicodedata
 from collections.abc import Sequence

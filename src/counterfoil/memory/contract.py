@@ -1,3 +1,5 @@
+"""The requests, results and operations of remembering and recalling."""
+
 import os
 from collections.abc import Sequence
 from datetime import datetime

@@ -1,4 +1,4 @@
-"""What a run and a provider say to each other, whatever the API."""
+"""Model requests and replies, in a form that is the same for every provider."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

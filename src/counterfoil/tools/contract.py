@@ -1,3 +1,5 @@
+"""The request, result and operation of `tools list`."""
+
 from typing import Any
 
 from counterfoil.kernel.contract import Name, Page, Paged, View

@@ -1,3 +1,5 @@
+"""The request and result of `worker`, and the operations on schedules."""
+
 from datetime import datetime
 from typing import Annotated, Literal, TypeAlias
 

@@ -1,3 +1,5 @@
+"""The requests and reports of `demo` and `drill`."""
+
 from typing import Annotated
 
 from pydantic import Field

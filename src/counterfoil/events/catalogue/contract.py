@@ -1,3 +1,5 @@
+"""The requests, results and operations of the catalogue of events."""
+
 from datetime import date, datetime
 from typing import Annotated, Any, Literal, Self, TypeAlias
 

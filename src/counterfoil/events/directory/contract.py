@@ -1,3 +1,5 @@
+"""The requests, results and operations of the directory of tools."""
+
 from typing import Annotated
 
 from counterfoil.events.catalogue.contract import LOOKUP, Imported, ImportOptions

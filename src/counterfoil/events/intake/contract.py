@@ -1,3 +1,5 @@
+"""The requests, results and operations of drafting, submitting and reviewing proposals."""
+
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self, TypeAlias
 

@@ -1,4 +1,4 @@
-"""The contract of what runs have done: one run step by step, and all of them in sum."""
+"""The requests, results and operations of a run's timeline, its check, and the summary of all runs."""
 
 from datetime import date, datetime
 from typing import Annotated, Any, Literal

@@ -1,3 +1,5 @@
+"""The requests, results and operations of starting, steering and inspecting runs."""
+
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
