@@ -12,6 +12,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 UV = shutil.which("uv", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
 OF_EXTRAS = {"a2a-sdk", "dbos", "mcp", "onnxruntime", "psycopg", "pydantic-monty", "starlette", "tokenizers"}
+OF_EXTRAS |= {"icalendar", "recurring-ical-events"}
 COMMANDS = {
     "demo": "demo",
     "init": "init",
@@ -21,6 +22,8 @@ COMMANDS = {
     "remember": "memory add 'I work at Acme.'",
     "recall": "memory recall Acme",
     "agenda": "catalogue agenda",
+    "events": "catalogue import club.ics",
+    "calendar": "catalogue plan security --calendar",
     "verify": "verify",
     "server": "serve --port 0",
     "mcp": "mcp",
@@ -57,6 +60,7 @@ def test_the_core_works_with_no_extra_and_a_missing_one_says_how_to_install_it(t
 
     project.mkdir()
     (project / "leave.md").write_text("Everyone has 25 days of leave.")
+    (project / "club.ics").write_text("BEGIN:VCALENDAR\nEND:VCALENDAR\n")
     said = dict(zip(COMMANDS, map(json.loads, run(python, "-c", EACH, *COMMANDS.values()).splitlines()), strict=True))
 
     assert said["demo"]["ok"]
@@ -65,6 +69,7 @@ def test_the_core_works_with_no_extra_and_a_missing_one_says_how_to_install_it(t
     assert said["recall"]["items"][0]["id"] == said["remember"]["id"]
     assert said["agenda"]["items"]
     assert said["verify"]["ok"]
-    for extra in ("server", "mcp", "workers"):
+    assert said["calendar"]["error"]["hint"] == said["events"]["error"]["hint"]
+    for extra in ("server", "mcp", "workers", "events"):
         assert said[extra]["error"]["code"] == "missing_extra"
         assert re.search(rf"pip install \S+\[{extra}\]", said[extra]["error"]["hint"])

@@ -4,6 +4,7 @@ from itertools import chain, zip_longest
 from typing import cast
 
 from counterfoil.events.catalogue.contract import MakePlan, Plan, Planned
+from counterfoil.events.catalogue.ical_export import calendar_of_items
 from counterfoil.events.catalogue.index import in_order_of_time
 from counterfoil.events.catalogue.lookups import not_over
 from counterfoil.events.catalogue.records import Item
@@ -41,8 +42,6 @@ def plan(snapshots: SnapshotCache, request: MakePlan) -> Plan:
     made = Plan(**listing.snapshot.dated(now), items=items, total=len(items), unmatched=unmatched, notice=NO_SEAT)
     if not request.calendar:
         return made
-    from counterfoil.events.catalogue.ical_export import calendar_of_items
-
     return made.model_copy(update={"calendar": calendar_of_items(made, "My plan", items, NO_SEAT)})
 
 

@@ -4,11 +4,10 @@ from collections.abc import Iterable, Mapping
 from datetime import UTC, date, timedelta
 from uuid import NAMESPACE_URL, uuid5
 
-import icalendar
-
 from counterfoil.events.catalogue.pagination import Counted
 from counterfoil.events.catalogue.snapshots import Dated, Source
 from counterfoil.events.catalogue.views import EventView, ItemView
+from counterfoil.kernel.errors import missing_extra
 
 
 def calendar_of_items(snapshot: Dated, title: str, items: Iterable[ItemView], notice: str = "") -> str:
@@ -50,6 +49,10 @@ def calendar_of_events(events: Counted[EventView], title: str) -> str:
 
 
 def _calendar(snapshot: Dated, title: str, entries: Iterable[Mapping[str, object]]) -> str:
+    try:
+        import icalendar
+    except ImportError:
+        raise missing_extra("events", "Writing iCalendar") from None
     calendar = icalendar.Calendar()
     calendar.add("prodid", "-//Counterfoil//Catalogue//EN")
     calendar.add("version", "2.0")

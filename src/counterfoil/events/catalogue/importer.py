@@ -14,7 +14,7 @@ from counterfoil.events.catalogue.records import PARTS, Catalogue, Event
 from counterfoil.events.catalogue.snapshot_cache import CATALOGUE_FILE, SnapshotCache
 from counterfoil.events.catalogue.snapshot_publisher import heading, importing, publish, source_for, summarised, text_of
 from counterfoil.events.catalogue.snapshots import describe, parsed, validated
-from counterfoil.kernel.errors import Conflict, Invalid
+from counterfoil.kernel.errors import Conflict, Invalid, missing_extra
 from counterfoil.project.folder import Folder
 
 _TYPESCRIPT = (".ts", ".mts", ".tsx", ".js", ".mjs")
@@ -75,8 +75,10 @@ class _Gathered:
             exports = exported(written, allowed, jsx=suffix == ".tsx")
             self._ours(file, {"events": site_data.read(exports, allowed, self.warnings)})
         elif opening.startswith("BEGIN:VCALENDAR"):
-            from counterfoil.events.catalogue.formats import ical
-
+            try:
+                from counterfoil.events.catalogue.formats import ical
+            except ImportError:
+                raise missing_extra("events", "Reading iCalendar") from None
             self._schedule(file, ical.read(written))
         elif opening.startswith("<"):
             self._schedule(file, frab.read_xml(written))

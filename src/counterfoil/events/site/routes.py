@@ -54,6 +54,8 @@ async def _answer(
             response = await visit.page("refused", status=404, title="Not found", why="Nothing is published here.")
         elif error.code == "invalid_request":
             response = await visit.page("refused", status=400, title="Bad address", why="Part of it cannot be read.")
+        elif error.code == "missing_extra":
+            response = await visit.page("refused", status=501, title="Unavailable", why=str(error))
         else:  # A snapshot or the settings are at fault, which is for the operator to know.
             logs.failure("page.failed", error)
             response = await visit.page("refused", status=503, title="Unavailable", why="Please try again later.")

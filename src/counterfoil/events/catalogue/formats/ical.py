@@ -1,29 +1,26 @@
-"""iCalendar. Each VEVENT is an agenda item. Attendees are not read: they are guests, and not public speakers."""
+"""Reads iCalendar. Each VEVENT is an agenda item. Attendees are left out: they are guests, not public speakers."""
 
 import re
 import warnings
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
 from dataclasses import replace
 from datetime import UTC, date, datetime, time, timedelta, timezone
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 from zoneinfo import available_timezones
 
 import icalendar
-from dateutil.rrule import rrulestr
 
-from counterfoil.events.catalogue.formats.loose_values import reading, text
+from counterfoil.events.catalogue.formats.ical_properties import text_of, times_of, values_of
+from counterfoil.events.catalogue.formats.ical_recurrence import occurrences
+from counterfoil.events.catalogue.formats.loose_values import reading
 from counterfoil.events.catalogue.formats.schedule_builder import Schedule, Slot
 from counterfoil.events.catalogue.snapshots import MAX_BYTES, describe
-from counterfoil.events.catalogue.times import YEARS, read_moment
+from counterfoil.events.catalogue.times import YEARS
 
 MAX_OCCURRENCES = 366
 
-_FREQUENCIES = {"DAILY", "WEEKLY", "MONTHLY", "YEARLY"}
-_SHIFT = 7600
-"""dateutil looks for a day that fits until the year 9999. The calendar repeats every 400 years, so we begin late."""
-_LEAST_ITEM_BYTES = 100
+_MIN_ITEM_BYTES = 100
 
 
 def read(written: str) -> Schedule:
@@ -39,117 +36,98 @@ def read(written: str) -> Schedule:
     if not calendars:
         raise ValueError("it ends before END:VCALENDAR")
     for part in (part for each in calendars for zone in each.walk("VTIMEZONE") for part in zone.subcomponents):
-        if any(rule.get("FREQ") != ["YEARLY"] for rule in _all(part, "RRULE")):
+        if any(rule.get("FREQ") != ["YEARLY"] for rule in values_of(part, "RRULE")):
             raise ValueError("VTIMEZONE: its clocks must change by a yearly rule")
     first, schedule, size = calendars[0], Schedule(), 0
-    schedule.facts = {"title": _text(first, "X-WR-CALNAME", "NAME"), "summary": _text(first, "X-WR-CALDESC")}
+    schedule.facts = {"title": text_of(first, "X-WR-CALNAME", "NAME"), "summary": text_of(first, "X-WR-CALDESC")}
     entries = [entry for calendar in calendars for entry in calendar.walk("VEVENT")]
-    moved = {(_text(each, "UID"), _clock(at)) for each in entries for at in _times(each, "RECURRENCE-ID")}
+    parsed, overrides = [], defaultdict(list)
     for number, entry in enumerate(entries, 1):
-        with reading(
-            describe({"id": _text(entry, "UID"), "title": _text(entry, "SUMMARY")}, f"VEVENT number {number}")
-        ):
-            schedule.slots += (slots := _occurrences(schedule, entry, moved))
-        size += sum(_LEAST_ITEM_BYTES + len(slot.title) + len(slot.details["summary"]) for slot in slots)
+        name = describe({"id": text_of(entry, "UID"), "title": text_of(entry, "SUMMARY")}, f"VEVENT number {number}")
+        with reading(name):
+            parsed.append((name, entry, slot := _slot(schedule, entry)))
+        if "RECURRENCE-ID" in entry and slot.start:
+            overrides[slot.id].append((entry, slot))
+    series_ids = {slot.id for _, entry, slot in parsed if slot.start and "RECURRENCE-ID" not in entry}
+    for name, entry, slot in parsed:
+        if "RECURRENCE-ID" in entry and slot.start and slot.id in series_ids:
+            continue  # It comes with its series.
+        own = overrides.pop(slot.id, []) if slot.start and "RECURRENCE-ID" not in entry else []
+        with reading(name):
+            schedule.slots += (slots := _expand(schedule, [(entry, slot), *own]))
+        size += sum(_MIN_ITEM_BYTES + len(slot.title) + len(slot.details["summary"]) for slot in slots)
         if size > MAX_BYTES:
             raise ValueError(f"with their repeats, its entries would be larger than {MAX_BYTES:,} bytes")
     zones = Counter(str(getattr(slot.start, "tzinfo", None)) for slot in schedule.slots)
-    named = [_text(first, "X-WR-TIMEZONE"), *(zone for zone, _ in zones.most_common() if zone != "UTC")]
+    named = [text_of(first, "X-WR-TIMEZONE"), *(zone for zone, _ in zones.most_common() if zone != "UTC")]
     schedule.zone = next(filter(available_timezones().__contains__, named), None)
     for slot in schedule.slots:
-        slot.start, slot.end = _fixed(slot.start), _fixed(slot.end)
+        slot.start, slot.end = _with_fixed_offset(slot.start), _with_fixed_offset(slot.end)
     return schedule
 
 
-def _occurrences(schedule: Schedule, entry: icalendar.Component, moved: set[tuple[str, datetime]]) -> list[Slot]:
+def _slot(schedule: Schedule, entry: icalendar.Component) -> Slot:
     for name, fault in entry.errors:
         if name in ("DTSTART", "DTEND", "DURATION", "RRULE", "EXDATE", "RDATE"):
             raise ValueError(f"{name}: {fault}")
-        schedule.warnings.append(f"Left out a line of {_text(entry, 'SUMMARY')[:80]!r} that could not be read.")
+        schedule.warnings.append(f"Left out a line of {text_of(entry, 'SUMMARY')[:80]!r} that could not be read.")
     details = {
-        "room": _text(entry, "LOCATION"),
+        "room": text_of(entry, "LOCATION"),
         "topics": [
-            str(name) for each in _all(entry, "CATEGORIES") for name in getattr(each, "cats", ()) if name.strip()
+            str(name) for each in values_of(entry, "CATEGORIES") for name in getattr(each, "cats", ()) if name.strip()
         ],
-        "summary": _text(entry, "DESCRIPTION"),
-        "url": schedule.link(_text(entry, "URL")),
-        "cancelled": _text(entry, "STATUS").upper() == "CANCELLED",
+        "summary": text_of(entry, "DESCRIPTION"),
+        "url": schedule.link(text_of(entry, "URL")),
+        "cancelled": text_of(entry, "STATUS").upper() == "CANCELLED",
     }
-    slot = Slot(_text(entry, "UID"), _text(entry, "SUMMARY"), details)
-    if _text(entry, "CLASS").upper() in ("PRIVATE", "CONFIDENTIAL"):
+    slot = Slot(text_of(entry, "UID"), text_of(entry, "SUMMARY"), details)
+    if _is_private(entry):
         schedule.warnings.append("Left out an entry that is marked private.")
-        return []
-    if not (starts := _times(entry, "DTSTART")):
-        return [slot]
-    slot.start = start = starts[0]
-    all_day = None if isinstance(start, datetime) else start + timedelta(days=1)
-    slot.end = end = next(iter(_times(entry, "DTEND") or _times(entry, "DURATION")), all_day)
-    if "RRULE" not in entry and "RDATE" not in entry:
-        return [slot]
+    # An override that only cancels an occurrence need not repeat its time.
+    if starts := times_of(entry, "DTSTART") + times_of(entry, "RECURRENCE-ID"):
+        slot.start = start = starts[0]
+        all_day = None if isinstance(start, datetime) else start + timedelta(days=1)
+        slot.end = next(iter(times_of(entry, "DTEND") or times_of(entry, "DURATION")), all_day)
+    return slot
 
-    skipped = {_clock(at) for at in _times(entry, "EXDATE")} | {at for uid, at in moved if uid == slot.id}
-    repeats = sorted({_clock(at): at for at in (*_repeats(schedule, entry, start), *_times(entry, "RDATE"))}.items())
-    days_off = {at for at in _times(entry, "EXDATE") if not isinstance(at, datetime)}
-    skipped |= {key for key, at in repeats if date(at.year, at.month, at.day) in days_off}
-    length = _clock(end) - _clock(start) if isinstance(end, date) else end
+
+def _expand(schedule: Schedule, series: list[tuple[icalendar.Component, Slot]]) -> list[Slot]:
+    """Takes an entry and then its overrides. An occurrence that a rule made has its date in its id."""
+    entries, slots = zip(*series, strict=True)
+    repeats = "RRULE" in entries[0] or "RDATE" in entries[0]
+    if not slots[0].start or not (repeats or slots[1:]):
+        return [] if _is_private(entries[0]) else [slots[0]]
+    found = list(islice(occurrences(entries, [slot.start for slot in slots]), MAX_OCCURRENCES + 1))
+    kept = [(index, at) for index, at in found[:MAX_OCCURRENCES] if at.year < YEARS[-1] or at is slots[index].start]
+    if len(kept) < len(found) and not _is_private(entries[0]):
+        schedule.warnings.append(f"Kept the first {len(kept)} occurrences of {slots[0].title[:80]!r}.")
     return [
-        replace(slot, id=f"{slot.id}-{at:%Y%m%d}", start=at, end=length) for key, at in repeats if key not in skipped
+        slots[index] if at is slots[index].start and (index or not repeats) else _occurrence(slots[index], at)
+        for index, at in kept
+        if not _is_private(entries[index])
     ]
 
 
-def _repeats(schedule: Schedule, entry: icalendar.Component, start: date) -> list[date]:
-    first = start if isinstance(start, datetime) else datetime.combine(start, time())
-    found = (islice(_times_by(rule.copy(), first), MAX_OCCURRENCES + 1) for rule in _all(entry, "RRULE"))
-    times = sorted({first, *chain.from_iterable(found)})
-    kept = [at for at in times[:MAX_OCCURRENCES] if at.year < YEARS[-1] or at == first]
-    if len(kept) < len(times):
-        schedule.warnings.append(f"Kept the first {len(kept)} occurrences of {_text(entry, 'SUMMARY')[:80]!r}.")
-    return [at if isinstance(start, datetime) else at.date() for at in kept]
+def _occurrence(slot: Slot, start: date) -> Slot:
+    length = _as_utc(slot.end) - _as_utc(slot.start) if slot.start and isinstance(slot.end, date) else slot.end
+    # Whole days end at midnight, however many hours they have.
+    all_day = not isinstance(start, datetime)
+    end = start + length if all_day and isinstance(length, timedelta) and not length.seconds else length
+    return replace(slot, id=f"{slot.id}-{start:%Y%m%d}", start=start, end=end)
 
 
-def _times_by(rule: Any, first: datetime) -> Iterator[datetime]:
-    """Worked out by the clock's face, so that a weekly 18:00 stays at 18:00 when the clocks change."""
-    if not _FREQUENCIES.issuperset(rule.get("FREQ", [None])) or min(rule.get("INTERVAL", [1])) < 1:
-        raise ValueError("RRULE: it must repeat daily, weekly, monthly or yearly")
-    until = rule.pop("UNTIL", [None])[0]
-    if isinstance(until, datetime):
-        until = until.astimezone(first.tzinfo) if until.tzinfo and first.tzinfo else until.replace(tzinfo=first.tzinfo)
-    elif until:
-        until = datetime.combine(until, time.max, first.tzinfo)
-    for later in rrulestr(rule.to_ical().decode(), dtstart=first.replace(year=first.year + _SHIFT, tzinfo=None)):
-        at = later.replace(year=later.year - _SHIFT, tzinfo=first.tzinfo)
-        if until and at > until:
-            return
-        yield at
+def _is_private(entry: icalendar.Component) -> bool:
+    return text_of(entry, "CLASS").upper() in ("PRIVATE", "CONFIDENTIAL")
 
 
-def _all(component: icalendar.Component, name: str) -> list[Any]:
-    found = component.get(name, [])
-    return found if isinstance(found, list) else [found]
-
-
-def _text(component: icalendar.Component, *names: str) -> str:
-    return text(*(str(each) for name in names for each in _all(component, name)))
-
-
-def _times(entry: icalendar.Component, name: str) -> list[Any]:
-    found = [getattr(one, "dt", None) for each in _all(entry, name) for one in getattr(each, "dts", [each])]
-    for each in found:
-        if not isinstance(each, timedelta if name == "DURATION" else date):
-            raise ValueError(f"{name}: it is not a {'duration' if name == 'DURATION' else 'date or a time'}")
-        if isinstance(each, date):
-            read_moment(each)
-    return found
-
-
-def _clock(at: date) -> datetime:
+def _as_utc(at: date) -> datetime:
     """A form in which any two compare: in UTC if it has a zone, and otherwise as it is written."""
     if not isinstance(at, datetime):
         return datetime.combine(at, time(), UTC)
     return at.astimezone(UTC) if at.tzinfo else at.replace(tzinfo=UTC)
 
 
-def _fixed(at: Any) -> Any:
+def _with_fixed_offset(at: Any) -> Any:
     """With the offset that RFC 5545 gives it, even in the hour when the clocks change."""
     if not isinstance(at, datetime) or at.tzinfo is None:
         return at
