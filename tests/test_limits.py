@@ -10,6 +10,7 @@ from counterfoil.kernel.jsontext import encode
 from counterfoil.testing import LoopbackProvider, call
 from counterfoil.tools.schemas import Schema
 from tests.support.library import Library
+from tests.support.shop_tools import tool_options
 
 STEP = {"id": "found", "action": "memory.recall", "arguments": {"query": "tea"}}
 
@@ -74,8 +75,13 @@ def test_what_a_user_supplies(sqlite_world, attempt, edge):
         attempt(sqlite_world, edge + 1)
 
 
+@tool_options(effect="read")
+def report(size: int, note: str = "") -> str:
+    return "x" * size
+
+
 def test_a_tools_arguments_and_its_result(sqlite_shop):
-    sqlite_shop.stock(more="@tool(effect='read')\ndef report(size: int, note: str = '') -> str: return 'x' * size\n")
+    sqlite_shop.stock(more=[report])
     arguments = [padded({"size": 1}, "note", (1 << 20) + more) for more in (0, 1)]
     results = [{"size": (16 << 20) + more} for more in (0, 1)]
     with LoopbackProvider([*(call("report", **each) for each in arguments + results), "Done."]) as provider:

@@ -11,15 +11,19 @@ from contextlib import suppress
 
 import pytest
 
-from counterfoil import Conflict, NotFound
+from counterfoil import Approval, Conflict, NotFound
 from counterfoil.testing import LoopbackProvider, call
 from tests.support.forking import killed_at
+from tests.support.shop_tools import find_refund
 
 USERS = ("ann", "bob")
 TOPICS = ("harbour", "orchard", "glacier")
 STEPS = 60
-NEEDS_APPROVAL = "approval=Approval(group='managers', when=lambda arguments: arguments['amount'] > 100)"
 PROMPT = re.compile(r"^(?P<user>\w+) asks: (?P<verb>\w+) (?P<subject>\S+) \((?P<mark>[^)]*)\)$")
+
+
+def is_large(arguments):
+    return arguments["amount"] > 100
 
 
 class Simulation:
@@ -28,7 +32,7 @@ class Simulation:
     def __init__(self, shop, provider, seed):
         self.shop, self.provider, self.random = shop, provider, random.Random(seed)
         self.clock = shop.stop_the_clock()
-        shop.stock(f"{NEEDS_APPROVAL}, reconcile=find_refund")
+        shop.stock(approval=Approval(group="managers", when=is_large), reconcile=find_refund)
         agent = {"tools": ["refund", "knowledge.search"], "memory": True, "max_history_bytes": 5_000}
         shop.configure(provider=provider, agent=agent)
         provider.script = self.model

@@ -64,7 +64,7 @@ def test_context_shows_the_originals_and_what_has_changed(sqlite_shop):
 
     shop.write("style.md", "Always shout.")
     shutil.rmtree(shop.root / "skills")
-    shop.stock("revision=2")
+    shop.stock(revision=2)
     shop.write(".mcp.json", "{}")
     context = shop.runs.context(id=run.id)
 

@@ -169,7 +169,7 @@ def test_nothing_comes_back_when_the_outbox_drains(sqlite_shop, play):
 
 
 def test_an_unfinished_run_and_its_thread_carry_on_without_it(sqlite_shop, play):
-    sqlite_shop.stock(MANAGERS)
+    sqlite_shop.stock(approval=MANAGERS)
     play(sqlite_shop, [REFUND_A1, "Done."])
     clerk, manager = sqlite_shop.staff()
     memory = clerk.memory.add(SECRET)

@@ -11,7 +11,7 @@ MARKER = "qzjxkvwmarker"
 
 
 def test_erasing_a_user_leaves_nothing_of_theirs_and_touches_nobody_elses(shop):
-    shop.stock(MANAGERS)
+    shop.stock(approval=MANAGERS)
     shop.configure([REFUND_A1, "Done."], agent={"memory": True})
     _, manager = shop.staff()
     user = shop.as_user(shop.users.add(MARKER, group=["sales"]).name)

@@ -14,7 +14,7 @@ def user_messages(shop, run, number=None):
 
 
 def test_recall_is_fenced_bounded_and_the_same_after_a_resume(sqlite_shop):
-    sqlite_shop.stock(MANAGERS)
+    sqlite_shop.stock(approval=MANAGERS)
     sqlite_shop.configure([REFUND_A1, "Done."], agent={"memory": {"max_bytes": 1000}})
     clerk, _ = sqlite_shop.staff()
     sqlite_shop.memory.add("The operator's refund secret.")

@@ -3,10 +3,11 @@ import json
 
 import pytest
 
-from counterfoil import Conflict, Forbidden, Invalid, NotFound
+from counterfoil import Conflict, Forbidden, Invalid, NotFound, ToolError
 from counterfoil.testing import call
 from tests.support.forking import killed_at
 from tests.support.shop import MANAGERS, REFUND_A1
+from tests.support.shop_tools import find_refund
 
 A1 = {"order": "A1"}
 LOOK = {"id": "found", "action": "look_up", "arguments": {"order": {"$from": "input.order"}}}
@@ -147,9 +148,14 @@ def test_what_a_result_shows_to_be_wrong_stops_the_run_before_the_next_step(sqli
     assert (run.reason, run.hint, sqlite_shop.effects()) == (reason, "No step has had an effect.", [])
 
 
+def refuse_a1(ctx):
+    if ctx.arguments["order"] == "A1":
+        raise ToolError("Already refunded.")
+
+
 def test_a_failed_step_ends_the_run_and_says_what_stands(sqlite_shop):
     shop = sqlite_shop
-    shop.stock(before="if order == 'A1': raise ToolError('Already refunded.')")
+    shop.stock(before=refuse_a1)
     shop.procedures.add(definition=REFUND | {"steps": [PAY_FIRST, LOOK, PAY, PAY_FIRST | {"id": "last"}]})
 
     run = shop.procedures.evaluate("refund-order", input=A1)
@@ -197,7 +203,7 @@ def test_grants_and_actions_are_checked_again_when_a_queued_run_begins(sqlite_sh
     activate(shop, manager, steps=[LOOK, PAY], capabilities=["group:managers"])
     changed, forbidden, ungrouped = (manager.procedures.run("refund-order", input=A1, detach=True) for _ in range(3))
 
-    shop.stock("revision='2'")
+    shop.stock(revision="2")
     assert shop.runs.wait(id=changed.id).reason == "tool_changed"
     shop.stock()
     shop.configure(more='tools.refund.allow = ["group:finance"]')
@@ -211,7 +217,7 @@ def test_grants_and_actions_are_checked_again_when_a_queued_run_begins(sqlite_sh
 def test_a_step_waits_for_its_approval(shop):
     clerk, manager = shop.staff()
     activate(shop, clerk)
-    shop.stock(MANAGERS)
+    shop.stock(approval=MANAGERS)
 
     (approval,) = clerk.procedures.run("refund-order", input=A1).approvals
 
@@ -252,7 +258,7 @@ def test_a_procedure_is_recalled_and_forgotten_as_memory_is(shop):
 
 
 def test_a_kill_at_every_boundary_repeats_no_step_and_no_write(shop):
-    shop.stock("reconcile=find_refund")
+    shop.stock(reconcile=find_refund)
     clock = shop.stop_the_clock()
     activate(shop, steps=[LOOK, PAY, PAY_FIRST])
 

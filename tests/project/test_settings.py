@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from counterfoil import Invalid
 from counterfoil.kernel.clock import format_duration, parse_duration
 from counterfoil.project.folder import Folder
+from tests.support.shop_tools import shop_file
 
 CLEAN = '[agents.default]\ninstructions = "Grüße immer höflich."\nmax_time = "5m"\n'
 
@@ -45,9 +46,13 @@ def test_a_mistake_is_named_with_its_file_its_place_and_its_fix(sqlite_world, te
     assert "SECRET" not in str(refusal.value)
 
 
+def break_the_settings(ctx):
+    shop_file("counterfoil.toml").write_text("[broken")
+
+
 def test_settings_that_break_in_the_middle_of_a_run_lose_nothing(sqlite_shop):
     good = (sqlite_shop.root / "counterfoil.toml").read_bytes()
-    sqlite_shop.stock(after="(HERE / 'counterfoil.toml').write_text('[broken')")
+    sqlite_shop.stock(after=break_the_settings)
 
     assert sqlite_shop.cli("run", "Refund A1").status == 2
     sqlite_shop.write("counterfoil.toml", good)

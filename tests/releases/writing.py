@@ -13,6 +13,7 @@ from pathlib import Path
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from sqlalchemy import func, select
 
+from counterfoil import ToolContext
 from counterfoil.journal import chains, entries
 from counterfoil.journal.keys import key_id
 from counterfoil.journal.tables import chains as chain_table
@@ -23,15 +24,9 @@ from tests.support.knowledge import embedding_endpoint
 from tests.support.library import LEAVE, QUESTION, by_role, cited, code
 from tests.support.proposals import send
 from tests.support.shop import MANAGERS, REFUND_A1, Shop, toml
+from tests.support.shop_tools import tool_options
 from tests.support.world import World
 
-TOOLS = """
-@tool(reconcile=lambda ctx: None)
-def wire(ctx: ToolContext) -> str:
-    "Send money."
-    ctx.record(request_id="req_1")
-    raise TimeoutError
-"""
 SCRIPTS = {
     "chat": ["Noted."],
     "finder": [call("knowledge_search", query="annual leave"), "25 days."],
@@ -71,8 +66,15 @@ def configure(shop, *more, **models):
     )
 
 
+@tool_options(reconcile=lambda ctx: None)
+def wire(ctx: ToolContext) -> str:
+    """Send money."""
+    ctx.record(request_id="req_1")
+    raise TimeoutError
+
+
 def set_up(shop):
-    shop.stock(MANAGERS, more=TOOLS)
+    shop.stock(approval=MANAGERS, more=[wire])
     shop.write("AGENTS.md", "Be brief.")
     shop.write("skills/refunds/SKILL.md", "---\ndescription: How to refund.\n---\nAsk a manager.")
     shop.write("hooks.json", json.dumps({"hooks": {"PreToolUse": HOOK, "PostToolUse": HOOK}}))

@@ -12,56 +12,9 @@ from collections import Counter
 
 from counterfoil.testing.script import call, say
 from counterfoil.workers.worker import working
+from tests.support.fleet_tools import make_tools
+from tests.support.tools_file import write_tools
 
-TOOLS = """
-import os, signal, time
-from pathlib import Path
-from counterfoil import Approval, DidNotHappen, Happened, ToolContext, tool
-
-SHOP = Path({shop!r})
-
-def note(name, line):
-    with open(SHOP / name, "a") as file:
-        file.write(line + "\\n")
-
-def wait_for(name):
-    while not (SHOP / name).exists():
-        time.sleep(0.02)
-
-def find(ctx: ToolContext):
-    ledger = SHOP / "refunds"
-    return Happened("found") if ledger.exists() and ctx.run_id in ledger.read_text() else DidNotHappen()
-
-@tool(reconcile=find, revision={revision})
-def refund(ctx: ToolContext, pause: float = 0) -> str:
-    time.sleep(pause / 2)
-    note("refunds", ctx.run_id)
-    time.sleep(pause / 2)
-    return "revision {revision}"
-
-@tool(reconcile=find)
-def gated_refund(ctx: ToolContext) -> str:
-    note("begun", ctx.run_id)
-    wait_for("gate")
-    note("refunds", ctx.run_id)
-    return "refunded"
-
-@tool(approval=Approval(ttl={ttl!r}))
-def big_refund(ctx: ToolContext) -> str:
-    note("refunds", ctx.run_id)
-    return "refunded"
-
-@tool(effect="read")
-def look(ctx: ToolContext) -> str:
-    note("begun", ctx.run_id)
-    wait_for("gate")
-    return "seen"
-
-@tool(effect="read")
-def crash(ctx: ToolContext) -> str:
-    time.sleep(0.3)
-    os.kill(os.getpid(), signal.SIGKILL)
-"""
 SCRIPTS = {
     "default": [say("Hello.")],
     "refund": [call("refund"), say("Refunded.")],
@@ -105,17 +58,17 @@ class Fleet:
         self.shop.mkdir(exist_ok=True)
         self.processes = []
 
-    def configure(self, workers='lease = "2s"', *, scripts=SCRIPTS, more="", ttl="24h"):
+    def configure(self, workers='lease = "2s"', *, scripts=SCRIPTS, more=""):
         """Write the project: an agent for each script, of the same name."""
-        self.write_tools(self.root, ttl=ttl)
+        self.write_tools(self.root)
         tables = [f"[workers]\n{workers}", textwrap.dedent(more)]
         for name, script in scripts.items():
             (self.root / f"{name}.json").write_text(json.dumps(script))
             tables += [f'[models.{name}]\napi = "scripted"\nscript = "{name}.json"\n[agents.{name}]\nmodel = "{name}"']
         (self.root / "counterfoil.toml").write_text("\n".join(tables))
 
-    def write_tools(self, folder, *, revision=1, ttl="24h"):
-        (folder / "tools.py").write_text(TOOLS.format(shop=str(self.shop), revision=revision, ttl=ttl))
+    def write_tools(self, folder, *, revision=1):
+        write_tools(folder, make_tools, self.shop, revision)
 
     def machine(self):
         """A copy of the project's code with none of its data, as another host would have."""

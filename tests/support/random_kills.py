@@ -3,19 +3,24 @@
 import random
 from collections import Counter
 
+from counterfoil import ToolContext
 from counterfoil.runs.handlers.verify import verify_export
 from counterfoil.testing import call, together
 from tests.support.forking import killed_at
 from tests.support.shop import MANAGERS, REFUND_A1
+from tests.support.shop_tools import find_refund, note
 
-EMAIL = """
-@tool
+SCRIPT = [together(call("look_up", order="A1"), call("look_up", order="B2")), REFUND_A1, call("email", to="a"), "Done."]
+
+
 def email(ctx: ToolContext, to: str) -> str:
-    "A write with no status query."
+    """A write with no status query."""
     note("email", key=ctx.idempotency_key)
     return "sent"
-"""
-SCRIPT = [together(call("look_up", order="A1"), call("look_up", order="B2")), REFUND_A1, call("email", to="a"), "Done."]
+
+
+def record_request(ctx):
+    ctx.record(request_id="r")
 
 
 def kill_at_random(shop, kills, seed):
@@ -24,7 +29,7 @@ def kill_at_random(shop, kills, seed):
         random.Random(seed),
         Counter({"kills": 0, "repeated writes": 0, "lost runs": 0, "failed verifications": 0}),
     )
-    shop.stock(f"{MANAGERS}, reconcile=find_refund", before="ctx.record(request_id='r')", more=EMAIL)
+    shop.stock(approval=MANAGERS, reconcile=find_refund, before=record_request, more=[email])
     shop.configure(SCRIPT, more="workers.max_attempts = 100")
     clock = shop.stop_the_clock()
     clerk, _ = shop.staff()

@@ -3,51 +3,13 @@
 import json
 import textwrap
 
+from counterfoil import Approval
 from counterfoil.testing import call
-
-PRELUDE = """\
-import json, os, signal, threading, time
-from pathlib import Path
-from counterfoil import Approval, DidNotHappen, Happened, ToolContext, ToolError, tool
-
-HERE = Path(__file__).parent
-
-def note(kind, **what):
-    with open(HERE / "effects.jsonl", "a") as file:
-        file.write(json.dumps({"kind": kind, **what}) + "\\n")
-
-def notes(kind):
-    path = HERE / "effects.jsonl"
-    lines = map(json.loads, path.read_text().splitlines()) if path.exists() else ()
-    return [line for line in lines if line["kind"] == kind]
-
-def until(name):
-    while not (HERE / name).exists():
-        time.sleep(0.01)
-
-def find_refund(ctx):
-    found = [line for line in notes("refund") if line["key"] == ctx.idempotency_key]
-    return Happened({"refunded": found[0]["amount"]}) if found else DidNotHappen()
-
-@tool(effect="read")
-def look_up(order: str) -> dict:
-    "Look up an order."
-    note("look_up", order=order)
-    return {"order": order, "paid": 40}
-"""
-
-REFUND = """
-@tool({options})
-def refund(ctx: ToolContext, order: str, amount: int, currency: str = "USD") -> dict:
-    "Refund an order."
-    {before}
-    note("refund", order=order, amount=amount, currency=currency, key=ctx.idempotency_key, user=ctx.user)
-    {after}
-    return {{"refunded": amount}}
-"""
+from tests.support.shop_tools import make_tools, notes
+from tests.support.tools_file import write_tools
 
 REFUND_A1 = call("refund", order="A1", amount=40)
-MANAGERS = "approval=Approval(group='managers', ttl='24h')"
+MANAGERS = Approval(group="managers", ttl="24h")
 
 
 def toml(value):
@@ -67,10 +29,12 @@ class Shop:
     def __getattr__(self, name):
         return getattr(self.world, name)
 
-    def stock(self, options="", *, before="pass", after="pass", more=""):
-        """Write tools.py. `options` go in refund's decorator, and `before` and `after` around its effect."""
-        refund = REFUND.format(options=options, before=before, after=after)
-        self.write("tools.py", (PRELUDE + textwrap.dedent(more) + refund).encode())
+    def stock(self, **options):
+        """Give the project `look_up`, the functions in `more`, and `refund`, whose `@tool` takes the other options.
+
+        `before(ctx)` and `after(ctx)` run around the refund's effect. What `after` returns, if anything, is the result.
+        """
+        write_tools(self.root, make_tools, self.root, **options)
 
     def configure(self, script=(), *, provider=None, model=None, agent=None, more=""):
         if provider is None:
@@ -88,9 +52,7 @@ class Shop:
         return self.as_user("clerk"), self.as_user("manager")
 
     def effects(self, kind="refund"):
-        path = self.root / "effects.jsonl"
-        lines = map(json.loads, path.read_text().splitlines()) if path.exists() else ()
-        return [line for line in lines if line["kind"] == kind]
+        return notes(kind, self.root)
 
     def sent(self, run, number=None):
         """A run's request as JSON, by default its last."""

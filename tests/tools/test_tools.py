@@ -29,7 +29,7 @@ class Speed(enum.Enum):
 
 
 def test_a_direct_call_is_governed_and_safe_to_repeat(shop):
-    shop.stock(MANAGERS)
+    shop.stock(approval=MANAGERS)
     clerk, manager = shop.staff()
 
     waiting = clerk.tools.call(name="refund", arguments=A1, key="k")
@@ -154,7 +154,19 @@ def test_a_broken_tools_file_is_explained(sqlite_shop, source, message):
 
 def test_a_tools_file_may_import_its_neighbours_and_print_without_spoiling_json(sqlite_shop):
     sqlite_shop.write("payments_of_this_test.py", "FEE = 3")
-    sqlite_shop.stock(more="import payments_of_this_test\nprint('loading')\n", after="print(payments_of_this_test.FEE)")
+    sqlite_shop.write(
+        "tools.py",
+        """
+        import payments_of_this_test
+        from counterfoil import tool
+
+        print("loading")
+
+        @tool
+        def refund(order: str, amount: int) -> None:
+            print(payments_of_this_test.FEE)
+        """,
+    )
 
     ran = sqlite_shop.cli("run", "Refund A1", "--json")
 

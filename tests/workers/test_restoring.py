@@ -8,6 +8,7 @@ import pytest
 from sqlalchemy import select
 
 import counterfoil
+from counterfoil import Approval
 from counterfoil.journal.restore_log import Mirror
 from counterfoil.store.schema import metadata
 from counterfoil.testing import LoopbackProvider, say
@@ -127,7 +128,7 @@ def test_a_request_that_is_sent_again_after_a_restore_does_not_refund_again(shop
 
 @pytest.mark.parametrize("paid", [True, False])
 def test_a_call_that_was_approved_and_sent_since_is_not_sent_again(shop, backup, tmp_path, paid):
-    shop.stock(MANAGERS)
+    shop.stock(approval=MANAGERS)
     clerk, manager = shop.staff()
     run = clerk.run("Refund A1")
     shop.backup(backup)
@@ -146,7 +147,7 @@ def test_a_call_that_was_approved_and_sent_since_is_not_sent_again(shop, backup,
 
 @pytest.mark.parametrize("waiting", [True, False])
 def test_a_fork_of_a_run_that_has_paid_since_pays_only_if_a_person_is_told_and_agrees(shop, backup, tmp_path, waiting):
-    shop.stock("approval=Approval()" if waiting else "")
+    shop.stock(approval=Approval() if waiting else None)
     run = shop.run("Refund A1") if waiting else shop.runs.start("Refund A1")
     shop.backup(backup)
     shop.approvals.approve(run.approvals[0].id) if waiting else shop.runs.wait(run.id)

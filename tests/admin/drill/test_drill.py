@@ -1,5 +1,7 @@
+from counterfoil import DidNotHappen
 from counterfoil.testing import call, together
 from tests.support.shop import MANAGERS, REFUND_A1
+from tests.support.shop_tools import find_refund, note
 
 
 def test_the_demo_tells_the_whole_story_and_leaves_this_project_alone(sqlite_world, tmp_path, monkeypatch):
@@ -27,9 +29,13 @@ def test_a_drill_asks_first(sqlite_shop):
     assert "really calls" in ran.stderr
 
 
+def email():
+    note("email")
+
+
 def test_a_drill_reports_what_ran_twice_was_reconciled_and_was_held(sqlite_shop):
     shop = sqlite_shop
-    shop.stock(f"{MANAGERS}, reconcile=find_refund", more="@tool\ndef email(): note('email')\n")
+    shop.stock(approval=MANAGERS, reconcile=find_refund, more=[email])
     shop.configure([together(call("look_up", order="A1"), call("email"), REFUND_A1), "Done."])
 
     ran = shop.cli("drill", "--yes", "--json")
@@ -43,8 +49,12 @@ def test_a_drill_reports_what_ran_twice_was_reconciled_and_was_held(sqlite_shop)
     assert not (shop.root / ".counterfoil").exists()
 
 
+def find_nothing(ctx):
+    return DidNotHappen()
+
+
 def test_a_drill_fails_on_a_status_query_that_lets_a_write_repeat(sqlite_shop):
-    sqlite_shop.stock("reconcile=lambda ctx: DidNotHappen()")
+    sqlite_shop.stock(reconcile=find_nothing)
 
     ran = sqlite_shop.cli("drill", "Refund A1", "--yes")
 

@@ -7,6 +7,7 @@ from counterfoil.testing import LoopbackProvider, Status, call
 from tests.support.bank import thoughtful
 from tests.support.forking import killed_at
 from tests.support.shop import REFUND_A1, toml
+from tests.support.shop_tools import find_refund
 
 
 def model(request):
@@ -19,7 +20,7 @@ def model(request):
 
 
 def test_a_kill_at_every_boundary_of_a_cut_a_summary_and_a_fallback_repeats_nothing(shop):
-    shop.stock("reconcile=find_refund")
+    shop.stock(reconcile=find_refund)
     clock = shop.stop_the_clock()
     with LoopbackProvider() as main, LoopbackProvider(model) as spare, LoopbackProvider(["So far, so good."]) as cheap:
 

@@ -1,17 +1,19 @@
 from concurrent.futures import ThreadPoolExecutor
+from types import FunctionType
 
 import pytest
 
-from counterfoil import Conflict, Corrupt, Error, Forbidden, Invalid, NotFound
+from counterfoil import Approval, Conflict, Corrupt, Error, Forbidden, Invalid, NotFound, ToolError
 from counterfoil.runs.storage.tables import approvals, calls
 from counterfoil.testing import call, together
 from tests.support.shop import MANAGERS, REFUND_A1
+from tests.support.shop_tools import note, shop_file
 
 
 @pytest.fixture
 def desk(shop):
     """A clerk's refund that is waiting for a manager."""
-    shop.stock(MANAGERS)
+    shop.stock(approval=MANAGERS)
     shop.stop_the_clock()
     clerk, _ = shop.staff()
     shop.waiting = clerk.run("Refund A1, please")
@@ -39,7 +41,7 @@ def test_an_approved_call_runs_as_its_requester_and_the_record_names_the_approve
 
 def test_the_arguments_shown_hashed_and_executed_are_the_same(sqlite_shop):
     shop = sqlite_shop
-    shop.stock("approval=Approval()")
+    shop.stock(approval=Approval())
     shop.configure([call("refund", order="A1", amount="40"), "Done."])
 
     (pending,) = shop.run("Refund A1").approvals
@@ -67,7 +69,7 @@ def test_only_a_member_of_the_group_who_is_not_the_requester_may_decide(desk):
 
 
 def test_when_nobody_could_approve_the_message_says_how_to_add_someone(sqlite_shop):
-    sqlite_shop.stock(MANAGERS)
+    sqlite_shop.stock(approval=MANAGERS)
 
     ran = sqlite_shop.cli("run", "Refund A1")
 
@@ -138,7 +140,7 @@ def test_an_approval_that_nobody_decides_expires_when_the_run_is_next_waited_for
         (lambda desk: desk.users.disable(name="manager"), "approver may no longer"),
         (lambda desk: desk.users.disable(name="clerk"), "owner is disabled"),
         (lambda desk: desk.configure(more='tools.refund.allow = ["group:finance"]'), "may not call"),
-        (lambda desk: (desk.clock.advance("2h"), desk.stock(MANAGERS.replace("24h", "1h"))), "expired"),
+        (lambda desk: (desk.clock.advance("2h"), desk.stock(approval=Approval(group="managers", ttl="1h"))), "expired"),
     ],
     ids=[
         "a-week-passes",
@@ -161,14 +163,13 @@ def test_an_approved_call_does_not_run_if_its_grounds_are_gone_by_dispatch(desk,
 
 
 def test_a_changed_default_pays_nothing_in_the_new_currency(desk):
-    original = (desk.root / "tools.py").read_bytes()
-    desk.write("tools.py", original.replace(b'"USD"', b'"EUR"'))
+    desk.stock(approval=MANAGERS, default_currency="EUR")
 
     decided = approve(desk)
 
     assert (decided.run_state, decided.run_reason, desk.effects()) == ("held", "tool_changed", [])
     assert desk.runs.resume(id=decided.run).reason == "tool_changed"
-    desk.write("tools.py", original)
+    desk.stock(approval=MANAGERS)
     assert desk.runs.resume(id=decided.run).state == "succeeded"
     assert [each["currency"] for each in desk.effects()] == ["USD"]
 
@@ -200,7 +201,7 @@ def test_an_approver_cannot_be_shown_one_call_and_grant_another(desk):
 
 
 def test_several_pending_calls_are_decided_independently(shop):
-    shop.stock(MANAGERS)
+    shop.stock(approval=MANAGERS)
     refunds = [call("refund", order=order, amount=1) for order in ("A1", "B2", "C3")]
     shop.configure([together(*refunds, call("look_up", order="D4")), "Done."])
     clerk, manager = shop.staff()
@@ -230,36 +231,39 @@ def test_live_policy_adds_an_approval_and_never_takes_a_pinned_one_away(desk):
     assert len(desk.effects()) == 1
 
 
+def moved_down_a_line(function):
+    code = function.__code__
+    return FunctionType(code.replace(co_firstlineno=code.co_firstlineno + 1), function.__globals__)
+
+
 @pytest.mark.parametrize(
     ("pinned", "live", "state"),
     [
-        ("a['amount'] > 100", None, "succeeded"),
-        ("a['amount'] > 10", None, "waiting"),
-        ("a['amount'] > 10", "a['amount'] > 100", "waiting"),
-        ("a['amount'] > 100", "a['amount'] > 10", "waiting"),
-        ("a['misspelt'] > 100", None, "waiting"),
-        ("None", None, "waiting"),
+        (lambda a: a["amount"] > 100, None, "succeeded"),
+        (lambda a: a["amount"] > 10, None, "waiting"),
+        (lambda a: a["amount"] > 10, lambda a: a["amount"] > 100, "waiting"),
+        (lambda a: a["amount"] > 100, lambda a: a["amount"] > 10, "waiting"),
+        (lambda a: a["misspelt"] > 100, None, "waiting"),
+        (lambda a: None, None, "waiting"),
     ],
 )
 def test_a_predicate_spares_a_call_only_when_it_clearly_says_no_and_is_the_pinned_one(sqlite_shop, pinned, live, state):
-    sqlite_shop.stock(f"approval=Approval(when=lambda a: {pinned})")
+    sqlite_shop.stock(approval=Approval(when=pinned))
     run = sqlite_shop.runs.start(prompt="Refund A1")
-    sqlite_shop.stock(f"approval=Approval(when=lambda a: {live or pinned})", more="# Moved down a line.\n")
+    sqlite_shop.stock(approval=Approval(when=moved_down_a_line(live or pinned)))
 
     assert sqlite_shop.runs.wait(id=run.id).state == state
 
 
-CHECK = """
 def still_open(ctx):
     note("check", amount=ctx.arguments["amount"])
-    if (HERE / "closed").exists():
+    if shop_file("closed").exists():
         raise ToolError("The order is closed.")
-"""
 
 
 def test_a_check_runs_when_a_call_is_accepted_and_again_before_it_executes(sqlite_shop):
     shop = sqlite_shop
-    shop.stock("approval=Approval(), check=still_open", more=CHECK)
+    shop.stock(approval=Approval(), check=still_open)
     run = shop.run("Refund A1")
     assert len(shop.effects("check")) == 1
 
@@ -270,9 +274,9 @@ def test_a_check_runs_when_a_call_is_accepted_and_again_before_it_executes(sqlit
     assert shop.run("Refund A1").approvals == shop.effects() == []
 
 
-@pytest.mark.parametrize("check", ["lambda ctx: False", "lambda ctx: 1 / 0", "lambda ctx: 'Too late.'"])
+@pytest.mark.parametrize("check", [lambda ctx: False, lambda ctx: 1 / 0, lambda ctx: "Too late."])
 def test_a_check_that_does_not_say_yes_refuses(sqlite_shop, check):
-    sqlite_shop.stock(f"check={check}")
+    sqlite_shop.stock(check=check)
 
     assert sqlite_shop.told(sqlite_shop.run("Refund A1"))[0].startswith("Error")
     assert sqlite_shop.effects() == []
@@ -280,7 +284,7 @@ def test_a_check_that_does_not_say_yes_refuses(sqlite_shop, check):
 
 def test_waiting_for_a_person_does_not_use_up_a_runs_time(sqlite_shop):
     shop = sqlite_shop
-    shop.stock("approval=Approval()")
+    shop.stock(approval=Approval())
     shop.configure([REFUND_A1, "Done."], agent={"max_time": "1m"})
     clock = shop.stop_the_clock()
     (pending,) = shop.run("Refund A1").approvals
@@ -291,12 +295,21 @@ def test_waiting_for_a_person_does_not_use_up_a_runs_time(sqlite_shop):
 
 
 def test_an_approver_sees_characters_that_would_hide_what_runs(sqlite_shop):
-    sqlite_shop.stock("approval=Approval()")
+    sqlite_shop.stock(approval=Approval())
     sqlite_shop.configure([call("refund", order="A1\u202e\u200b\x1b[2K", amount=40)])
 
     shown = sqlite_shop.cli("run", "Refund A1").text + sqlite_shop.cli("approvals", "list").text
 
     assert shown.count(r"A1\u202e\u200b\u001b[2K") == 2
+
+
+TOOLS_FILE = """
+from counterfoil import Approval, tool
+{more}
+
+@tool(approval=Approval(when=lambda a: {predicate}))
+def refund(order: str, amount: int) -> None: ...
+"""
 
 
 @pytest.mark.parametrize(
@@ -309,9 +322,8 @@ def test_an_approver_sees_characters_that_would_hide_what_runs(sqlite_shop):
 )
 def test_a_threshold_that_is_raised_however_indirectly_does_not_spare_a_pinned_call(sqlite_shop, more, predicate):
     def stock(limit):
-        sqlite_shop.stock(
-            f"approval=Approval(when=lambda a: {predicate})".replace("LIMIT", limit), more=more.replace("LIMIT", limit)
-        )
+        source = TOOLS_FILE.format(more=more, predicate=predicate)
+        sqlite_shop.write("tools.py", source.replace("LIMIT", limit))
 
     stock("10")
     pinned = sqlite_shop.runs.start(prompt="Refund A1")

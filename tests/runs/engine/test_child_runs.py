@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from functools import partial
 
 import pytest
 
@@ -10,6 +11,7 @@ from counterfoil.testing import Hang, LoopbackProvider, call, together
 from tests.support.fleet import reaches, worker_in
 from tests.support.forking import killed_at
 from tests.support.shop import MANAGERS, REFUND_A1, toml
+from tests.support.shop_tools import fail, find_refund
 
 DELEGATE = call("agent_till", prompt="Refund A1")
 
@@ -43,7 +45,7 @@ def test_a_child_has_its_parents_owner_and_ledger_and_the_context_pinned_with_it
 
 
 def test_a_childs_approval_is_shown_on_its_parent_and_carries_both_on(shop):
-    shop.stock(MANAGERS)
+    shop.stock(approval=MANAGERS)
     team(shop)
     clerk, manager = shop.staff()
 
@@ -58,7 +60,7 @@ def test_a_childs_approval_is_shown_on_its_parent_and_carries_both_on(shop):
 
 
 def test_one_worker_slot_carries_several_families_through_their_approvals(shop):
-    shop.stock(MANAGERS)
+    shop.stock(approval=MANAGERS)
     team(shop)
     clerk, manager = shop.staff()
 
@@ -74,7 +76,7 @@ def test_one_worker_slot_carries_several_families_through_their_approvals(shop):
 
 def test_an_approval_that_expires_in_a_child_moves_the_family_on(sqlite_shop):
     shop = sqlite_shop
-    shop.stock(MANAGERS)
+    shop.stock(approval=MANAGERS)
     team(shop)
     clock = shop.stop_the_clock()
     run = shop.run("Sort out A1")
@@ -85,7 +87,7 @@ def test_an_approval_that_expires_in_a_child_moves_the_family_on(sqlite_shop):
 
 
 def test_cancelling_the_parent_cancels_the_child_and_its_approval(shop):
-    shop.stock(MANAGERS)
+    shop.stock(approval=MANAGERS)
     team(shop)
     run = shop.run("Sort out A1")
 
@@ -113,7 +115,7 @@ def test_a_cancel_reaches_a_child_that_another_process_is_driving(shop):
 
 def test_cancelling_only_the_child_tells_the_parent(sqlite_shop):
     shop = sqlite_shop
-    shop.stock(MANAGERS)
+    shop.stock(approval=MANAGERS)
     team(shop)
     run = shop.run("Sort out A1")
 
@@ -124,7 +126,7 @@ def test_cancelling_only_the_child_tells_the_parent(sqlite_shop):
 
 
 def test_a_held_child_holds_its_parent_until_its_call_is_resolved(shop):
-    shop.stock(after="raise OSError('lost')")
+    shop.stock(after=partial(fail, error=OSError("lost")))
     team(shop)
 
     run = shop.runs.resume(id=shop.run("Sort out A1").id)
@@ -204,7 +206,7 @@ def test_an_agent_is_a_tool_only_where_it_is_listed(sqlite_shop):
 
 
 def test_a_kill_at_every_boundary_around_a_childs_approval_repeats_nothing(shop):
-    shop.stock(f"{MANAGERS}, reconcile=find_refund")
+    shop.stock(approval=MANAGERS, reconcile=find_refund)
     clock = shop.stop_the_clock()
     clerk, manager = shop.staff()
 

@@ -5,23 +5,20 @@ import json
 import resource
 import shutil
 import signal
+import time
+from functools import partial
 
 import pytest
 
-from counterfoil import Conflict
+from counterfoil import Conflict, Happened, ToolContext
 from counterfoil.kernel import crash_points
 from counterfoil.testing import Hang, LoopbackProvider, Status, call, together
 from tests.support.forking import killed_at
 from tests.support.random_kills import kill_at_random
 from tests.support.shop import MANAGERS, REFUND_A1
+from tests.support.shop_tools import find_refund, note, record_receipt_and_die, tool_options
 from tests.support.world import eventually
 
-EMAIL = """
-@tool(effect="idempotent")
-def email(ctx: ToolContext, to: str) -> str:
-    note("email", key=ctx.idempotency_key)
-    return "sent"
-"""
 SEVERAL_TOOLS = [
     together(call("look_up", order="A1"), call("look_up", order="B2")),
     together(REFUND_A1, call("email", to="a@example.org")),
@@ -30,8 +27,14 @@ SEVERAL_TOOLS = [
 ]
 
 
+@tool_options(effect="idempotent")
+def email(ctx: ToolContext, to: str) -> str:
+    note("email", key=ctx.idempotency_key)
+    return "sent"
+
+
 def test_a_kill_at_every_boundary_repeats_no_recorded_step_and_no_write(shop):
-    shop.stock("reconcile=find_refund", more=EMAIL)
+    shop.stock(reconcile=find_refund, more=[email])
     clock = shop.stop_the_clock()
     with LoopbackProvider(SEVERAL_TOOLS) as provider:
         shop.configure(provider=provider)
@@ -92,10 +95,13 @@ def test_killed_after_a_write_with_no_status_query_the_run_is_held_until_a_perso
     assert list((shop.root / ".counterfoil/holders").iterdir()) == []
 
 
+def report_references(ctx):
+    return Happened(ctx.references)
+
+
 def test_references_outlive_a_kill_and_reach_the_status_query(sqlite_shop):
     shop = sqlite_shop
-    status = "def status(ctx): return Happened(ctx.references)\n"
-    shop.stock("reconcile=status", more=status, after="ctx.record(receipt_id='re_9'); os.kill(os.getpid(), 9)")
+    shop.stock(reconcile=report_references, after=partial(record_receipt_and_die, receipt_id="re_9"))
     run = shop.runs.start(prompt="Refund A1")
     assert shop.process("runs", "wait", run.id).status == -9
 
@@ -105,7 +111,7 @@ def test_references_outlive_a_kill_and_reach_the_status_query(sqlite_shop):
 
 
 def test_killed_while_an_approval_is_pending_it_can_still_be_decided(shop):
-    shop.stock(MANAGERS)
+    shop.stock(approval=MANAGERS)
     clerk, manager = shop.staff()
     run = clerk.runs.start(prompt="Refund A1")
     shop.killed("runs", "wait", run.id, at=2, point="after_commit")
@@ -150,8 +156,13 @@ def test_a_background_reply_is_fetched_after_a_kill_and_not_asked_for_again(shop
     assert [request.method for request in provider.requests].count("POST") == 1
 
 
+def outlast_three_leases(ctx):
+    note("began")
+    time.sleep(3.2)
+
+
 def test_a_tool_that_outlasts_three_leases_is_dispatched_once(shop):
-    shop.stock(before="note('began'); time.sleep(3.2)")
+    shop.stock(before=outlast_three_leases)
     shop.configure([REFUND_A1, "Done."], more='workers.lease = "1s"')
     run = shop.runs.start(prompt="Refund A1")
     child = shop.spawn("runs", "wait", run.id)
@@ -177,7 +188,7 @@ FREEZE_AFTER_THE_INTENT = """
 
 
 def test_a_frozen_driver_that_is_replaced_and_thawed_records_nothing_and_writes_at_most_once(shop):
-    shop.stock("reconcile=find_refund")
+    shop.stock(reconcile=find_refund)
     run = shop.runs.start(prompt="Refund A1")
     child = shop.spawn("runs", "wait", run.id, before=FREEZE_AFTER_THE_INTENT)
     try:
@@ -202,7 +213,7 @@ def test_a_frozen_driver_that_is_replaced_and_thawed_records_nothing_and_writes_
 
 def test_a_copy_of_the_data_folder_cannot_tell_that_a_holder_is_dead(sqlite_shop, tmp_path):
     shop = sqlite_shop
-    shop.stock("reconcile=find_refund")
+    shop.stock(reconcile=find_refund)
     run = shop.runs.start(prompt="Refund A1")
     shop.killed("runs", "wait", run.id, at=2, point="after_commit")
     holders = shop.root / ".counterfoil/holders"
@@ -233,8 +244,14 @@ def test_ctrl_c_holds_the_run_so_that_nothing_carries_it_on_unasked(sqlite_shop,
         assert shop.runs.resume(id=run["id"]).output == "Done."
 
 
+def wait_for_the_cancel(ctx):
+    note("began")
+    ctx.unwanted.wait(60)
+    assert ctx.cancelled
+
+
 def test_a_cancel_from_another_process_waits_for_the_write_and_starts_nothing_more(shop):
-    shop.stock(before="note('began'); ctx.unwanted.wait(60); assert ctx.cancelled")
+    shop.stock(before=wait_for_the_cancel)
     shop.configure([together(REFUND_A1, call("refund", order="B2", amount=7)), "Done."])
     run = shop.runs.start(prompt="Refund both")
     child = shop.spawn("runs", "wait", run.id)
@@ -251,9 +268,14 @@ def test_a_cancel_from_another_process_waits_for_the_write_and_starts_nothing_mo
     }
 
 
+@tool_options(effect="read")
+def report() -> str:
+    return "x" * 3_000_000
+
+
 def test_a_full_disk_is_named_and_the_run_goes_on_once_there_is_room(sqlite_shop):
     shop = sqlite_shop
-    shop.stock(more="@tool(effect='read')\ndef report() -> str: return 'x' * 3_000_000\n")
+    shop.stock(more=[report])
     shop.configure([REFUND_A1, call("report"), "Done."])
     run = shop.runs.start(prompt="Refund A1")
 

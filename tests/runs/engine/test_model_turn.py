@@ -9,6 +9,7 @@ from counterfoil.kernel.progress import Text
 from counterfoil.testing import Cut, Drop, LoopbackProvider, Status, call, together
 from tests.support.postgres import free_port
 from tests.support.shop import REFUND_A1, Shop
+from tests.support.shop_tools import tool_options
 
 APIS = ["openai-chat", "openai-responses", "anthropic"]
 AT_ONCE = {"Retry-After": "0"}
@@ -174,8 +175,13 @@ def test_only_so_many_calls_of_one_reply_run(shop):
     assert "64 calls at most" in shop.told(run)[-1]
 
 
+@tool_options(effect="read")
+def odd(n: int) -> list:
+    return [n, "half \ud83d", "nul \0"]
+
+
 def test_what_rfc_8785_cannot_hold_is_recorded_whole(shop):
-    shop.stock(more="@tool(effect='read')\ndef odd(n: int) -> list: return [n, 'half \\ud83d', 'nul \\0']\n")
+    shop.stock(more=[odd])
     shop.configure([call("odd", n=2**70), "Done."])
 
     run = shop.run("Say \0 and \u2028")
@@ -257,8 +263,13 @@ def test_a_daily_budget_is_per_user_and_per_day(world):
     assert clerk.run("Hello").state == "succeeded"
 
 
+@tool_options(effect="read")
+def report() -> str:
+    return "é" * 5000
+
+
 def test_an_oversized_result_is_cut_for_the_model_and_whole_on_the_record(shop):
-    shop.stock(more="@tool(effect='read')\ndef report() -> str: return 'é' * 5000\n")
+    shop.stock(more=[report])
     shop.configure([call("report"), "Done."], agent={"max_result_bytes": 1001})
 
     run = shop.run("Report")

@@ -16,7 +16,7 @@ from tests.support.shop import MANAGERS, REFUND_A1
 @pytest.fixture
 def pair(shop):
     """Two refunds that wait for a manager. The tests damage the first."""
-    shop.stock(MANAGERS)
+    shop.stock(approval=MANAGERS)
     shop.clerk, shop.manager = shop.staff()
     shop.bad, shop.good = shop.clerk.run("Refund A1"), shop.clerk.run("Refund it")
     return shop
@@ -114,7 +114,7 @@ def test_a_run_whose_chain_is_damaged_is_cancelled_without_adding_to_it(pair, wh
 
 @pytest.mark.parametrize("victim", [0, 1], ids=["parent", "child"])
 def test_a_family_with_one_damaged_chain_is_cancelled_whole(shop, victim):
-    shop.stock(MANAGERS)
+    shop.stock(approval=MANAGERS)
     shop.write("teller.json", json.dumps([REFUND_A1]))
     teller = """
         models.teller = {api = "scripted", script = "teller.json"}

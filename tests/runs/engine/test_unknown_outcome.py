@@ -1,35 +1,66 @@
 """What follows when a tool does not simply return."""
 
+import asyncio
+import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
-from counterfoil import Conflict, Forbidden, Invalid, NotFound, Unavailable
+from counterfoil import (
+    Approval,
+    Conflict,
+    DidNotHappen,
+    Forbidden,
+    Invalid,
+    NotFound,
+    ToolContext,
+    ToolError,
+    Unavailable,
+)
 from counterfoil.kernel import crash_points
 from counterfoil.testing import call, together
 from tests.support.shop import MANAGERS, REFUND_A1
+from tests.support.shop_tools import (
+    fail,
+    find_refund,
+    note,
+    notes,
+    reset_connection,
+    shop_file,
+    tool_options,
+    wait_for_file,
+)
 from tests.support.world import eventually
 
-RAISES = "raise ConnectionResetError('reset by peer')"
-FIRST_TIME = "note('tried', key=ctx.idempotency_key); assert len(notes('tried')) > 1"
+
+def fail_the_first_time(ctx):
+    note("tried", key=ctx.idempotency_key)
+    assert len(notes("tried")) > 1
+
+
+def outlast_the_time_out(ctx):
+    ctx.stop.wait(60)
+    time.sleep(0.2)
 
 
 @pytest.mark.parametrize(
     ("options", "after", "evidence"),
     [
-        ("", RAISES, "ConnectionResetError: reset by peer"),
-        ("", "raise SystemExit(3)", "SystemExit"),
-        ("", "return 'not a dict'", "output schema"),
-        ("", "return {'amount': float('nan')}", "cannot be used"),
-        ("", "return {'handle': object()}", "cannot be used"),
-        ("timeout='300ms'", "ctx.stop.wait(60); time.sleep(0.2)", "within 300ms"),
+        ({}, reset_connection, "ConnectionResetError: reset by peer"),
+        ({}, lambda ctx: sys.exit(3), "SystemExit"),
+        ({}, lambda ctx: "not a dict", "output schema"),
+        ({}, lambda ctx: {"amount": float("nan")}, "cannot be used"),
+        ({}, lambda ctx: {"handle": object()}, "cannot be used"),
+        ({"timeout": "300ms"}, outlast_the_time_out, "within 300ms"),
     ],
 )
 def test_a_write_that_does_not_end_cleanly_is_unknown_and_holds_everything_after_it(
     sqlite_shop, options, after, evidence
 ):
-    sqlite_shop.stock(options, after=after)
+    sqlite_shop.stock(**options, after=after)
     sqlite_shop.configure([together(REFUND_A1, call("refund", order="B2", amount=7)), "Done."])
 
     run = sqlite_shop.run("Refund both")
@@ -39,7 +70,7 @@ def test_a_write_that_does_not_end_cleanly_is_unknown_and_holds_everything_after
 
 
 def test_a_tool_error_certainly_did_not_happen_and_the_model_sees_it(sqlite_shop):
-    sqlite_shop.stock(before="raise ToolError('No such order.')")
+    sqlite_shop.stock(before=partial(fail, error=ToolError("No such order.")))
 
     run = sqlite_shop.run("Refund A1")
 
@@ -48,7 +79,7 @@ def test_a_tool_error_certainly_did_not_happen_and_the_model_sees_it(sqlite_shop
 
 @pytest.mark.parametrize("effect", ["read", "idempotent"])
 def test_a_read_or_an_idempotent_call_runs_again_with_the_same_key(sqlite_shop, effect):
-    sqlite_shop.stock(f"effect='{effect}'", before=FIRST_TIME)
+    sqlite_shop.stock(effect=effect, before=fail_the_first_time)
 
     assert sqlite_shop.run("Refund A1").state == "succeeded"
 
@@ -58,14 +89,14 @@ def test_a_read_or_an_idempotent_call_runs_again_with_the_same_key(sqlite_shop, 
 
 @pytest.mark.parametrize(("effect", "state"), [("read", "succeeded"), ("idempotent", "held")])
 def test_after_three_failures_a_read_is_an_error_and_an_idempotent_call_is_unknown(sqlite_shop, effect, state):
-    sqlite_shop.stock(f"effect='{effect}'", after=RAISES)
+    sqlite_shop.stock(effect=effect, after=reset_connection)
 
     assert (sqlite_shop.run("Refund A1").state, len(sqlite_shop.effects())) == (state, 3)
 
 
 def test_an_idempotent_call_that_may_not_be_repeated_is_not_reported_as_undone(sqlite_shop):
     shop = sqlite_shop
-    shop.stock("effect='idempotent', approval=Approval(ttl='1h')")
+    shop.stock(effect="idempotent", approval=Approval(ttl="1h"))
     (pending,) = shop.run("Refund A1").approvals
     shop.killed("approvals", "approve", pending.id, point="after_tool")
     shop.stop_the_clock()
@@ -76,7 +107,7 @@ def test_an_idempotent_call_that_may_not_be_repeated_is_not_reported_as_undone(s
 
 
 def test_a_status_query_that_finds_the_effect_settles_it_at_once(shop):
-    shop.stock("reconcile=find_refund", after=RAISES)
+    shop.stock(reconcile=find_refund, after=reset_connection)
 
     run = shop.run("Refund A1")
 
@@ -85,7 +116,7 @@ def test_a_status_query_that_finds_the_effect_settles_it_at_once(shop):
 
 
 def test_not_found_is_believed_only_once_the_time_out_has_passed(shop):
-    shop.stock("reconcile=find_refund, timeout='10s'", before=FIRST_TIME)
+    shop.stock(reconcile=find_refund, timeout="10s", before=fail_the_first_time)
     clock = shop.stop_the_clock()
 
     run = shop.run("Refund A1")
@@ -99,7 +130,7 @@ def test_not_found_is_believed_only_once_the_time_out_has_passed(shop):
 
 def test_not_found_is_not_believed_while_the_timed_out_thread_may_still_send(sqlite_shop):
     shop = sqlite_shop
-    shop.stock("reconcile=find_refund, timeout='300ms'", before="until('go')")
+    shop.stock(reconcile=find_refund, timeout="300ms", before=lambda ctx: wait_for_file("go"))
     run = shop.run("Refund A1")
 
     assert shop.runs.resume(id=run.id).reason == run.reason == "outcome_unknown"
@@ -109,9 +140,12 @@ def test_not_found_is_not_believed_while_the_timed_out_thread_may_still_send(sql
     assert (shop.runs.resume(id=run.id).state, len(shop.effects())) == ("succeeded", 1)
 
 
-@pytest.mark.parametrize("query", ["None", "True", "DidNotHappen", "1 / 0", "ctx.stop.wait(60)"])
+@pytest.mark.parametrize(
+    "query",
+    [lambda ctx: None, lambda ctx: True, lambda ctx: DidNotHappen, lambda ctx: 1 / 0, lambda ctx: ctx.stop.wait(60)],
+)
 def test_a_status_query_with_no_clear_answer_leaves_it_unknown(sqlite_shop, query):
-    sqlite_shop.stock(f"reconcile=lambda ctx: {query}, timeout='300ms'", after=RAISES)
+    sqlite_shop.stock(reconcile=query, timeout="300ms", after=reset_connection)
     run = sqlite_shop.run("Refund A1")
     sqlite_shop.stop_the_clock()
 
@@ -120,7 +154,7 @@ def test_a_status_query_with_no_clear_answer_leaves_it_unknown(sqlite_shop, quer
 
 
 def test_an_unknown_call_is_resolved_by_its_approvers_once_and_with_a_reason(shop):
-    shop.stock(MANAGERS, before=FIRST_TIME)
+    shop.stock(approval=MANAGERS, before=fail_the_first_time)
     clerk, manager = shop.staff()
     shop.users.add(name="stranger")
     pending = manager.approvals.approve(id=clerk.run("Refund A1").approvals[0].id)
@@ -142,7 +176,7 @@ def test_an_unknown_call_is_resolved_by_its_approvers_once_and_with_a_reason(sho
 
 
 def test_an_unknown_call_with_no_group_is_for_an_admin(sqlite_shop):
-    sqlite_shop.stock(after=RAISES)
+    sqlite_shop.stock(after=reset_connection)
     clerk, _ = sqlite_shop.staff()
     (unknown,) = clerk.run("Refund A1").unknown_calls
 
@@ -153,18 +187,42 @@ def test_an_unknown_call_with_no_group_is_for_an_admin(sqlite_shop):
 
 def test_reads_run_together_and_writes_alone_in_order(sqlite_shop):
     shop = sqlite_shop
-    meet = """
-        meeting = threading.Barrier(3)
-        @tool(effect="read")
-        def meet() -> int: return meeting.wait(30)
-    """
-    shop.stock(more=meet, before="note('step', at='in ' + order); time.sleep(0.05)", after="note('step', at='out')")
+    meeting = threading.Barrier(3)
+
+    @tool_options(effect="read")
+    def meet() -> int:
+        return meeting.wait(30)
+
+    def step_in(ctx):
+        note("step", at=f"in {ctx.arguments['order']}")
+        time.sleep(0.05)
+
+    shop.stock(more=[meet], before=step_in, after=lambda ctx: note("step", at="out"))
     shop.configure([together(REFUND_A1, *[call("meet")] * 3, call("refund", order="B2", amount=7)), "Done."])
 
     run = shop.run("Go")
 
     assert sorted(shop.told(run)[1:4]) == ["0", "1", "2"]
     assert [each["at"] for each in shop.effects("step")] == ["in A1", "out", "in B2", "out"]
+
+
+TOOLS_FILE = b"""
+from pathlib import Path
+from typing import Annotated
+from pydantic import Field
+from counterfoil import tool
+
+@tool(effect="read")
+def look_up(order: str) -> dict:
+    "Look up an order."
+
+@tool()
+def refund(order: str, amount: int, currency: str = "USD") -> dict:
+    "Refund an order."
+    with Path(__file__).with_name("effects.jsonl").open("a") as effects:
+        print('{"kind": "refund"}', file=effects)
+    return {"refunded": amount}
+"""
 
 
 @pytest.mark.parametrize(
@@ -182,9 +240,9 @@ def test_reads_run_together_and_writes_alone_in_order(sqlite_shop):
 )
 def test_a_tool_that_would_now_do_something_else_holds_the_run(sqlite_shop, old, new, held):
     shop = sqlite_shop
-    shop.stock(more="from typing import Annotated\nfrom pydantic import Field\n")
+    shop.write("tools.py", TOOLS_FILE)
     run = shop.runs.start(prompt="Refund A1")
-    shop.write("tools.py", (shop.root / "tools.py").read_bytes().replace(old, new))
+    shop.write("tools.py", TOOLS_FILE.replace(old, new))
 
     run = shop.runs.wait(id=run.id)
 
@@ -200,9 +258,11 @@ def test_an_old_manifest_does_not_bring_back_a_tool_that_the_agent_has_lost(sqli
 
 
 def test_the_record_of_a_call_binds_what_the_model_never_sees(shop):
-    shop.stock(
-        "revision='r7'", after="ctx.record(request_id='req_1'); ctx.record(receipt_id='re_1', status_ref='/s/1')"
-    )
+    def record_references(ctx):
+        ctx.record(request_id="req_1")
+        ctx.record(receipt_id="re_1", status_ref="/s/1")
+
+    shop.stock(revision="r7", after=record_references)
     clerk, _ = shop.staff()
     run = clerk.run("Refund A1")
 
@@ -218,17 +278,25 @@ def test_the_record_of_a_call_binds_what_the_model_never_sees(shop):
 
 
 def test_a_refusal_on_a_second_attempt_does_not_clear_up_the_first(sqlite_shop):
-    sqlite_shop.stock("effect='idempotent'", before="if notes('refund'): raise ToolError('Slow down.')", after=RAISES)
+    def refuse_a_repeat(ctx):
+        if notes("refund"):
+            raise ToolError("Slow down.")
+
+    sqlite_shop.stock(effect="idempotent", before=refuse_a_repeat, after=reset_connection)
 
     run = sqlite_shop.run("Refund A1")
 
     assert (run.reason, len(sqlite_shop.effects())) == ("outcome_unknown", 1)
 
 
+def break_the_hooks(ctx):
+    shop_file("hooks.json").write_text("{")
+
+
 def test_hooks_that_break_during_a_call_are_reported_and_its_result_is_kept(sqlite_shop):
     shop = sqlite_shop
     shop.write("hooks.json", '{"hooks": {}}')
-    shop.stock(after="(HERE / 'hooks.json').write_text('{')")
+    shop.stock(after=break_the_hooks)
     shop.configure([REFUND_A1, "Done."], more='hooks.file = "hooks.json"')
 
     with pytest.raises(Invalid, match=r"hooks\.json"):
@@ -238,26 +306,26 @@ def test_hooks_that_break_during_a_call_are_reported_and_its_result_is_kept(sqli
     assert (shop.runs.wait(id=shop.runs.list().items[0].id).output, len(shop.effects())) == ("Done.", 1)
 
 
-ASYNC = """
-import asyncio
-
-@tool(reconcile=find_refund, timeout="300ms")
+@tool_options(reconcile=find_refund, timeout="300ms")
 async def slow(ctx: ToolContext):
-    await asyncio.to_thread(lambda: (until("go"), note("refund", key=ctx.idempotency_key, amount=1)))
+    def send():
+        wait_for_file("go")
+        note("refund", key=ctx.idempotency_key, amount=1)
 
-@tool
+    await asyncio.to_thread(send)
+
+
 async def transfer(ctx: ToolContext):
     note("debit")
     while not ctx.cancelled:
         await asyncio.sleep(0.01)
     await asyncio.sleep(0.2)
     note("credit")
-"""
 
 
 def test_a_timed_out_async_write_is_not_over_while_its_thread_lives(sqlite_shop):
     shop = sqlite_shop
-    shop.stock(more=ASYNC)
+    shop.stock(more=[slow, transfer])
     run = shop.tools.call(name="slow")
     time.sleep(0.3)  # Long enough for its coroutine to have been cancelled.
 
@@ -270,7 +338,7 @@ def test_a_timed_out_async_write_is_not_over_while_its_thread_lives(sqlite_shop)
 
 def test_a_cancel_does_not_cut_an_async_write_off_halfway(sqlite_shop):
     shop = sqlite_shop
-    shop.stock(more=ASYNC)
+    shop.stock(more=[slow, transfer])
     run = shop.tools.call(name="transfer", detach=True)
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(shop.runs.wait, id=run.id)
@@ -280,9 +348,15 @@ def test_a_cancel_does_not_cut_an_async_write_off_halfway(sqlite_shop):
     assert (waiting.result().state, waiting.result().unknown_calls, len(shop.effects("credit"))) == ("cancelled", [], 1)
 
 
+def wait_the_second_time(ctx):
+    note("check")
+    if len(notes("check")) > 1:
+        wait_for_file("go")
+
+
 def test_waiting_for_the_database_does_not_use_up_a_tools_time(sqlite_shop):
     shop = sqlite_shop
-    shop.stock("timeout='1s', check=lambda ctx: (note('check'), len(notes('check')) < 2 or until('go'))[1]")
+    shop.stock(timeout="1s", check=wait_the_second_time)
     with ThreadPoolExecutor() as pool:
         running = pool.submit(shop.run, "Refund A1")
         eventually(lambda: len(shop.effects("check")) == 2)
@@ -294,7 +368,7 @@ def test_waiting_for_the_database_does_not_use_up_a_tools_time(sqlite_shop):
 
 
 def test_the_status_query_is_asked_even_if_the_commit_that_first_meant_to_ask_it_fails(shop, monkeypatch):
-    shop.stock("reconcile=find_refund", after="raise OSError('reset')")
+    shop.stock(reconcile=find_refund, after=reset_connection)
     outages = [Unavailable("database_unavailable", "It is restarting.")]
 
     def fail_once(point):

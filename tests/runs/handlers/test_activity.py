@@ -3,6 +3,7 @@
 import base64
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 
 import pytest
 from standardwebhooks import Webhook
@@ -14,12 +15,13 @@ from counterfoil.testing import call
 from tests.support.fleet import until, worker_in
 from tests.support.service import HANG, Service
 from tests.support.shop import MANAGERS, REFUND_A1
+from tests.support.shop_tools import find_refund, record_receipt_and_die
 
 SECRET = "whsec_" + base64.b64encode(bytes(range(32))).decode()
 
 
 def test_a_timeline_has_each_request_call_and_recovery_and_adds_up_to_the_ledger(shop):
-    shop.stock("reconcile=find_refund", after="ctx.record(receipt_id='re_1'); os.kill(os.getpid(), signal.SIGKILL)")
+    shop.stock(reconcile=find_refund, after=partial(record_receipt_and_die, receipt_id="re_1"))
     shop.configure([REFUND_A1, {"text": "Done.", "delay": "50ms"}], model={"price": {"input": 1, "output": 2}})
     assert shop.process("run", "Refund A1").status == -9
     run = shop.runs.wait(shop.runs.list().items[0].id)
@@ -49,7 +51,7 @@ def test_a_page_of_a_timeline_reads_only_its_own_content(sqlite_shop, monkeypatc
 
 
 def test_totals_are_by_utc_day_and_of_only_the_runs_that_the_caller_may_see(shop):
-    shop.stock(MANAGERS)
+    shop.stock(approval=MANAGERS)
     clock = shop.stop_the_clock()
     clerk, manager = shop.staff()
     midnight = clock().replace(hour=0, minute=0, second=0, microsecond=0) + timedelta(days=1)
@@ -75,7 +77,7 @@ def hook(sqlite_shop, monkeypatch):
     with Service() as service:
         monkeypatch.setenv("HOOK_URL", service.url + "/secret-path")
         monkeypatch.setenv("HOOK_SECRET", SECRET)
-        sqlite_shop.stock(MANAGERS)
+        sqlite_shop.stock(approval=MANAGERS)
         yield service
 
 

@@ -68,8 +68,12 @@ def test_an_observer_that_raises_leaves_the_run_unaffected(shop):
     assert set(events) == {"Notice", "Text"}
 
 
+def announce(ctx):
+    print("Paying", flush=True)
+
+
 def test_a_closed_output_pipe_leaves_the_run_unaffected(sqlite_shop):
-    sqlite_shop.stock(before="print('Paying', flush=True)")
+    sqlite_shop.stock(before=announce)
     reader, writer = os.pipe()
     os.close(reader)
 

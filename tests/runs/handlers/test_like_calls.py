@@ -63,7 +63,7 @@ def test_an_approver_sees_the_threads_earlier_writes_and_nothing_else_of_their_r
 
 
 def test_the_command_that_starts_a_run_shows_them_with_its_approval(sqlite_shop):
-    sqlite_shop.stock("approval=Approval()")
+    sqlite_shop.stock(approval=Approval())
     sqlite_shop.approvals.approve(sqlite_shop.run("Refund A1", thread="t").approvals[0].id)
 
     assert "IDENTICAL" in sqlite_shop.cli("run", "Again", "--thread", "t").text

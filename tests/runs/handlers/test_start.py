@@ -2,12 +2,14 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
 from counterfoil import Conflict, Forbidden, Invalid, NotFound
 from counterfoil.testing import LoopbackProvider, call
 from tests.support.shop import MANAGERS, REFUND_A1
+from tests.support.shop_tools import fail, shop_file
 
 
 def conversation(shop, run):
@@ -54,7 +56,7 @@ def test_a_thread_continues_its_owners_conversation_and_nobody_elses(shop):
 
 
 def test_a_thread_takes_one_run_at_a_time_and_is_told_what_a_cancel_left_undone(shop):
-    shop.stock(MANAGERS)
+    shop.stock(approval=MANAGERS)
     waiting = shop.run("Refund A1", thread="t")
     with pytest.raises(Conflict, match=waiting.id):
         shop.run("Hurry", thread="t")
@@ -102,10 +104,14 @@ def test_a_fork_keeps_earlier_effects_without_repeating_them(shop):
     assert shop.verify().ok
 
 
+def break_the_settings(ctx):
+    shop_file("counterfoil.toml").write_text("broken")
+
+
 def test_a_fork_that_meets_a_broken_file_midway_keeps_its_key(sqlite_shop):
     shop, settings = sqlite_shop, sqlite_shop.root / "counterfoil.toml"
     source, sound = shop.runs.cancel(shop.runs.start("Refund A1").id), settings.read_bytes()
-    shop.stock(after=f"__import__('pathlib').Path({str(settings)!r}).write_text('broken')")
+    shop.stock(after=break_the_settings)
     with pytest.raises(Invalid, match="The run is kept"):
         shop.with_key("k").runs.fork(id=source.id, at=0)
     shop.stock()
@@ -118,7 +124,7 @@ def test_a_fork_that_meets_a_broken_file_midway_keeps_its_key(sqlite_shop):
 
 
 def test_a_fork_inherits_no_approval_and_is_only_its_owners_to_make(shop):
-    shop.stock(MANAGERS)
+    shop.stock(approval=MANAGERS)
     clerk, manager = shop.staff()
     source = clerk.run("Refund A1")
     manager.approvals.approve(id=source.approvals[0].id)
@@ -134,7 +140,7 @@ def test_a_fork_inherits_no_approval_and_is_only_its_owners_to_make(shop):
 
 def test_a_run_with_an_unknown_write_is_not_forked_until_that_is_resolved(sqlite_shop):
     shop = sqlite_shop
-    shop.stock(after="raise OSError('reset')")
+    shop.stock(after=partial(fail, error=OSError("reset")))
     source = shop.runs.cancel(id=shop.run("Refund A1").id)
     with pytest.raises(Conflict, match="might repeat"):
         shop.runs.fork(id=source.id)
@@ -173,7 +179,7 @@ def test_a_run_is_absent_to_other_members_and_tenants_and_read_only_to_an_audito
 def test_a_call_that_a_fork_took_over_is_not_also_made_by_the_held_run(sqlite_shop):
     shop = sqlite_shop
     held = shop.runs.start(prompt="Refund A1")
-    shop.stock("revision=2")
+    shop.stock(revision=2)
     assert shop.runs.wait(id=held.id).reason == "tool_changed"
 
     shop.runs.fork(id=held.id, at=0, repin=True)

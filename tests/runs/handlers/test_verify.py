@@ -1,6 +1,7 @@
 import hashlib
 import json
 from contextlib import suppress
+from functools import partial
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -8,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sqlalchemy import select
 
-from counterfoil import Conflict, Corrupt, Forbidden
+from counterfoil import Approval, Conflict, Corrupt, Forbidden
 from counterfoil.journal import part_erasure
 from counterfoil.journal.seals import seal, unseal
 from counterfoil.journal.tables import chains, entries, objects, parts
@@ -19,10 +20,11 @@ from counterfoil.runs.storage.tables import approvals, calls, runs
 from counterfoil.testing import call
 from tests.support.documented_format import requests_in
 from tests.support.shop import MANAGERS, REFUND_A1, toml
+from tests.support.shop_tools import fail, tool_options
 
 
 def approved_refund(shop):
-    shop.stock(MANAGERS)
+    shop.stock(approval=MANAGERS)
     clerk, manager = shop.staff()
     run = clerk.run("Refund A1 für Zoë")
     manager.approvals.approve(id=run.approvals[0].id)
@@ -209,7 +211,7 @@ def test_an_edited_run_is_never_driven_or_sealed_again(sqlite_shop, key):
 
 
 def test_after_a_rotation_old_and_new_runs_verify_and_a_waiting_one_goes_on(shop):
-    shop.stock("approval=Approval()")
+    shop.stock(approval=Approval())
     waiting, before = shop.run("Refund A1"), shop.keys.public()
 
     after = shop.keys.rotate()
@@ -278,8 +280,13 @@ def test_a_checkpoint_kept_elsewhere_exposes_a_rollback(sqlite_shop, later_runs)
     assert (ran.status, "rolled back" in ran.text) == (1, True)
 
 
+@tool_options(effect="read")
+def secret() -> str:
+    return "MARKER " * 100
+
+
 def test_replay_rebuilds_every_request_and_reports_erased_content_as_erased(shop):
-    shop.stock(more="@tool(effect='read')\ndef secret() -> str: return 'MARKER ' * 100\n")
+    shop.stock(more=[secret])
     shop.configure([call("secret"), "Done."], agent={"max_result_bytes": 200})
     run = shop.run("Tell me", thread="t")
     first, second = shop.runs.replay(id=run.id).requests
@@ -309,7 +316,7 @@ def test_an_unfinished_run_that_needs_erased_content_is_held(sqlite_shop):
 
 def test_no_entry_holds_content_or_a_digest_that_could_confirm_a_guess(sqlite_shop):
     shop = sqlite_shop
-    shop.stock("approval=Approval()", after="ctx.record(receipt_id='MARKER'); raise OSError('MARKER')")
+    shop.stock(approval=Approval(), after=partial(fail, error=OSError("MARKER"), receipt_id="MARKER"))
     shop.configure([call("MARKER"), call("refund", order="MARKER", amount=40), "MARKER"])
     for number in range(2):
         pending = shop.approvals.approve(id=shop.run("MARKER", thread="MARKER", key=f"MARKER{number}").approvals[0].id)
@@ -367,7 +374,7 @@ def test_a_record_that_was_resealed_with_an_unknown_key_feeds_no_new_one(shop):
 
 
 def test_a_child_that_was_resealed_with_an_unknown_key_gives_its_parent_nothing(shop):
-    shop.stock("approval=Approval()")
+    shop.stock(approval=Approval())
     till = toml({"api": "scripted", "script": [REFUND_A1, "Refunded."]})
     more = f'models.till = {till}\nagents.till = {{model = "till", tools = ["refund"]}}'
     shop.configure([call("agent_till", prompt="Refund A1"), "Done."], agent={"tools": ["agent:till"]}, more=more)

@@ -43,6 +43,10 @@ def test_a_record_folds_only_if_each_of_its_moves_is_legal(sqlite_shop, states):
 ACTIONS = ["wait", "wait", "resume", "approve", "approve", "deny", "expire", "happened", "not", "cancel", "change"]
 
 
+def fail_on_13(ctx):
+    assert ctx.arguments["amount"] != 13
+
+
 @settings(max_examples=40)
 @given(actions=st.lists(st.sampled_from(ACTIONS), max_size=10))
 def test_whatever_people_do_the_moves_are_legal_and_each_refund_has_its_own_permission(sqlite_shop, actions):
@@ -52,8 +56,8 @@ def test_whatever_people_do_the_moves_are_legal_and_each_refund_has_its_own_perm
         shop.staff()
         shop.configure([together(REFUND_A1, call("refund", order="B2", amount=13)), "Done."])
     clerk, manager = shop.as_user("clerk"), shop.as_user("manager")
-    revisions = itertools.cycle((MANAGERS, MANAGERS + ", revision=2"))
-    shop.stock(next(revisions), after="assert amount != 13")
+    revisions = itertools.cycle((None, 2))
+    shop.stock(approval=MANAGERS, revision=next(revisions), after=fail_on_13)
     (shop.root / "effects.jsonl").unlink(missing_ok=True)
     run = clerk.run("Refund both")
 
@@ -72,7 +76,7 @@ def test_whatever_people_do_the_moves_are_legal_and_each_refund_has_its_own_perm
             elif action == "expire":
                 shop.clock.advance("24h")
             elif action == "change":
-                shop.stock(next(revisions), after="assert amount != 13")
+                shop.stock(approval=MANAGERS, revision=next(revisions), after=fail_on_13)
 
     with shop.tx() as tx:
         entries = [json.loads(body) for body in bodies(tx, run.id)]

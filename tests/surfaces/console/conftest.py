@@ -15,7 +15,7 @@ QUIET += ["--disable-component-update", "--disable-sync"]
 def shop(sqlite_world):
     """A refund needs a manager."""
     shop = Shop(sqlite_world)
-    shop.stock(MANAGERS)
+    shop.stock(approval=MANAGERS)
     shop.clerk, shop.manager = shop.staff()
     return shop
 

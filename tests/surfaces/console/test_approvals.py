@@ -1,11 +1,15 @@
 """Deciding calls in the console: what the approver sees, and where a tap lands."""
 
+from functools import partial
+
 import pytest
 from playwright.sync_api import expect
 
+from counterfoil import Approval
 from counterfoil.testing import call, together
 from tests.runs.engine.test_quarantine import damage
 from tests.support.shop import MANAGERS, REFUND_A1
+from tests.support.shop_tools import fail
 
 PHONE = {"viewport": {"width": 390, "height": 844}, "has_touch": True, "is_mobile": True}
 
@@ -41,7 +45,7 @@ def test_a_second_tap_on_a_phone_approves_nobody_elses_call(shop, served, open_a
 
 
 def test_a_second_tap_in_chat_does_not_confirm_the_next_call(shop, served, open_as):
-    shop.stock("approval=Approval()")
+    shop.stock(approval=Approval())
     shop.configure([together(REFUND_A1, call("refund", order="B2", amount=40)), "Done."])
     shop.clerk.run("Refund both", thread="t")
 
@@ -53,7 +57,7 @@ def test_a_second_tap_in_chat_does_not_confirm_the_next_call(shop, served, open_
 def test_the_inbox_shows_like_calls_and_carries_on_past_damaged_runs(shop, served, open_as):
     shop.manager.approvals.approve(shop.clerk.run("Refund A1", thread="t").approvals[0].id)
     again, torn = shop.clerk.run("Again", thread="t"), shop.clerk.run("Torn")
-    shop.stock(MANAGERS, after="raise TimeoutError")
+    shop.stock(approval=MANAGERS, after=partial(fail, error=TimeoutError))
     shop.restart()
     lost = shop.as_user("clerk").run("Lost", thread="u")
     shop.as_user("manager").approvals.approve(lost.approvals[0].id)

@@ -4,6 +4,7 @@ import json
 import queue
 import re
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 from axe_playwright_python.sync_playwright import Axe
@@ -13,6 +14,7 @@ from counterfoil.testing import call, say, together
 from counterfoil.workers.executor import Executor
 from tests.support.serving import server_process
 from tests.support.shop import MANAGERS, REFUND_A1
+from tests.support.shop_tools import fail, wait_for_file
 
 SCRIPT = "\"'></textarea></title><script>window.ran=1</script><img src=x onerror=window.ran=1>"
 
@@ -29,7 +31,9 @@ def download(page, name, path):
 
 
 def test_a_request_in_chat_is_approved_by_a_second_user_and_its_export_verifies(shop, open_as, tmp_path):
-    shop.stock(MANAGERS, before="until('go')", after="ctx.record(receipt_id='re_77')")
+    shop.stock(
+        approval=MANAGERS, before=lambda ctx: wait_for_file("go"), after=lambda ctx: ctx.record(receipt_id="re_77")
+    )
     shop.knowledge.upload("policy.md", text="Refunds are allowed for 30 days.", allow=["everyone"])
     script = [call("knowledge.search", query="refunds"), REFUND_A1, "It is **refunded**."]
     shop.configure(script, agent={"tools": ["refund", "knowledge.search"]})
@@ -100,7 +104,7 @@ def test_chat_shows_the_models_words_before_they_are_in_the_record(shop, served,
 
 
 def test_an_unknown_call_is_resolved_and_a_mistake_in_the_form_loses_nothing(shop, served, open_as):
-    shop.stock(MANAGERS, after="ctx.record(request_id='req_9'); raise ConnectionError('reset')")
+    shop.stock(approval=MANAGERS, after=partial(fail, error=ConnectionError("reset"), request_id="req_9"))
     run = shop.clerk.run("Refund A1")
     shop.manager.approvals.approve(run.approvals[0].id)
     page = open_as(served, "manager")
@@ -200,7 +204,7 @@ def test_another_file_under_an_existing_name_is_not_given_to_its_readers_unasked
 def fill_every_field(shop, text, answer):
     """Returns the address of every page, each of which shows `text`."""
     shop.write("AGENTS.md", text)
-    shop.stock(MANAGERS, after=f"ctx.record(receipt_id={text!r}); raise ConnectionError({text!r})")
+    shop.stock(approval=MANAGERS, after=partial(fail, error=ConnectionError(text), receipt_id=text))
     first = together(say(answer), call("knowledge.search", query=text), call("refund", order=text, amount=1))
     shop.configure([first, answer], agent={"tools": ["refund", "knowledge.search"]})
     shop.users.add(text, group=["managers"])

@@ -204,7 +204,7 @@ def test_the_run_of_a_cited_answer_shows_its_sources(shop, served):
 
 def test_an_admin_retries_a_dead_letter_and_resumes_a_held_run(shop, served):
     run = shop.clerk.run("Refund")
-    shop.stock(MANAGERS + ", revision=2")
+    shop.stock(approval=MANAGERS, revision=2)
     assert shop.manager.approvals.approve(run.approvals[0].id).run_reason == "tool_changed"
     with shop.tx() as tx:
         outbox.post(tx, "default", "approval.requested", run.approvals[0].id)
@@ -214,7 +214,7 @@ def test_an_admin_retries_a_dead_letter_and_resumes_a_held_run(shop, served):
     assert "<code>runs fork --repin</code>" in page
     assert ("It answered 500." in page, "Tool changed" in page) == (True, True)
 
-    shop.stock(MANAGERS)
+    shop.stock(approval=MANAGERS)
     for action in re.findall(r'action="/console(\S+/(?:retry|resume))"', page):
         assert tab.submit(action).status_code == 303
     assert shop.runs.wait(run.id).state == "succeeded"

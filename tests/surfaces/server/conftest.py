@@ -2,38 +2,11 @@ import os
 
 import pytest
 
+from tests.support.served_tools import make_tools
 from tests.support.serving import serving, token_of
+from tests.support.tools_file import write_tools
 from tests.support.world import World
 
-TOOLS = '''
-    import time
-    from pathlib import Path
-
-    from counterfoil import Approval, ToolContext, ToolError, tool
-
-    @tool(effect="read")
-    def find_order(order: str) -> dict[str, int]:
-        """Look up an order."""
-        while order == "slow" and not Path(__file__).with_name("found").exists():
-            time.sleep(0.01)
-        if order != "A1":
-            raise ToolError(f"There is no order {order}.")
-        return {"paid": 40}
-
-    @tool(effect="write", approval=Approval(group="managers"))
-    def refund(ctx: ToolContext, order: str, amount: int) -> str:
-        """Refund an order."""
-        with Path(__file__).with_name("refunds.txt").open("a") as ledger:
-            print(ctx.user, order, amount, file=ledger)
-        return f"Refunded {amount}."
-
-    @tool(effect="write")
-    def ship() -> None:
-        """Goes on until its file is removed."""
-        (shipping := Path(__file__).with_name("shipping")).touch()
-        while shipping.exists():
-            time.sleep(0.01)
-'''
 SETTINGS = """
 [models.default]
 api = "scripted"
@@ -50,7 +23,7 @@ model = "refunding"
 
 def open_shop(world):
     """Two tools, two agents, and tokens for a clerk, a manager and the operator."""
-    world.write("tools.py", TOOLS)
+    write_tools(world.root, make_tools, world.root)
     world.configure = lambda more="": world.write("counterfoil.toml", SETTINGS + more)
     world.configure()
     world.clerk, world.admin = token_of(world, "clerk"), token_of(world, "operator")
