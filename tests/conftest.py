@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 from counterfoil.store import migrate
 from tests.support import migrating, postgres, shell
 from tests.support.bank import Bank
+from tests.support.fleet import Fleet
 from tests.support.shop import Shop
 from tests.support.world import World
 
@@ -99,3 +100,12 @@ def bank(world):
 @pytest.fixture
 def sqlite_bank(sqlite_world):
     return Bank(sqlite_world)
+
+
+@pytest.fixture
+def fleet(tmp_path):
+    """For the project of `world` or `sqlite_world`, which must be named first."""
+    fleet = Fleet((tmp_path / "project").resolve())
+    fleet.configure()
+    yield fleet
+    fleet.close()

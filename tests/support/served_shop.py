@@ -1,3 +1,5 @@
+"""Fixtures of a shop that is served. In the folders that import them, this `shop` replaces the usual one."""
+
 import os
 
 import pytest
