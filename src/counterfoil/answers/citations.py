@@ -1,4 +1,4 @@
-"""What a model must hand in, and the check that it passes before it is an answer."""
+"""The form of a model's answer, and the check that its quotes occur in the passages that it cites."""
 
 import re
 import unicodedata

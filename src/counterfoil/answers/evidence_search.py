@@ -16,7 +16,7 @@ from counterfoil.store.transactions import Tx
 _OUTSIDE = -1
 
 
-class Searcher:
+class EvidenceSearch:
     """Its results depend on the sources alone, so a replay finds the same whatever has been added or edited since.
 
     It uses the knowledge base's index where that still has a source, and indexes the rest in memory.

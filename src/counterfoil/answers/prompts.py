@@ -1,4 +1,4 @@
-"""What the model is told at the start of an answer."""
+"""The system text and the first message of each answer engine."""
 
 from collections.abc import Iterable
 from typing import Any

@@ -10,9 +10,9 @@ import threading
 from typing import TYPE_CHECKING, NamedTuple
 
 from counterfoil.answers.evidence import Brief, Evidence
-from counterfoil.answers.evidence_search import Searcher
-from counterfoil.answers.sandbox_functions import Functions
-from counterfoil.runs.engine.lease import Lease
+from counterfoil.answers.evidence_search import EvidenceSearch
+from counterfoil.answers.sandbox_functions import HostFunctions
+from counterfoil.runs.engine.kinds import RunContext
 from counterfoil.search.index_reader import Indexes
 from counterfoil.tools.interface import ToolContext
 
@@ -30,9 +30,9 @@ class _Piece(NamedTuple):
 
 
 class CodeRunner:
-    def __init__(self, lease: Lease, indexes: Indexes) -> None:
-        self._lease = lease
-        self._searcher = Searcher(indexes)
+    def __init__(self, context: RunContext, indexes: Indexes) -> None:
+        self._context = context
+        self._searcher = EvidenceSearch(indexes)
         self._evidence: Evidence | None = None
         self._sandbox: Sandbox | None = None
         self._fed: list[str] = []
@@ -67,7 +67,7 @@ class CodeRunner:
     def _run(self, ctx: ToolContext) -> Result:
         from counterfoil.answers.sandbox import RESET, Sandbox
 
-        with self._lease.commit() as writer:
+        with self._context.commit() as writer:
             run, contents = writer.run, writer.contents
             assert run.accepted.brief is not None
             evidence = self._evidence = self._evidence or Evidence(Brief(**contents.json(run.accepted.brief)))
@@ -82,7 +82,7 @@ class CodeRunner:
 
         def feed(call: str, code: str, quoted: list[str]) -> Result:
             assert self._sandbox is not None
-            functions = Functions(self._lease, evidence, self._searcher, ctx, call, quoted)
+            functions = HostFunctions(self._context, evidence, self._searcher, ctx, call, quoted)
             result = self._sandbox.run(code, functions.offered())
             functions.raise_if_halted()
             self._fed.append(call)

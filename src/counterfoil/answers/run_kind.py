@@ -1,4 +1,4 @@
-"""An answer as a kind of run."""
+"""Runs a model's answer to a question: checks its evidence before each request, and its citations at the end."""
 
 from functools import partial
 
@@ -8,10 +8,9 @@ from counterfoil.answers.run_code_tool import CodeRunner
 from counterfoil.answers.start import check_sandbox, switched_off
 from counterfoil.kernel.errors import Error, Invalid, Unavailable
 from counterfoil.runs.engine import finish
-from counterfoil.runs.engine.kinds import Kind
-from counterfoil.runs.engine.lease import Lease
+from counterfoil.runs.engine.call_snapshot import CallSnapshot
+from counterfoil.runs.engine.kinds import Kind, RunContext
 from counterfoil.runs.engine.steps import Stop
-from counterfoil.runs.engine.tool_preflight import CallSnapshot
 from counterfoil.runs.state.states import State
 from counterfoil.runs.storage.access import OWNER_GONE, owner_of
 from counterfoil.runs.storage.writer import RunSnapshot, RunWriter
@@ -28,10 +27,10 @@ _WITHDRAWN = Error(
 class AnswerKind(Kind):
     advice = "Raise {limit} under [answers], and ask again."
 
-    def __init__(self, lease: Lease, indexes: Indexes) -> None:
-        super().__init__(lease)
+    def __init__(self, context: RunContext, indexes: Indexes) -> None:
+        super().__init__(context)
         self._evidence: Evidence | None = None
-        self._explorer = CodeRunner(lease, indexes)
+        self._explorer = CodeRunner(context, indexes)
 
     def proceed(self, writer: RunWriter) -> Stop | None:
         """Comes before every request, so no text is sent or returned once its owner may not read it."""
@@ -43,7 +42,7 @@ class AnswerKind(Kind):
         evidence = self._evidence = self._evidence or Evidence(Brief(**writer.contents.json(run.accepted.brief)))
         if evidence.withdrawn(writer.tx, run.quoted):
             return Stop(State.FAILED, _WITHDRAWN)
-        if off := switched_off(self.lease.runtime.folder, evidence.brief.engine):
+        if off := switched_off(self.context.folder, evidence.brief.engine):
             return Stop(State.FAILED, off)
         if not evidence.brief.sources:
             return Stop(State.SUCCEEDED, output=citations.no_answer(writer, evidence))
@@ -60,8 +59,8 @@ class AnswerKind(Kind):
             raise Invalid(error.code, error.message, error.hint) from None
         return None
 
-    def tool(self, snapshot: RunSnapshot, subject: CallSnapshot) -> Tool:
-        return Tool(spec=subject.spec, invoke=self._explorer.run_code)
+    def tool(self, snapshot: RunSnapshot, call_info: CallSnapshot) -> Tool:
+        return Tool(spec=call_info.spec, invoke=self._explorer.run_code)
 
     def close(self) -> None:
         self._explorer.close()

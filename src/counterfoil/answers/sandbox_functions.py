@@ -8,12 +8,12 @@ from typing import Any
 
 from counterfoil.answers import prompts
 from counterfoil.answers.evidence import Evidence, Excerpt, excerpts, revisions_of
-from counterfoil.answers.evidence_search import Searcher
+from counterfoil.answers.evidence_search import EvidenceSearch
 from counterfoil.answers.start import draft_of
 from counterfoil.identity.authentication import active_user
 from counterfoil.knowledge.contract import MAX_QUERY_CHARACTERS
 from counterfoil.runs.engine import child_runs, sampling
-from counterfoil.runs.engine.lease import Lease
+from counterfoil.runs.engine.kinds import RunContext
 from counterfoil.runs.state.entries import CallDelegated
 from counterfoil.runs.storage.writer import RunWriter, read_trusted
 from counterfoil.store.transactions import Tx
@@ -25,14 +25,20 @@ MAX_FOUND = 100
 LEAF_OUTPUT_TOKENS = 2048
 
 
-class Functions:
+class HostFunctions:
     """For the code of one call, whether it is running for the first time or being replayed."""
 
     def __init__(
-        self, lease: Lease, evidence: Evidence, searcher: Searcher, ctx: ToolContext, call: str, quoted: list[str]
+        self,
+        context: RunContext,
+        evidence: Evidence,
+        searcher: EvidenceSearch,
+        ctx: ToolContext,
+        call: str,
+        quoted: list[str],
     ) -> None:
         """The lineage of all that is handed to the code is added to `quoted`."""
-        self._lease = lease
+        self._context = context
         self._evidence = evidence
         self._searcher = searcher
         self._ctx = ctx
@@ -70,7 +76,7 @@ class Functions:
             return self._shown(self._searcher.search(tx, self._evidence.sources(tx), words, most) if most else [])
 
     def ask(self, place: int, /, question: object, text: object) -> str:
-        with self._lease.commit() as writer:
+        with self._context.commit() as writer:
             room = writer.manifest.limits.max_history_bytes
             assert room is not None
             message = f"Text:\n{_text('text', text, room)}\n\nQuestion: {_text('question', question, room)}"
@@ -80,7 +86,7 @@ class Functions:
                 return reply
             self._check_still_readable(writer)
         how: dict[str, Any] = {"place": place, "sources": self._quoted, "stop": self._ctx.stop}
-        return sampling.sample(self._lease, self._call, prompts.LEAF, [("user", message)], LEAF_OUTPUT_TOKENS, **how)
+        return sampling.sample(self._context, self._call, prompts.LEAF, [("user", message)], LEAF_OUTPUT_TOKENS, **how)
 
     def delegate(self, place: int, /, question: object, sources: object = None) -> dict[str, Any]:
         """The first time, this ends the code. It is run again when the child has an answer for it."""
@@ -90,7 +96,7 @@ class Functions:
             isinstance(id, str) and id in brief.sources for id in chosen
         ):
             raise ToolError("sources must be a list of the ids that sources() gives.")
-        with self._lease.commit() as writer:
+        with self._context.commit() as writer:
             if child := writer.run.calls[self._call].children.get(place):
                 return self._answer_of(writer, child)
             self._check_still_readable(writer)
@@ -102,14 +108,14 @@ class Functions:
         def start(writer: RunWriter) -> None:
             call = writer.run.calls[self._call]
             if call.stage == "running" and place not in call.children and not writer.run.cancel_requested:
-                child_runs.start(self._lease.runtime, writer, call, draft, place)
+                child_runs.start(self._context.keys, writer, call, draft, place)
 
         raise child_runs.Suspended(start)
 
     def _spending(self, function: Callable[..., Any], /, *given: object, **named: object) -> Any:
         """The allowance is spent, on the record, before the attempt is so much as looked at."""
         place, allowance = next(self._places), self._evidence.brief.delegations
-        with self._lease.commit() as writer:
+        with self._context.commit() as writer:
             call = writer.run.calls[self._call]
             refusal = None
             if writer.run.accepted.parent:
@@ -145,7 +151,7 @@ class Functions:
 
     @contextmanager
     def _reading(self) -> Iterator[Tx]:
-        with self._lease.runtime.store.read() as tx:
+        with self._context.store.read() as tx:
             self._as_owner(tx)
             yield tx
 
@@ -165,7 +171,7 @@ class Functions:
         return [each.shown() for each in found]
 
     def _answer_of(self, writer: RunWriter, id: str) -> dict[str, Any]:
-        child = read_trusted(writer.tx, self._lease.runtime.keys, id, writer.run.tenant).run
+        child = read_trusted(writer.tx, self._context.keys, id, writer.run.tenant).run
         output = child.last_move.output
         if output is None or not isinstance(given := writer.contents.value(output), dict):
             raise ToolError(child_runs.why_no_answer(writer.contents, child))

@@ -26,9 +26,9 @@ from counterfoil.models.client import check_ready
 from counterfoil.project.folder import Folder
 from counterfoil.project.settings import AgentSettings, AnswerSettings
 from counterfoil.runs.contract.runs import RunView
+from counterfoil.runs.engine.admission import NewRun
 from counterfoil.runs.engine.runtime import Runtime
 from counterfoil.runs.handlers import control, start
-from counterfoil.runs.handlers.start import NewRun
 from counterfoil.search.analyzer import query_terms
 from counterfoil.search.index_reader import Reader
 from counterfoil.search.ranking import best, bm25, coverage
@@ -88,7 +88,7 @@ def check_sandbox() -> None:
 def draft_of(manifest: Manifest, brief: Brief, question: str, options: dict[str, Any], **more: Any) -> NewRun:
     told = manifest.model_copy(update={"instructions": prompts.instructions(brief)})
     opening, written = partial(prompts.add_opening, brief=brief), brief.model_dump(mode="json")
-    return NewRun(Pinned(told), question, options, kind="answer", brief=written, inherit=opening, **more)
+    return NewRun(Pinned(told), question, options, kind="answer", brief=written, begin=opening, **more)
 
 
 def _answer(
@@ -118,7 +118,7 @@ def _answer(
             return draft_of(manifest, brief.model_copy(update={"catalogue": kept}), request.question, options)
 
         id = start.accept_once(runtime, caller, request.key, request.question, options, draft)
-    return control.outcome(runtime, caller, id, notices_only(observe), detach=request.detach)
+    return control.wait_and_view(runtime, caller, id, notices_only(observe), detach=request.detach)
 
 
 def _check_allowed(folder: Folder, caller: Caller, engine: Engine) -> None:

@@ -32,8 +32,7 @@ if TYPE_CHECKING:
     from counterfoil.memory.scope import ScopeOfRun
     from counterfoil.observability.tracing import Tracing
     from counterfoil.procedures.validation import Operations
-    from counterfoil.runs.engine.kinds import Kind
-    from counterfoil.runs.engine.lease import Lease
+    from counterfoil.runs.engine.kinds import Kind, RunContext
     from counterfoil.runs.engine.runtime import Runtime, Tracer
     from counterfoil.runs.state.entries import RunKind
     from counterfoil.search.embedders import Embedders
@@ -155,7 +154,7 @@ class ProjectServices:
         def write_episode(message: Message) -> None:
             from counterfoil.runs.handlers.episodes import write_episode
 
-            write_episode(self.store, self.folder, message)
+            write_episode(self.store, self.keys, self.folder, message)
 
         def notify(message: Message) -> None:
             from counterfoil.runs.handlers.webhook import notify
@@ -249,18 +248,18 @@ class ProjectServices:
     def close(self) -> None:
         self._open.close()
 
-    def _kind(self, name: RunKind, lease: Lease) -> Kind:
-        from counterfoil.runs.engine.kinds import Kind, SingleCall
+    def _kind(self, name: RunKind, context: RunContext) -> Kind:
+        from counterfoil.runs.engine.core_kinds import AgentKind, SingleCallKind
 
         if name == "answer":
             from counterfoil.answers.run_kind import AnswerKind
 
-            return AnswerKind(lease, self.indexes)
+            return AnswerKind(context, self.indexes)
         if name == "procedure":
             from counterfoil.procedures.run_kind import ProcedureKind
 
-            return ProcedureKind(lease, self.operations)
-        return SingleCall(lease) if name == "call" else Kind(lease)
+            return ProcedureKind(context, self.operations)
+        return SingleCallKind(context) if name == "call" else AgentKind(context)
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 from sqlalchemy import ColumnElement, Row, Select, select
 
+from counterfoil.journal.parts import with_unchecked_content
 from counterfoil.journal.tables import parts, retained
 from counterfoil.memory.records import searchable
 from counterfoil.memory.tables import memories
@@ -17,7 +18,7 @@ Found: TypeAlias = Row[*tuple[Any, ...]]
 Content: TypeAlias = str | bytes
 
 INTACT = select(parts.c.id, parts.c.chain, parts.c.owner).where(parts.c.erased_by.is_(None))
-_CONTENT = INTACT.add_columns(parts.c.content).where(parts.c.content.is_not(None))
+_CONTENT = with_unchecked_content(INTACT)
 
 
 @dataclass
@@ -39,7 +40,7 @@ class Search:
             return []
         listed = list(where_in(tx, INTACT, parts.c.chain, run_ids))
         for part in where_in(tx, _CONTENT, parts.c.id, [each.id for each in listed if each.id not in self.verdicts]):
-            self.verdicts[part.id] = self._judge(tx, part.content, part.chain)
+            self.verdicts[part.id] = self._judge(tx, part.content or "", part.chain)
         return [part for part in listed if self.verdicts.get(part.id)]
 
     def is_in(self, tx: Tx, memory: Found) -> bool:
@@ -61,7 +62,8 @@ def prompt_of(tx: Tx, run: str) -> Content:
 
 def content_of(tx: Tx, part: str) -> Content:
     """Empty if it is erased or missing."""
-    return tx.execute(select(parts.c.content).where(parts.c.id == part)).scalar() or ""
+    found = tx.execute(_CONTENT.where(parts.c.id == part)).first()
+    return (found and found.content) or ""
 
 
 def own_copies(tx: Tx, says_it: Callable[[Content], bool]) -> dict[str, str]:
@@ -70,14 +72,14 @@ def own_copies(tx: Tx, says_it: Callable[[Content], bool]) -> dict[str, str]:
     found = {each.id: each.id for each in theirs if says_it(each.text)}
     in_runs = _CONTENT.join_from(runs, parts, parts.c.chain == runs.c.id).where(runs.c.owner == tx.caller.id)
     read = tx.execute(in_runs.execution_options(yield_per=200))
-    return found | {each.id: each.chain for each in read if says_it(each.content)}
+    return found | {each.id: each.chain for each in read if says_it(each.content or "")}
 
 
 def retained_copies(tx: Tx, says_it: Callable[[Content], bool]) -> set[str]:
     """A server keeps some requests and replies for a while, in case they have to be said again."""
     theirs = (retained.c.tenant == tx.caller.tenant, retained.c.owner == tx.caller.id)
     kept = _CONTENT.join_from(retained, parts, parts.c.id == retained.c.part).where(*theirs)
-    return {part.id for part in tx.execute(kept) if says_it(part.content)}
+    return {part.id for part in tx.execute(kept) if says_it(part.content or "")}
 
 
 def where_in(

@@ -9,9 +9,9 @@ from sqlalchemy import Row, bindparam, select
 from counterfoil.journal import entries as form
 from counterfoil.journal.entries import Actor, Entry, Recorded, damaged
 from counterfoil.journal.keys import Keyring
-from counterfoil.journal.parts import Part
+from counterfoil.journal.parts import Part, write_parts
 from counterfoil.journal.seals import Head, seal, unseal, untrusted
-from counterfoil.journal.tables import chains, entries, lineage, parts
+from counterfoil.journal.tables import chains, entries
 from counterfoil.kernel.caller import Caller
 from counterfoil.kernel.digests import digest
 from counterfoil.store.prepared_statements import Prepared
@@ -21,7 +21,6 @@ _CHAIN = Prepared(select(chains).where(chains.c.id == bindparam("chain")))
 _LOCK = Prepared(select(chains).where(chains.c.id == bindparam("chain")).with_for_update())
 _MOVE_HEAD = Prepared(chains.update().where(chains.c.id == bindparam("chain")))
 _ADD_ENTRIES = Prepared(entries.insert())
-_ADD_PARTS = Prepared(parts.insert())
 
 
 class Chain:
@@ -36,8 +35,7 @@ class Chain:
         self.epoch: int = row.epoch
         """Raised by whoever takes the chain over, so that its former writer can tell."""
         self._entries: list[dict[str, Any]] = []
-        self._parts: list[dict[str, Any]] = []
-        self._lineage: list[dict[str, Any]] = []
+        self._parts: list[tuple[Part, str, Iterable[str]]] = []
 
     def append(self, entry: Entry, by: Caller | None = None) -> Recorded:
         recorded = Recorded(self.length + 1, self.tx.now, Actor.of(by) if by else None, entry)
@@ -49,18 +47,13 @@ class Chain:
     def put(self, content: bytes, *, owner: str, sources: Iterable[str] = ()) -> Part:
         """Keep content for an entry to refer to. Erasing any of `sources` (parts, memories, documents) erases it."""
         part = Part.of(content)
-        place = {"id": part.ref.part, "tenant": self.tenant, "owner": owner, "chain": self.id}
-        self._parts.append({**place, "salt": part.salt, "content": content})
-        self._lineage += [{"tenant": self.tenant, "source": source, "part": part.ref.part} for source in set(sources)]
+        self._parts.append((part, owner, set(sources)))
         return part
 
     def _write(self, keys: Keyring) -> None:
         if not self._entries or self.hash is None:
             return
-        if self._parts:
-            self.tx.run(_ADD_PARTS, self._parts)
-        if self._lineage:
-            self.tx.execute(lineage.insert(), self._lineage)
+        write_parts(self.tx, self.tenant, self.id, self._parts)
         self.tx.run(_ADD_ENTRIES, self._entries)
         sealed = seal(Head(tenant=self.tenant, chain=self.id, length=self.length, hash=self.hash), keys.signer())
         moved = {"length": self.length, "head": self.hash, "seal": sealed, "epoch": self.epoch}

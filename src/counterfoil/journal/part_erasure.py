@@ -7,7 +7,8 @@ from sqlalchemy import bindparam, select
 from counterfoil.journal import chains, tenant_chain
 from counterfoil.journal.entries import Entry
 from counterfoil.journal.keys import Keyring
-from counterfoil.journal.tables import erased_sources, lineage, parts
+from counterfoil.journal.parts import destroy_content
+from counterfoil.journal.tables import erased_sources, lineage
 from counterfoil.kernel.ids import new_id
 from counterfoil.store.queries import batches
 from counterfoil.store.transactions import Tx
@@ -45,11 +46,9 @@ def destroy(tx: Tx, keys: Keyring, ids: Collection[str]) -> list[str]:
     Each few hundred are named by a chain of their own, which travels with the export of any run that it touched.
     """
     tenant, statements = tx.caller.tenant, {}
-    intact = parts.update().where(parts.c.erased_by.is_(None), parts.c.tenant == tenant).returning(parts.c.id)
     for batch in batches(sorted(ids)):
         statement = new_id("ers")
-        destroying = intact.where(parts.c.id.in_(batch)).values(salt=None, content=None, erased_by=statement)
-        if erased := sorted(tx.execute(destroying).scalars()):
+        if erased := destroy_content(tx, tenant, batch, statement):
             statements[statement] = erased
     for statement, erased in statements.items():
         chains.create(tx, tenant, statement)

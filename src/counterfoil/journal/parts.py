@@ -1,21 +1,23 @@
-"""Content that can be erased while the entries that refer to it still verify."""
+"""Content that can be erased while the entries that refer to it still verify. Only this module touches it."""
 
 import secrets
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
-from sqlalchemy import select
+from sqlalchemy import ColumnElement, Select, select
 
 from counterfoil.journal.entries import PartRef, damaged
-from counterfoil.journal.tables import parts
+from counterfoil.journal.tables import lineage, parts
 from counterfoil.kernel.digests import digest
 from counterfoil.kernel.errors import Corrupt
 from counterfoil.kernel.ids import new_id
+from counterfoil.store.prepared_statements import Prepared
 from counterfoil.store.queries import batches
 from counterfoil.store.transactions import Tx
 
 SALT_BYTES = 16
+_INSERT = Prepared(parts.insert())
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +52,34 @@ class Damaged:
     """Stands for a part that was changed or removed behind the journal's back."""
 
     problem: str
+
+
+def write_parts(tx: Tx, tenant: str, chain: str, new: Iterable[tuple[Part, str, Iterable[str]]]) -> None:
+    """Store parts, each given with its owner and with the ids of what it was made from."""
+    rows, origins = [], []
+    for part, owner, sources in new:
+        place = {"id": part.ref.part, "tenant": tenant, "owner": owner, "chain": chain}
+        rows.append({**place, "salt": part.salt, "content": part.content})
+        origins += [{"tenant": tenant, "source": source, "part": part.ref.part} for source in set(sources)]
+    if rows:
+        tx.run(_INSERT, rows)
+    if origins:
+        tx.execute(lineage.insert(), origins)
+
+
+def destroy_content(tx: Tx, tenant: str, ids: Collection[str], erasure: str) -> list[str]:
+    """Returns the ids of those that were still there."""
+    intact = parts.update().where(parts.c.erased_by.is_(None), parts.c.tenant == tenant, parts.c.id.in_(ids))
+    return sorted(tx.execute(intact.values(salt=None, content=None, erased_by=erasure).returning(parts.c.id)).scalars())
+
+
+def with_unchecked_content(query: Select[*tuple[Any, ...]]) -> Select[*tuple[Any, ...]]:
+    """A query of parts, with their `content` too. It is for a search or a copy that no entry has a digest of."""
+    return query.add_columns(parts.c.content)
+
+
+def has_content(content: bytes) -> ColumnElement[bool]:
+    return parts.c.content == content
 
 
 def read_parts(tx: Tx, tenant: str, refs: Iterable[PartRef]) -> dict[str, Part | Erased | Damaged]:

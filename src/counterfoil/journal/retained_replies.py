@@ -9,7 +9,7 @@ from datetime import timedelta
 
 from sqlalchemy import select
 
-from counterfoil.journal.parts import Part
+from counterfoil.journal.parts import Part, with_unchecked_content, write_parts
 from counterfoil.journal.tables import lineage, parts, retained
 from counterfoil.store.transactions import Tx
 
@@ -23,16 +23,14 @@ def keep(tx: Tx, name: str, place: int, content: bytes, lifetime: timedelta, sou
     row = {**mine, "name": name, "place": place, "part": part.ref.part, "expires_at": tx.now + lifetime}
     if not tx.execute(tx.insert(retained).values(row).on_conflict_do_nothing().returning(retained.c.part)).first():
         return False
-    tx.execute(parts.insert().values(**mine, id=part.ref.part, chain=name, salt=part.salt, content=content))
-    if origins := [{"tenant": tx.caller.tenant, "source": source, "part": part.ref.part} for source in set(sources)]:
-        tx.execute(lineage.insert(), origins)
+    write_parts(tx, tx.caller.tenant, name, [(part, tx.caller.id, sources)])
     return True
 
 
 def kept(tx: Tx, name: str) -> dict[int, bytes | None]:
     """The caller's list, by place, without what has expired. What was erased is `None`."""
     mine = (retained.c.tenant == tx.caller.tenant, retained.c.owner == tx.caller.id, retained.c.name == name)
-    query = select(retained.c.place, parts.c.content).join_from(retained, parts, parts.c.id == retained.c.part)
+    query = with_unchecked_content(select(retained.c.place)).join_from(retained, parts, parts.c.id == retained.c.part)
     return {row.place: row.content for row in tx.execute(query.where(*mine, retained.c.expires_at > tx.now))}
 
 

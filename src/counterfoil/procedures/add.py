@@ -1,4 +1,4 @@
-"""Storing a new version."""
+"""Stores a new version of a procedure."""
 
 from typing import Any
 
@@ -33,7 +33,7 @@ def add(runtime: Runtime, caller: Caller, operations: Operations, request: AddPr
         written = folder.read_json(str(folder.locate(request.file)))
     elif request.from_run is not None:
         with runtime.store.read(caller) as tx:
-            origin, written = draft_from(tx, request.from_run)
+            origin, written = draft_from(tx, runtime.keys, request.from_run)
     definition = _parsed(written, request.name, request.file or "The definition")
     resolve_actions(runtime, operations, definition)
 

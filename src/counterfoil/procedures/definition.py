@@ -1,4 +1,4 @@
-"""What a procedure says, and the references by which its steps pass values on."""
+"""A procedure's definition: its steps, and the references by which they pass values on."""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import Annotated, Any, Self, TypeAlias

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from counterfoil.journal.keys import Keyring
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.errors import Conflict, Forbidden
 from counterfoil.procedures.definition import FROM, INPUT
@@ -10,12 +11,12 @@ from counterfoil.runs.contract.runs import SHOW
 from counterfoil.runs.state.states import State
 from counterfoil.runs.storage.access import find_run
 from counterfoil.runs.storage.contents import Contents
-from counterfoil.runs.storage.writer import read_unchecked
+from counterfoil.runs.storage.writer import read_trusted
 from counterfoil.store.transactions import Tx
 from counterfoil.tools.interface import Described
 
 
-def draft_from(tx: Tx, prefix: str) -> tuple[str, dict[str, Any]]:
+def draft_from(tx: Tx, keys: Keyring, prefix: str) -> tuple[str, dict[str, Any]]:
     """The run's id, and a definition with a step for each call that succeeded. It keeps none of the run's values.
 
     An argument that equals an input, or exactly one value of the earlier results, is taken to have come from there.
@@ -28,7 +29,7 @@ def draft_from(tx: Tx, prefix: str) -> tuple[str, dict[str, Any]]:
         raise Forbidden("not_the_owner", "Only a run's owner can draft a procedure from it.", "Ask them to.")
     if row.state != State.SUCCEEDED:
         raise Conflict("run_not_succeeded", f"{row.id} is {row.state}.", "Choose a run that succeeded.")
-    snapshot, contents, draft = read_unchecked(tx, row.id, row.tenant), Contents(tx, row.tenant), _Draft()
+    snapshot, contents, draft = read_trusted(tx, keys, row.id, row.tenant), Contents(tx, row.tenant), _Draft()
     for call in snapshot.run.calls.values():
         spec = snapshot.manifest.tool(call.proposal.tool)
         if (

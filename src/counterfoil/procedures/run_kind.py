@@ -1,4 +1,4 @@
-"""A procedure as a kind of run."""
+"""Runs a procedure: proposes each step's call in turn, with values from the steps before."""
 
 from dataclasses import replace
 from typing import Any
@@ -9,10 +9,10 @@ from counterfoil.kernel.ids import new_id
 from counterfoil.procedures import validation
 from counterfoil.procedures.definition import FROM, INPUT, Definition, references, resolved
 from counterfoil.procedures.validation import Operations
-from counterfoil.runs.engine.kinds import Kind
-from counterfoil.runs.engine.lease import Lease
+from counterfoil.runs.engine.call_snapshot import CallSnapshot
+from counterfoil.runs.engine.kinds import Kind, RunContext
 from counterfoil.runs.engine.steps import Stop
-from counterfoil.runs.engine.tool_preflight import CallSnapshot, not_permitted
+from counterfoil.runs.engine.tool_preflight import not_permitted
 from counterfoil.runs.state.entries import CallProposed, Value
 from counterfoil.runs.state.states import State
 from counterfoil.runs.storage.access import OWNER_GONE, owner_of
@@ -33,8 +33,8 @@ class Brief(Record):
 
 
 class ProcedureKind(Kind):
-    def __init__(self, lease: Lease, operations: Operations) -> None:
-        super().__init__(lease)
+    def __init__(self, context: RunContext, operations: Operations) -> None:
+        super().__init__(context)
         self._operations = operations
 
     def proceed(self, writer: RunWriter) -> Stop | None:
@@ -75,23 +75,23 @@ class ProcedureKind(Kind):
         writer.add(CallProposed(call=new_id("call"), tool=step.action, arguments=writer.put(text, sources)))
         return None
 
-    def tool(self, snapshot: RunSnapshot, subject: CallSnapshot) -> Tool | Changed:
+    def tool(self, snapshot: RunSnapshot, call_info: CallSnapshot) -> Tool | Changed:
         """Until a step has been sent, each action must be there and allowed: the run may have queued for long."""
-        runtime = self.lease.runtime
+        context = self.context
         try:
-            settings = runtime.folder.settings()
+            settings = context.folder.settings()
         except Invalid as error:
             return Changed(f"its policy cannot be read. {error.message}".rstrip("."))
         live = {}
-        for spec in [subject.spec] if snapshot.run.ledger.tool_calls else snapshot.manifest.tools:
+        for spec in [call_info.spec] if snapshot.run.ledger.tool_calls else snapshot.manifest.tools:
             found = Changed("counterfoil.toml no longer lists it")
-            tool = runtime.toolbox.live(settings, spec) if validation.is_offered(settings, spec) else found
+            tool = context.toolbox.live(settings, spec) if validation.is_offered(settings, spec) else found
             if isinstance(tool, Changed):
-                return tool if spec == subject.spec else Changed(f"a later step needs {spec.name}, and {tool.how}")
-            if spec != subject.spec and not permits(subject.owner, tool.spec):
+                return tool if spec == call_info.spec else Changed(f"a later step needs {spec.name}, and {tool.how}")
+            if spec != call_info.spec and not permits(call_info.owner, tool.spec):
                 raise ToolError(not_permitted(spec))
             live[spec.name] = tool
-        return live[subject.spec.name]
+        return live[call_info.spec.name]
 
     def _lacking(self, writer: RunWriter, definition: Definition) -> Error | None:
         if (owner := owner_of(writer)) is None:

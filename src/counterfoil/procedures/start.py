@@ -1,4 +1,4 @@
-"""Accepting a run of a procedure."""
+"""Starts a run of a procedure, or an evaluation of one."""
 
 from sqlalchemy import func, select
 
@@ -13,9 +13,9 @@ from counterfoil.procedures.tables import evaluations
 from counterfoil.procedures.validation import Operations
 from counterfoil.runs.contract.approvals_and_calls import signature
 from counterfoil.runs.contract.runs import RunView
+from counterfoil.runs.engine.admission import NewRun
 from counterfoil.runs.engine.runtime import Runtime
 from counterfoil.runs.handlers import control, start
-from counterfoil.runs.handlers.start import NewRun
 from counterfoil.runs.storage.writer import RunWriter
 from counterfoil.store.transactions import Tx
 from counterfoil.tools.schemas import Schema
@@ -23,7 +23,7 @@ from counterfoil.tools.schemas import Schema
 
 def run(runtime: Runtime, caller: Caller, observe: Observer, operations: Operations, request: RunProcedure) -> RunView:
     id = _admit(runtime, caller, operations, request)
-    return control.outcome(runtime, caller, id, observe, detach=request.detach)
+    return control.wait_and_view(runtime, caller, id, observe, detach=request.detach)
 
 
 def evaluate(
@@ -62,7 +62,7 @@ def _admit(runtime: Runtime, caller: Caller, operations: Operations, request: Ru
             pinned,
             prompt,
             options,
-            inherit=count_as_evaluation if evaluating else None,
+            begin=count_as_evaluation if evaluating else None,
             kind="procedure",
             brief=brief.model_dump(mode="json"),
             brief_sources=[chosen.id],

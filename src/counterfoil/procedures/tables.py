@@ -1,3 +1,5 @@
+"""The tables of procedures and their evaluations."""
+
 from sqlalchemy import JSON, BigInteger, Column, ForeignKey, Index, Table, Text, UniqueConstraint
 
 from counterfoil.memory.tables import memories

@@ -1,4 +1,4 @@
-"""All that can be known to be wrong with a procedure before its first step."""
+"""Checks a procedure's actions, input and arguments before its first step."""
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias

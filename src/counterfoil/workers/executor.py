@@ -87,7 +87,7 @@ class Executor:
             check_ready(model, self._runtime.folder)
         if better := self._better_worker(snapshot):
             logs.info("run.left", run=run_id, to=better, seconds=self._postpone(run_id))
-        elif run.deaths + (run.state is State.RUNNING) < SUSPECT_AFTER_DEATHS:
+        elif run.crashes + (run.state is State.RUNNING) < SUSPECT_AFTER_DEATHS:
             self._drive(run_id)
         # A run that crashes its worker interrupts the others. Suspects run one at a time, to isolate the cause.
         elif self._suspect.acquire(blocking=False):

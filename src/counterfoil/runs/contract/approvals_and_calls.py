@@ -8,12 +8,8 @@ from pydantic import Field, model_validator
 
 from counterfoil.kernel.contract import Contract, JsonText, Name, Page, Paged, Positional, View
 from counterfoil.kernel.operation import Authenticated, Effect, Operation, Transactional
-from counterfoil.runs.state.states import State, verdict_of
+from counterfoil.runs.state.states import ApprovalState, CallState, State, verdict_of
 
-ApprovalState: TypeAlias = Literal["pending", "approved", "denied", "expired", "cancelled"]
-CallState: TypeAlias = Literal[
-    "proposed", "accepted", "waiting", "running", "unknown", "succeeded", "failed", "errored", "refused"
-]
 Reason: TypeAlias = Annotated[str, Field(max_length=4000, pattern=r"\S")]
 
 

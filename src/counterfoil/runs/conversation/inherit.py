@@ -45,7 +45,7 @@ class Inheritance:
         history: ObjectRef = objects.publish_history(tx, conversation_of(tx, run.id), lines, run.accepted.history)
         return {"history": history, "history_limit": run.history_limit if model == self.source.model else None}
 
-    def take_up(self, writer: RunWriter) -> None:
+    def adapt(self, writer: RunWriter) -> None:
         """Close the open calls, and fit the messages to the new run's model and instructions."""
         writer.snapshot.inherited = self.messages
         if self.open_calls:
@@ -61,7 +61,7 @@ class Inheritance:
             rewrite.record(prefix_changed=True)
 
 
-def after(tx: Tx, keys: Keyring, source: RunSnapshot) -> Inheritance | None:
+def for_next_turn(tx: Tx, keys: Keyring, source: RunSnapshot) -> Inheritance | None:
     """For the next turn of a thread. A turn whose prompt never fitted is passed over, with all that was cut for it."""
     while source.run.last_move.reason == TOO_LONG and source.run.last_reply is None:
         if source.run.accepted.follows is None:
@@ -75,7 +75,7 @@ def _whole(tx: Tx, source: RunSnapshot) -> Inheritance:
     return Inheritance(source, messages_of(tx, source).copy(), run.candidate, run.open_calls)
 
 
-def up_to(tx: Tx, keys: Keyring, source: RunSnapshot, step: int) -> Inheritance:
+def for_fork(tx: Tx, keys: Keyring, source: RunSnapshot, step: int) -> Inheritance:
     """For a fork: the history as the model was sent it after that many steps."""
     while (fork := source.run.accepted.fork) and step < fork.step:
         source = read_trusted(tx, keys, fork.run, source.run.tenant)
@@ -109,7 +109,7 @@ def fork_step(run: Run, at: int | None) -> int:
     return step
 
 
-def give_way(source: RunWriter) -> None:
+def close_open_calls(source: RunWriter) -> None:
     """A fork is told that the open calls did not run. Close them, so that no approval or resume can make that false."""
     run, caller = source.run, source.tx.caller
     if run.state in (State.HELD, State.WAITING):

@@ -8,8 +8,8 @@ from counterfoil.memory.contract import ADD
 from counterfoil.runs.conversation.earlier_writes import OUTCOMES, Records, Write, shown_in, writes_of
 from counterfoil.runs.conversation.history import messages_of
 from counterfoil.runs.conversation.withholding import Withheld
-from counterfoil.runs.state import ledger
 from counterfoil.runs.state.fold import Call
+from counterfoil.runs.storage import daily_spend
 from counterfoil.runs.storage.writer import RunWriter
 from counterfoil.tools import agents
 
@@ -29,7 +29,7 @@ def repeat_in(writer: RunWriter, call: Call) -> Repeat | None:
     if call.accepted is None or call.reply is None or not call.has_effect or call.dispatches:
         return None
     run, contents, tool = writer.run, writer.contents, call.proposal.tool
-    ledger.lock_spend(writer.tx, run.tenant, run.accepted.owner)  # Or two forks could each miss the other's write.
+    daily_spend.lock(writer.tx, run.tenant, run.accepted.owner)  # Or two forks could each miss the other's write.
     made = [write for write in writes_of(writer) if write.tool == tool and write.state != "failed"]
     if str(tool).startswith(agents.PREFIX):  # One that is under way is the call that started this run, or its parent.
         made = [write for write in made if write.state != "running"]

@@ -1,4 +1,4 @@
-"""The gate between a screened call and its dispatch. Everything here is judged in the commit that dispatches."""
+"""Requests the approvals that a call needs, and checks in the dispatching commit that they still hold."""
 
 from datetime import timedelta
 
@@ -15,7 +15,7 @@ from counterfoil.runs.storage.projections import issuers_of
 from counterfoil.runs.storage.separation_of_duties import as_requester, same_person
 from counterfoil.runs.storage.writer import RunWriter
 
-Needs = dict[str | None, timedelta]
+RequiredApprovals = dict[str | None, timedelta]
 
 APPROVAL_REQUESTED = "approval.requested"
 
@@ -37,7 +37,7 @@ def approval_digest(writer: RunWriter, call: Call) -> str:
     return digest(canonical(bound))
 
 
-def ask_for(writer: RunWriter, folder: Folder, call: Call, needs: Needs) -> None:
+def request_approvals(writer: RunWriter, folder: Folder, call: Call, needs: RequiredApprovals) -> None:
     """Request each approval that is needed and has not been asked for yet."""
     asked = {approval.request.group for approval in call.approvals}
     for group, ttl in needs.items():
@@ -61,7 +61,7 @@ def expire(writer: RunWriter, approval: Approval) -> None:
     writer.add(ApprovalDecided(approval=approval.request.approval, verdict="expired", digest=approval.request.digest))
 
 
-def obstacle(writer: RunWriter, call: Call, needs: Needs | None = None) -> str | None:
+def refusal_reason(writer: RunWriter, call: Call, needs: RequiredApprovals | None = None) -> str | None:
     """Why the call's approvals rule it out for good, in words for the model. Records any expiry that it finds."""
     for approval in call.approvals:
         request, decision = approval.request, approval.decision

@@ -10,16 +10,18 @@ from dataclasses import dataclass, replace
 from sqlalchemy import select
 
 from counterfoil.context.pinning import Choices, Pinned
+from counterfoil.journal.keys import Keyring
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.errors import Error
 from counterfoil.kernel.ids import new_id
+from counterfoil.runs.engine.admission import NewRun, accept
 from counterfoil.runs.engine.runtime import Runtime
 from counterfoil.runs.engine.steps import Outcome, Stop
-from counterfoil.runs.engine.tool_preflight import hooks_follow
-from counterfoil.runs.handlers.start import NewRun, accept
+from counterfoil.runs.engine.tool_preflight import has_post_hooks
 from counterfoil.runs.state import entries as e
 from counterfoil.runs.state.fold import Call, Run
 from counterfoil.runs.state.states import State, while_child_is
+from counterfoil.runs.state.waits import Wait
 from counterfoil.runs.storage.access import OWNER_GONE, owner_of
 from counterfoil.runs.storage.contents import ERASED, Contents
 from counterfoil.runs.storage.tables import runs
@@ -43,15 +45,15 @@ def call_agent(runtime: Runtime, writer: RunWriter, call: Call) -> Stop | None:
     manifest = writer.manifest.agents[name].model_copy(update={"agents": writer.manifest.agents})
     choices = Choices(agent=name, directory=writer.run.accepted.choices.directory)
     prompt = jsontext.well_formed(writer.contents.json(arguments)["prompt"])
-    start(runtime, writer, call, NewRun(Pinned(manifest), prompt, {}, choices, sources=[arguments.part]))
-    return catch_up(runtime, writer)
+    start(runtime.keys, writer, call, NewRun(Pinned(manifest), prompt, {}, choices, sources=[arguments.part]))
+    return wait_for_child(runtime, writer)
 
 
-def start(runtime: Runtime, writer: RunWriter, call: Call, draft: NewRun, place: int = 0) -> None:
+def start(keys: Keyring, writer: RunWriter, call: Call, new_run: NewRun, place: int = 0) -> None:
     """Accept a child of a running call, as the same owner with the same scopes, or else fail the call."""
     run, owner = writer.run, owner_of(writer)
     depth = run.accepted.parent.depth + 1 if run.accepted.parent else 1
-    limits = run.ledger.left_for(draft.pinned.manifest.limits, writer.manifest.limits)
+    limits = run.ledger.left_for(new_run.pinned.manifest.limits, writer.manifest.limits)
     if depth > MAX_DEPTH:
         writer.finish(call, "failed", f"Agents may call agents {MAX_DEPTH} deep at most. Do this task yourself.")
     elif isinstance(limits, Error):
@@ -63,11 +65,11 @@ def start(runtime: Runtime, writer: RunWriter, call: Call, draft: NewRun, place:
         writer.tx.caller = replace(owner, scopes=None if scopes is None else frozenset(scopes))
         priority = writer.tx.execute(select(runs.c.priority).where(runs.c.id == run.id)).scalar_one()
         parent = e.Parent(run=run.id, call=call.id, depth=depth, limits=limits)
-        draft = replace(draft, options={"priority": priority}, links={"parent": parent})
-        writer.add(e.ChildStarted(call=call.id, child=accept(writer.tx, runtime, new_id("run"), draft), place=place))
+        new_run = replace(new_run, options={"priority": priority}, links={"parent": parent})
+        writer.add(e.ChildStarted(call=call.id, child=accept(writer.tx, keys, new_id("run"), new_run), place=place))
 
 
-def catch_up(runtime: Runtime, writer: RunWriter) -> Stop | None:
+def wait_for_child(runtime: Runtime, writer: RunWriter) -> Stop | None:
     """How the run must wait for its child, if it has one that has not ended. One that has is taken into account."""
     if (call := writer.run.delegating) is None:
         return None
@@ -75,13 +77,15 @@ def catch_up(runtime: Runtime, writer: RunWriter) -> Stop | None:
     snapshot = read_trusted(writer.tx, runtime.keys, call.child, writer.run.tenant)
     child = snapshot.run
     if not child.state.final:
-        return Stop(while_child_is(child.state), _why_waiting(writer.contents, child), child=child.id)
-    writer.add(e.ChildEnded(call=call.id, child=child.id, hash=str(snapshot.hash), spent=child.ledger.view()))
+        return Stop(while_child_is(child.state), _why_waiting(writer.contents, child), Wait("child", child=child.id))
+    writer.add(
+        e.ChildEnded(call=call.id, child=child.id, hash=str(snapshot.hash), spent=e.Spend(**child.ledger.totals()))
+    )
     if (spec := writer.manifest.tool(call.proposal.tool)) and spec.kind == "agent":
         output = child.last_move.output
         if child.state is State.SUCCEEDED and output:
             structured = output.structured and not writer.contents.erased(output.text)
-            text, hooks_due = writer.contents.shown(output.text), hooks_follow(runtime, spec)
+            text, hooks_due = writer.contents.shown(output.text), has_post_hooks(runtime, spec)
             writer.finish(
                 call, "succeeded", text, structured=structured, quotes=(output.text.part,), hooks_due=hooks_due
             )

@@ -1,4 +1,4 @@
-"""Drives a run: record what the last steps found, decide the next, commit both, and let them go."""
+"""The loop that executes a run: record what the last steps found, decide the next, commit both, and start them."""
 
 import time
 from contextlib import suppress
@@ -21,12 +21,12 @@ from counterfoil.runs.storage.writer import RunSnapshot, RunWriter
 
 POLL_SECONDS = 0.5
 INTERRUPT_GRACE_SECONDS = 2.0
-DATABASE_PATIENCE_SECONDS = 60.0
+DATABASE_RETRY_SECONDS = 60.0
 
 
 @dataclass
 class Shutdown:
-    """Calls drivers off. They begin no more steps, wait for those under way, and hand their runs back to the queue."""
+    """Tells drivers to stop. They begin no more steps, wait for those under way, and requeue their runs."""
 
     deadline: float | None = None
 
@@ -71,10 +71,10 @@ class _Driver:
         self.pool = StepPool(lease.holder)
         self._kind: Kind | None = None
         self.tool_scheduler = ToolScheduler(lease, self.pool, self.kind)
-        self.model_turns = ModelTurns(lease, self.pool, self.tool_scheduler.screen_at_once)
+        self.model_turns = ModelTurns(lease, self.pool, self.tool_scheduler.preflight_at_once)
 
     def kind(self, snapshot: RunSnapshot) -> Kind:
-        self._kind = self._kind or self.lease.runtime.kinds(snapshot.run.accepted.run_kind, self.lease)
+        self._kind = self._kind or self.lease.runtime.kinds(snapshot.run.accepted.run_kind, self.lease.context)
         return self._kind
 
     def close(self) -> None:
@@ -84,7 +84,7 @@ class _Driver:
 
     def go(self) -> None:
         while True:
-            decided = self._commit_patiently()
+            decided = self._commit_with_retry()
             if isinstance(decided, Stop):
                 if decided.state is State.QUEUED and decided.problem:
                     raise decided.problem
@@ -103,7 +103,7 @@ class _Driver:
         self.pool.abandon()
         with self.lease.commit() as writer:
             if writer.run.state is State.RUNNING:
-                self._catch_up(writer)
+                self._record_outcomes(writer)
                 writer.move(State.HELD, finish.INTERRUPTED)
 
     def _commit(self) -> list[Step] | Stop:
@@ -111,23 +111,23 @@ class _Driver:
             self.locked_at = time.monotonic()
             if writer.run.state is not State.RUNNING:
                 raise Replaced  # Our last commit stopped the run, though we never heard that it went through.
-            self._catch_up(writer)
+            self._record_outcomes(writer)
             decided = self._decide(writer)
             if isinstance(decided, Stop):
                 if self.pool:
                     decided = []  # What is under way is recorded first. The reason to stop will still be there.
                 else:
-                    finish.stop(writer, self._advised(writer, decided))
+                    finish.stop(writer, self._with_advice(writer, decided))
         self.pool.outcomes.clear()
         return decided
 
-    def _advised(self, writer: RunWriter, stop: Stop) -> Stop:
+    def _with_advice(self, writer: RunWriter, stop: Stop) -> Stop:
         if not isinstance(limit := stop.problem, OverLimit):
             return stop
         advice = self.kind(writer.snapshot).advice.format(limit=limit.code)
         return replace(stop, problem=Error(limit.code, limit.message, advice))
 
-    def _catch_up(self, writer: RunWriter) -> None:
+    def _record_outcomes(self, writer: RunWriter) -> None:
         """Record what steps have found, and mark as unknown each intent that no step will answer."""
         for outcome in self.pool.outcomes:
             outcome(writer)
@@ -136,7 +136,7 @@ class _Driver:
 
     def _decide(self, writer: RunWriter) -> list[Step] | Stop:
         try:
-            if waiting := child_runs.catch_up(self.lease.runtime, writer):
+            if waiting := child_runs.wait_for_child(self.lease.runtime, writer):
                 return waiting
         except Corrupt:
             if not writer.run.cancel_requested:  # A child that cannot be read does not keep its parent from ending.
@@ -145,8 +145,8 @@ class _Driver:
             self.pool.stop()
             self.tool_scheduler.recover(writer)
             return Stop(State.CANCELLED)
-        if writer.run.deaths and writer.run.deaths >= self.lease.runtime.folder.settings().workers.max_attempts:
-            return Stop(State.FAILED, finish.keeps_dying(writer.run.deaths))
+        if writer.run.crashes and writer.run.crashes >= self.lease.runtime.folder.settings().workers.max_attempts:
+            return Stop(State.FAILED, finish.crash_loop(writer.run.crashes))
         try:
             return self._advance(writer)
         except ContentErased:
@@ -175,9 +175,9 @@ class _Driver:
             return Stop(State.QUEUED)
         return self.tool_scheduler.advance(writer) if run.open_calls else self.model_turns.advance(writer)
 
-    def _commit_patiently(self) -> list[Step] | Stop:
+    def _commit_with_retry(self) -> list[Step] | Stop:
         """A result in hand is worth waiting out a restart of the database for."""
-        give_up = time.monotonic() + DATABASE_PATIENCE_SECONDS
+        give_up = time.monotonic() + DATABASE_RETRY_SECONDS
         while True:
             try:
                 return self._commit()

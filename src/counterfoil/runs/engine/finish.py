@@ -1,4 +1,4 @@
-"""How a run stops, and what it leaves behind when it does."""
+"""Ends a run: turns the model's last reply, or a single call's result, into an output or a failure."""
 
 import re
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from counterfoil.context.manifest import Manifest
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.errors import Error
 from counterfoil.runs.conversation.history import add_user_message, said_in
-from counterfoil.runs.engine.model_turn import lose
+from counterfoil.runs.engine.model_turn import mark_lost
 from counterfoil.runs.engine.steps import Stop
 from counterfoil.runs.state.entries import Value
 from counterfoil.runs.state.fold import Run
@@ -48,17 +48,17 @@ _ALL_THINKING = Error(
 def stop(writer: RunWriter, how: Stop) -> None:
     if how.state.final:
         for attempt in writer.run.unanswered.copy().values():
-            lose(writer, attempt)
+            mark_lost(writer, attempt)
         for call in writer.run.open_calls:
             if call.stage in ("proposed", "accepted"):
                 writer.finish(call, "refused", f"This call did not run, because the run {_ENDED[how.state]}.")
             elif call.stage == "unknown" and not call.has_effect:
                 writer.finish(call, "failed", f"This call has no result, because the run {_ENDED[how.state]}.")
-    writer.move(how.state, how.problem, wake_at=how.wake_at, output=how.output, child=how.child)
+    writer.move(how.state, how.problem, wait=how.wait, output=how.output)
 
 
-def keeps_dying(deaths: int) -> Error:
-    message = f"Its process died or froze {deaths} times in a row, with no step completed in between."
+def crash_loop(crashes: int) -> Error:
+    message = f"Its process died or froze {crashes} times in a row, with no step completed in between."
     return Error("kills_its_worker", message, "Look for a tool that crashes, or that uses up the machine's memory.")
 
 

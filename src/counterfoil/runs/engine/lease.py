@@ -1,4 +1,4 @@
-"""The right to drive a run, and the fenced commits that are made under it."""
+"""The lease that lets one process execute a run, and the commits that are fenced by it."""
 
 import math
 import threading
@@ -15,6 +15,7 @@ from counterfoil.kernel.errors import Corrupt, Error
 from counterfoil.kernel.progress import Notice, Observer, unobserved
 from counterfoil.project.folder import Folder
 from counterfoil.runs.engine import process_lock, quarantine
+from counterfoil.runs.engine.kinds import RunContext
 from counterfoil.runs.engine.process_lock import ProcessLock
 from counterfoil.runs.engine.progress import notices
 from counterfoil.runs.engine.runtime import Runtime
@@ -48,6 +49,7 @@ class Lease:
         self.length: timedelta = runtime.folder.settings().workers.lease
         self._tracer = runtime.tracer()
         self.holder = ProcessLock(runtime.folder)
+        self.context = RunContext(runtime.folder, runtime.store, runtime.keys, runtime.toolbox, self.commit)
         self._epoch: int | None = None
         self._snapshot: RunSnapshot | None = None
         self._renewed = -math.inf

@@ -1,4 +1,4 @@
-"""The model's side of a run: each attempt is reserved and recorded before it is sent, and settled afterwards."""
+"""Calls the model for a run. Each attempt is reserved and recorded before it is sent. Failures retry or fall back."""
 
 import random
 import re
@@ -23,7 +23,6 @@ from counterfoil.models.contract import (
     Failure,
     ProposedCall,
     Reply,
-    Usage,
 )
 from counterfoil.project.folder import Folder
 from counterfoil.project.model_settings import ModelSettings
@@ -35,6 +34,8 @@ from counterfoil.runs.state import entries as e
 from counterfoil.runs.state import ledger
 from counterfoil.runs.state.fold import Attempt
 from counterfoil.runs.state.states import State
+from counterfoil.runs.state.waits import Wait
+from counterfoil.runs.storage import daily_spend
 from counterfoil.runs.storage.access import OWNER_GONE, owner_of
 from counterfoil.runs.storage.writer import RunSnapshot, RunWriter
 
@@ -50,17 +51,17 @@ CRASHED = Failure("lost", REPLY_UNRECORDED, "The run stopped before the model's 
 
 
 class ModelTurns:
-    def __init__(self, lease: Lease, pool: StepPool, screen: Preflight) -> None:
+    def __init__(self, lease: Lease, pool: StepPool, preflight: Preflight) -> None:
         """`screen` vets a reply's calls on the spot, so that the reply and their intents can share a commit."""
         self._lease = lease
         self._pool = pool
-        self._screen = screen
+        self._preflight = preflight
 
     def recover(self, writer: RunWriter) -> None:
         """Give up on each attempt that nothing is waiting for, unless its reply can still be fetched."""
         for attempt in writer.run.unanswered.copy().values():
             if (attempt.request.call or MODEL) not in self._pool and not attempt.response_id:
-                lose(writer, attempt)
+                mark_lost(writer, attempt)
 
     def advance(self, writer: RunWriter) -> list[Step] | Stop:
         run, runtime = writer.run, self._lease.runtime
@@ -86,7 +87,7 @@ class ModelTurns:
         assembled = history.current_request(writer)
         body, sent = assembled.whole()
         spans = ((0, len(assembled.messages)),)
-        attempt = request(writer, runtime.folder, writer.snapshot.model, len(body), spans=spans, digest=sent)
+        attempt = reserve(writer, runtime.folder, writer.snapshot.model, len(body), spans=spans, digest=sent)
         return Stop(State.FAILED, attempt) if isinstance(attempt, Error) else [self._step(writer, owner, attempt, body)]
 
     def _summarise(self, writer: RunWriter, owner: Caller, withheld: Withheld) -> list[Step] | Stop | None:
@@ -95,12 +96,14 @@ class ModelTurns:
         assert model is not None
         piece = summary.next_piece(writer, model, withheld)
         if isinstance(piece, datetime):
-            return Stop(State.RETRY_WAIT, Error("provider_error", "The summary model is failing or busy."), piece)
+            return Stop(
+                State.RETRY_WAIT, Error("provider_error", "The summary model is failing or busy."), Wait("timer", piece)
+            )
         if piece is None:
             return None
         part = writer.contents.part(piece.body)
         what = {"body": piece.body, "summary": piece.covers, "digest": digest(part.content, part.salt)}
-        attempt = request(writer, self._lease.runtime.folder, model, len(part.content), **what)
+        attempt = reserve(writer, self._lease.runtime.folder, model, len(part.content), **what)
         return None if isinstance(attempt, Error) else [self._step(writer, owner, attempt, part.content)]
 
     def _step(self, writer: RunWriter, owner: Caller, attempt: Attempt, body: bytes | None) -> Step:
@@ -129,10 +132,10 @@ class ModelTurns:
                 result = fetched if isinstance(fetched, Reply) else result
             crash_points.point("after_model")
             if isinstance(result, Failure) or aside:
-                return [partial(settle, number=number, result=result)]
+                return [partial(record_outcome, number=number, result=result)]
             proposed = [(_proposal(snapshot, call), call) for call in result.said.calls]
-            replied = partial(settle, number=number, result=result, calls=tuple(each for each, _ in proposed))
-            return [replied, *self._screen(snapshot, owner, proposed)]
+            replied = partial(record_outcome, number=number, result=result, calls=tuple(each for each, _ in proposed))
+            return [replied, *self._preflight(snapshot, owner, proposed)]
 
         return Step(MODEL, work)
 
@@ -140,17 +143,17 @@ class ModelTurns:
         self._lease.observe(Text(text))
 
 
-def request(writer: RunWriter, folder: Folder, model: ModelSettings, size: int, **what: Any) -> Attempt | Error:
+def reserve(writer: RunWriter, folder: Folder, model: ModelSettings, size: int, **what: Any) -> Attempt | Error:
     """Reserve for a request of `size` bytes and record the intent to send it, or say which limit forbids it."""
     run, budgets = writer.run, folder.settings().budgets
     if budgets.daily_cost is not None and model.price is None:
         return unpriced(model.model)
-    reserved = Usage(input=ledger.tokens_in(size), output=model.max_output_tokens or DEFAULT_OUTPUT_TOKENS)
+    reserved = e.Tokens(input=ledger.tokens_in(size), output=model.max_output_tokens or DEFAULT_OUTPUT_TOKENS)
     written = reserved.model_copy(update={"cache_write": reserved.input})
     cost = max(ledger.cost_of(reserved, model.price), ledger.cost_of(written, model.price))
     free = model.api == "scripted"
     priced = model.price is not None or free
-    if refusal := run.ledger.refusal(writer.manifest.limits, reserved, cost) or ledger.reserve_today(
+    if refusal := run.ledger.refusal(writer.manifest.limits, reserved, cost) or daily_spend.reserve(
         writer.tx, run.tenant, run.accepted.owner, budgets, ledger.total(reserved), cost if priced else None
     ):
         return refusal
@@ -159,7 +162,9 @@ def request(writer: RunWriter, folder: Folder, model: ModelSettings, size: int, 
     return run.attempts[-1]
 
 
-def settle(writer: RunWriter, *, number: int, result: Reply | Failure, calls: tuple[e.Proposal, ...] = ()) -> None:
+def record_outcome(
+    writer: RunWriter, *, number: int, result: Reply | Failure, calls: tuple[e.Proposal, ...] = ()
+) -> None:
     """Record how an attempt ended, and put what it really used in place of what was reserved."""
     if (attempt := writer.run.unanswered.get(number)) is None:
         return
@@ -169,7 +174,7 @@ def settle(writer: RunWriter, *, number: int, result: Reply | Failure, calls: tu
     usage, cost = ledger.charge_for(asked, outcome)
     tokens, cost = ledger.total(usage) - ledger.total(asked.reserved), cost - asked.reserved_cost
     if tokens or cost:
-        ledger.spend(
+        daily_spend.add(
             writer.tx,
             writer.run.tenant,
             writer.run.accepted.owner,
@@ -179,12 +184,13 @@ def settle(writer: RunWriter, *, number: int, result: Reply | Failure, calls: tu
         )
 
 
-def lose(writer: RunWriter, attempt: Attempt) -> None:
-    settle(writer, number=attempt.request.number, result=CRASHED)
+def mark_lost(writer: RunWriter, attempt: Attempt) -> None:
+    record_outcome(writer, number=attempt.request.number, result=CRASHED)
 
 
 def _replied(writer: RunWriter, asked: e.ModelRequested, reply: Reply, calls: tuple[e.Proposal, ...]) -> e.ModelReplied:
-    usage = reply.usage or Usage(input=asked.reserved.input, output=ledger.tokens_in(len(reply.fragment)))
+    estimate = e.Tokens(input=asked.reserved.input, output=ledger.tokens_in(len(reply.fragment)))
+    usage = e.Tokens(**dict(reply.usage)) if reply.usage else estimate
     if asked.body:
         sources = [asked.body.part] if asked.summary else writer.lineage(asked.body)
     else:
@@ -204,7 +210,9 @@ def _replied(writer: RunWriter, asked: e.ModelRequested, reply: Reply, calls: tu
 
 
 def _failed(writer: RunWriter, asked: e.ModelRequested, failure: Failure) -> e.ModelFailed:
-    backoff = min(FIRST_BACKOFF * 2 ** min(len(_counted(writer)), 10), LONGEST_BACKOFF) * random.uniform(1, 1.25)
+    backoff = min(FIRST_BACKOFF * 2 ** min(len(_provider_failures(writer)), 10), LONGEST_BACKOFF) * random.uniform(
+        1, 1.25
+    )
     if failure.retry_after is not None:
         backoff = min(failure.retry_after, LONGEST_RETRY_AFTER)
     return e.ModelFailed(
@@ -220,7 +228,7 @@ def _failed(writer: RunWriter, asked: e.ModelRequested, failure: Failure) -> e.M
 
 def _after_failure(writer: RunWriter) -> Stop | None:
     """Why no model is to be asked now, if none is. It may first mend the history, or move to a fallback."""
-    model, failure, tried = writer.snapshot.model, writer.run.failures[-1], len(_counted(writer))
+    model, failure, tried = writer.snapshot.model, writer.run.failures[-1], len(_provider_failures(writer))
     detail = writer.contents.json(failure.detail)
     if failure.outcome == "lost" and model.on_unknown == "hold":
         hint = "The provider may have served and billed it. Resuming the run sends it again."
@@ -243,7 +251,7 @@ def _after_failure(writer: RunWriter) -> Stop | None:
         return None
     time_left = writer.run.ledger.time_left(writer.manifest.limits)
     wake_at = failure.retry_at if time_left is None else min(failure.retry_at, writer.tx.now + time_left)
-    return Stop(State.RETRY_WAIT, Error(failure.code, **detail), wake_at=wake_at)
+    return Stop(State.RETRY_WAIT, Error(failure.code, **detail), Wait("timer", wake_at))
 
 
 def _nothing_left_to_cut(writer: RunWriter) -> Error:
@@ -251,7 +259,7 @@ def _nothing_left_to_cut(writer: RunWriter) -> Error:
     return Error(TOO_LONG, writer.contents.json(writer.run.failures[-1].detail)["message"], hint)
 
 
-def _counted(writer: RunWriter) -> list[e.ModelFailed]:
+def _provider_failures(writer: RunWriter) -> list[e.ModelFailed]:
     """The failures that count against max_attempts. Our own crashes are not the provider's."""
     return [failure for failure in writer.run.failures if failure.code != CRASHED.code]
 

@@ -1,4 +1,4 @@
-"""Tells whether whoever drove a run is still there, by a lock that the operating system drops when they die."""
+"""A file lock that the operating system drops when its process dies. It tells whether an attempt can still be sent."""
 
 import fcntl
 import os
@@ -18,7 +18,7 @@ from counterfoil.store.transactions import Tx
 
 
 class ProcessLock:
-    """One spell of driving. Its lock is held until the driver and every thread that it started have ended."""
+    """Held until a driver, and every thread that it started, has ended. Its `token` is the `holder` in the record."""
 
     def __init__(self, folder: Folder) -> None:
         self._path = folder.make_data() / "holders" / new_id("hld")

@@ -1,4 +1,4 @@
-"""A run's entries in words."""
+"""Describes a run's entries in one line each, for its events and its progress notices."""
 
 import json
 from collections.abc import Iterable
@@ -17,10 +17,10 @@ _GAPS: dict[e.Gap, str] = {"length": "for length", "erased": "as erased", "unrea
 
 def notices(run: Run, contents: Contents, added: Iterable[Recorded]) -> list[str]:
     """What someone who is waiting for the run would want to hear of, besides the model's own words."""
-    return ["  " + summarise(run, contents, each) for each in added if _is_news(each)]
+    return ["  " + describe(run, contents, each) for each in added if _is_notable(each)]
 
 
-def summarise(run: Run, contents: Contents, recorded: Recorded) -> str:
+def describe(run: Run, contents: Contents, recorded: Recorded) -> str:
     if (call := run.call_of(recorded)) and not isinstance(recorded.entry, e.ModelRequested):
         return _of_call(run, contents, call, recorded)
     match entry := recorded.entry:
@@ -123,7 +123,7 @@ def _of_call(run: Run, contents: Contents, call: Call, recorded: Recorded) -> st
     return entry.kind
 
 
-def _is_news(recorded: Recorded) -> bool:
+def _is_notable(recorded: Recorded) -> bool:
     entry = recorded.entry
     if isinstance(entry, e.RunMoved):
         return entry.state is State.RETRY_WAIT

@@ -54,7 +54,7 @@ def hold(runtime: Runtime, id: str, error: Corrupt) -> None:
 def cancel_unreadable(runtime: Runtime, caller: Caller, id: str) -> str | None:
     """Cancel those of a run and its unfinished descendants that cannot be read. Returns the first of the rest."""
     with runtime.store.read() as tx:
-        line = run_tree.line_of(tx, id)
+        line = run_tree.active_branch(tx, id)
         lost = [row.id for row in line if row.state in (*UNFINISHED, State.CANCELLED) and _unreadable(tx, row.id)]
     for each in lost:
         with runtime.store.write(caller) as tx:
@@ -87,6 +87,6 @@ def _mark(tx: Tx, keys: Keyring, id: str, state: State) -> bool:
     ).first()
     if row and row.parent:
         with suppress(Corrupt), edit_run(tx, keys, row.parent) as parent:
-            if parent.run.state in (State.RETRY_WAIT, State.WAITING):
-                parent.move(State.QUEUED)  # Its driver finds the damage, and holds it too.
+            if parent.run.state is not State.HELD:
+                parent.signal("child")  # Its driver finds the damage, and holds it too.
     return row is not None

@@ -12,7 +12,7 @@ from counterfoil.models.contract import AssistantMessage, Failure
 from counterfoil.models.formats.registry import wire_for
 from counterfoil.runs.conversation.history import said_in
 from counterfoil.runs.engine import model_turn
-from counterfoil.runs.engine.lease import Lease
+from counterfoil.runs.engine.kinds import RunContext
 from counterfoil.runs.state.entries import ModelReplied
 from counterfoil.runs.storage.writer import RunWriter
 from counterfoil.tools.interface import ToolError
@@ -21,7 +21,7 @@ MAX_SAMPLES_PER_CALL = 8
 
 
 def sample(
-    lease: Lease,
+    context: RunContext,
     call_id: str,
     system: str,
     messages: Sequence[tuple[Literal["user", "assistant"], str]],
@@ -32,7 +32,7 @@ def sample(
     stop: threading.Event | None = None,
 ) -> str:
     """With a `place`, whose number its caller bounds, `recorded_reply` finds the reply again."""
-    with lease.commit() as writer:
+    with context.commit() as writer:
         run = writer.run
         if writer.manifest.model is None:
             raise ToolError("This call was made without a model, so there is none to ask.")
@@ -55,18 +55,18 @@ def sample(
         body = head + b",".join(rendered) + tail
         part = writer.contents.part(writer.put_bytes(body, sources))
         what = {"body": part.ref, "call": call_id, "place": place, "digest": digest(body, part.salt)}
-        attempt = model_turn.request(writer, lease.runtime.folder, model, len(body), **what)
+        attempt = model_turn.reserve(writer, context.folder, model, len(body), **what)
         if isinstance(attempt, Error):
             raise ToolError(attempt.message)
         step, time_left = run.step, run.ledger.time_left(writer.manifest.limits)
 
     timeout = min(model.timeout, time_left or model.timeout)
     result = provider.ask(
-        model, body, step=step, taken_ids=frozenset(), stop=stop, timeout=timeout, folder=lease.runtime.folder
+        model, body, step=step, taken_ids=frozenset(), stop=stop, timeout=timeout, folder=context.folder
     )
     crash_points.point("after_model")
-    with lease.commit() as writer:
-        model_turn.settle(writer, number=attempt.request.number, result=result)
+    with context.commit() as writer:
+        model_turn.record_outcome(writer, number=attempt.request.number, result=result)
     if isinstance(result, Failure):
         raise ToolError(result.message)
     return result.said.text

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import Context, ContextVar, copy_context
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import timedelta
 from functools import partial
 from typing import TypeAlias
 
@@ -15,6 +15,7 @@ from counterfoil.kernel.errors import Error
 from counterfoil.runs.engine.process_lock import ProcessLock
 from counterfoil.runs.state.entries import Value
 from counterfoil.runs.state.states import State
+from counterfoil.runs.state.waits import Wait
 from counterfoil.runs.storage.writer import RunWriter
 
 Outcome: TypeAlias = Callable[[RunWriter], None]
@@ -57,9 +58,8 @@ class Stop:
 
     state: State
     problem: Error | None = None
-    wake_at: datetime | None = None
+    wait: Wait | None = None
     output: Value | None = None
-    child: str | None = None
 
 
 @dataclass
@@ -75,8 +75,8 @@ class StepPool:
     def __init__(self, holder: ProcessLock) -> None:
         self._holder = holder
         self._running: dict[str, _RunningStep] = {}
-        self._landed: queue.SimpleQueue[tuple[_RunningStep, Sequence[Outcome] | BaseException]] = queue.SimpleQueue()
-        self._to_fly: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._finished: queue.SimpleQueue[tuple[_RunningStep, Sequence[Outcome] | BaseException]] = queue.SimpleQueue()
+        self._queued: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._threads = 0
         self._idle = 0
         """Of the threads, how many have been heard to finish their step. To start one costs a tenth of a turn."""
@@ -96,7 +96,7 @@ class StepPool:
             self._running[step.key] = running
             self._holder.retain()
             context = copy_context() if _shared.get() else Context()
-            self._to_fly.put(partial(context.run, self._fly, running))
+            self._queued.put(partial(context.run, self._run, running))
             if self._idle:
                 self._idle -= 1
             else:
@@ -108,14 +108,14 @@ class StepPool:
         before = len(self._running)
         soonest = min((each.deadline for each in self._running.values()), default=0)
         with suppress(queue.Empty):
-            landed = self._landed.get(timeout=max(0, min(seconds, soonest - time.monotonic())))
+            finished = self._finished.get(timeout=max(0, min(seconds, soonest - time.monotonic())))
             while True:
                 self._idle += 1
-                self._land(*landed)
-                landed = self._landed.get_nowait()
+                self._collect(*finished)
+                finished = self._finished.get_nowait()
         for running in [each for each in self._running.values() if each.deadline <= time.monotonic()]:
             running.stop.set()
-            self._land(running, [running.step.on_timeout] if running.step.on_timeout else [])
+            self._collect(running, [running.step.on_timeout] if running.step.on_timeout else [])
         return len(self._running) < before
 
     def stop(self) -> None:
@@ -135,22 +135,22 @@ class StepPool:
         """Each thread ends as soon as it has no step."""
         self.abandon()
         for _ in range(self._threads):
-            self._to_fly.put(None)
+            self._queued.put(None)
 
     def _serve(self) -> None:
-        for fly in iter(self._to_fly.get, None):
-            fly()
+        for run in iter(self._queued.get, None):
+            run()
 
-    def _fly(self, running: _RunningStep) -> None:
+    def _run(self, running: _RunningStep) -> None:
         try:
             if time.monotonic() < running.deadline:
-                self._landed.put((running, running.step.work(running.stop)))
+                self._finished.put((running, running.step.work(running.stop)))
         except BaseException as error:
-            self._landed.put((running, error))
+            self._finished.put((running, error))
         finally:
             self._holder.release()
 
-    def _land(self, running: _RunningStep, result: Sequence[Outcome] | BaseException) -> None:
+    def _collect(self, running: _RunningStep, result: Sequence[Outcome] | BaseException) -> None:
         if self._running.get(running.step.key) is running:
             del self._running[running.step.key]
             if isinstance(result, BaseException):

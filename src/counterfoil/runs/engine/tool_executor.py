@@ -1,4 +1,4 @@
-"""The steps that reach a tool: the call itself, a status query, and the hooks that follow a result."""
+"""The steps that run a tool: the call itself, its status query, and the hooks that follow its result."""
 
 import threading
 from collections.abc import Mapping, Sequence
@@ -11,12 +11,14 @@ from typing import Any, Literal, TypedDict
 from counterfoil.journal.entries import PartRef
 from counterfoil.kernel import crash_points, jsontext
 from counterfoil.kernel.clock import format_duration
+from counterfoil.runs.engine.call_snapshot import CallSnapshot
 from counterfoil.runs.engine.child_runs import Suspended
-from counterfoil.runs.engine.lease import Lease, Replaced
+from counterfoil.runs.engine.kinds import RunContext
+from counterfoil.runs.engine.lease import Replaced
 from counterfoil.runs.engine.runtime import Runtime
 from counterfoil.runs.engine.sampling import sample
 from counterfoil.runs.engine.steps import Outcome, Step
-from counterfoil.runs.engine.tool_preflight import CallSnapshot, hooks_follow, live_tool
+from counterfoil.runs.engine.tool_preflight import has_post_hooks, live_tool
 from counterfoil.runs.state import entries as e
 from counterfoil.runs.storage.contents import as_text
 from counterfoil.runs.storage.writer import RunWriter
@@ -35,7 +37,7 @@ EFFECT_UNKNOWN = (
 Cause = Literal["crash", "timeout", "exception", "bad_result"]
 
 
-class _Trouble(TypedDict):
+class _ErrorTexts(TypedDict):
     detail: str
     """For the model and for members."""
     diagnostic: str
@@ -46,33 +48,33 @@ class _Trouble(TypedDict):
 class CallHost:
     """What a running tool can ask of its run."""
 
-    lease: Lease
+    context: RunContext
     call_id: str
 
     def record(self, references: Mapping[str, str]) -> None:
         # A replaced driver records nothing, and failing the tool halfway through its effect would help nobody.
-        with suppress(Replaced), self.lease.commit() as writer:
+        with suppress(Replaced), self.context.commit() as writer:
             snapshot = writer.contents.shown(writer.run.calls[self.call_id].references, erased={}) or {}
             added = {name: value[:MAX_MESSAGE_CHARACTERS] for name, value in references.items()}
             writer.add(e.CallReferenced(call=self.call_id, references=writer.put(snapshot | added)))
 
     def sample(self, system: str, messages: Sequence[tuple[Literal["user", "assistant"], str]], max_tokens: int) -> str:
         try:
-            return sample(self.lease, self.call_id, system, messages, max_tokens)
+            return sample(self.context, self.call_id, system, messages, max_tokens)
         except ToolError as refusal:  # That the model was not asked says nothing of what the tool has done so far.
             raise Errored(str(refusal)) from None
 
 
-def invoke(runtime: Runtime, subject: CallSnapshot, tool: Tool, attempt: int, timeout: timedelta) -> Step:
+def invoke(runtime: Runtime, call_info: CallSnapshot, tool: Tool, attempt: int, timeout: timedelta) -> Step:
     """One attempt, whose intent is in the commit that this step follows."""
-    mishap = partial(mark_unknown, call_id=subject.call_id, attempt=attempt)
+    unknown = partial(mark_unknown, call_id=call_info.call_id, attempt=attempt)
     unwanted = threading.Event()
 
     def finished(ending: e.Ending, text: str, **more: Any) -> Outcome:
         def record(writer: RunWriter) -> None:
-            call = writer.run.calls[subject.call_id]
-            if ending != "succeeded" and call.doubted:
-                mishap(
+            call = writer.run.calls[call_info.call_id]
+            if ending != "succeeded" and call.may_have_acted:
+                unknown(
                     writer, cause="exception", detail=f"An earlier attempt may have taken effect. The last said: {text}"
                 )
             elif call.stage == "running" and call.dispatches == attempt:
@@ -81,24 +83,24 @@ def invoke(runtime: Runtime, subject: CallSnapshot, tool: Tool, attempt: int, ti
         return record
 
     def attempt_once(stop: threading.Event) -> Outcome:
-        ctx = subject.context(stop, unwanted)
+        ctx = call_info.context(stop, unwanted)
         try:
             result = tool.invoke(ctx)
         except ToolError as refusal:
             return finished("failed", str(refusal) or "The tool refused.")
         except Errored as error:
-            if subject.spec.effect == "read":
+            if call_info.spec.effect == "read":
                 return finished("failed", str(error))
             return finished("errored", f"{EFFECT_UNKNOWN} {error}")
         except Suspended as suspension:
             return suspension.outcome
         except BaseException as error:
-            return partial(mishap, cause="exception", **_described("It", error))
+            return partial(unknown, cause="exception", **_described("It", error))
         try:
-            text, structured = _usable(result, subject)
+            text, structured = _usable(result, call_info)
         except Exception as error:  # Serialising runs the tool's code too, if it returned a generator.
-            return partial(mishap, cause="bad_result", **_described("Its result cannot be used: reading it", error))
-        more = {"quotes": tuple(dict.fromkeys(ctx.quoted)), "hooks_due": hooks_follow(runtime, subject.spec)}
+            return partial(unknown, cause="bad_result", **_described("Its result cannot be used: reading it", error))
+        more = {"quotes": tuple(dict.fromkeys(ctx.quoted)), "hooks_due": has_post_hooks(runtime, call_info.spec)}
         return finished("succeeded", text, structured=structured, **more)
 
     def work(stop: threading.Event) -> list[Outcome]:
@@ -106,8 +108,8 @@ def invoke(runtime: Runtime, subject: CallSnapshot, tool: Tool, attempt: int, ti
         crash_points.point("after_tool")
         return [outcome]
 
-    late = partial(mishap, cause="timeout", detail=f"It did not answer within {format_duration(timeout)}.")
-    return Step(subject.call_id, work, timeout, late, None if subject.spec.effect == "read" else unwanted)
+    late = partial(unknown, cause="timeout", detail=f"It did not answer within {format_duration(timeout)}.")
+    return Step(call_info.call_id, work, timeout, late, None if call_info.spec.effect == "read" else unwanted)
 
 
 def mark_unknown(
@@ -125,18 +127,18 @@ def mark_unknown(
         )
 
 
-def query_status(runtime: Runtime, subject: CallSnapshot, query: str) -> Step:
+def query_status(runtime: Runtime, call_info: CallSnapshot, query: str) -> Step:
     """Ask the tool's `reconcile` what became of an attempt. Anything but a clear answer leaves it unknown."""
 
     def record(
         writer: RunWriter, *, answer: object, detail: str = "", diagnostic: str = "", hooks_due: bool = False
     ) -> None:
-        call = writer.run.calls[subject.call_id]
+        call = writer.run.calls[call_info.call_id]
         if call.stage != "unknown" or call.answer is not None or call.query is None or call.query.query != query:
             return
         answered = partial(e.StatusAnswered, call=call.id, query=query)
         if isinstance(answer, Happened):
-            text, structured = result_of_record(answer.result)
+            text, structured = reconciled_result(answer.result)
             writer.add(answered(verdict="happened"))
             writer.finish(call, "succeeded", text, structured=structured, hooks_due=hooks_due)
         elif isinstance(answer, DidNotHappen):
@@ -152,26 +154,26 @@ def query_status(runtime: Runtime, subject: CallSnapshot, query: str) -> Step:
 
     def work(stop: threading.Event) -> list[Outcome]:
         try:
-            tool = live_tool(runtime, subject)
+            tool = live_tool(runtime, call_info)
             if isinstance(tool, Changed) or tool.reconcile is None:
                 how = tool.how if isinstance(tool, Changed) else "it no longer has one"
                 return [partial(record, answer=None, detail=f"The tool's status query could not be made: {how}.")]
-            answer = tool.reconcile(subject.context(stop))
+            answer = tool.reconcile(call_info.context(stop))
         except BaseException as error:
             return [partial(record, answer=None, **_described("The status query", error))]
         detail = f"The status query returned {type(answer).__name__}, and not Happened(...) or DidNotHappen()."
-        return [partial(record, answer=answer, detail=detail, hooks_due=hooks_follow(runtime, subject.spec))]
+        return [partial(record, answer=answer, detail=detail, hooks_due=has_post_hooks(runtime, call_info.spec))]
 
     late = partial(record, answer=None, detail="The status query timed out.")
-    return Step(subject.call_id, work, subject.spec.timeout, late)
+    return Step(call_info.call_id, work, call_info.spec.timeout, late)
 
 
-def run_hooks_after(runtime: Runtime, subject: CallSnapshot, result: Any) -> Step:
+def run_hooks_after(runtime: Runtime, call_info: CallSnapshot, result: Any) -> Step:
     """The result is already on the record, so a crash here repeats the hooks and never the call."""
     hooks = load_hooks(runtime.folder)
 
     def record(writer: RunWriter, *, said: HookOutcome) -> None:
-        call = writer.run.calls[subject.call_id]
+        call = writer.run.calls[call_info.call_id]
         if not call.finished or call.settled:
             return
         sources, output = [call.finished.result.text.part], None
@@ -182,12 +184,12 @@ def run_hooks_after(runtime: Runtime, subject: CallSnapshot, result: Any) -> Ste
         writer.add(e.HooksRan(call=call.id, event="PostToolUse", hooks=said.ran, feedback=feedback, output=output))
 
     def work(stop: threading.Event) -> list[Outcome]:
-        return [partial(record, said=hooks.after(subject.spec, subject.context(stop), result))]
+        return [partial(record, said=hooks.after(call_info.spec, call_info.context(stop), result))]
 
-    return Step(subject.call_id, work)
+    return Step(call_info.call_id, work)
 
 
-def result_of_record(result: Any) -> tuple[str, bool]:
+def reconciled_result(result: Any) -> tuple[str, bool]:
     """What the model is told of an effect that is known to have happened, whatever shape its result is in."""
     if result is not None:
         with suppress(Exception):
@@ -195,12 +197,12 @@ def result_of_record(result: Any) -> tuple[str, bool]:
     return "The call took effect. Its result was not recorded.", False
 
 
-def _usable(result: Any, subject: CallSnapshot) -> tuple[str, bool]:
+def _usable(result: Any, call_info: CallSnapshot) -> tuple[str, bool]:
     if not isinstance(result, Described):
-        return _checked(result, subject.spec.output_schema)
-    alone = _checked(result.value, subject.spec.output_schema)
+        return _checked(result, call_info.spec.output_schema)
+    alone = _checked(result.value, call_info.spec.output_schema)
     # A procedure, or a program that made the call itself, relies on the shape that the tool declared.
-    return _checked(result.whole(), None) if subject.manifest.model else alone
+    return _checked(result.whole(), None) if call_info.manifest.model else alone
 
 
 def _checked(result: Any, schema: dict[str, Any] | None) -> tuple[str, bool]:
@@ -213,7 +215,7 @@ def _checked(result: Any, schema: dict[str, Any] | None) -> tuple[str, bool]:
     return text, structured
 
 
-def _described(what: str, error: BaseException) -> _Trouble:
+def _described(what: str, error: BaseException) -> _ErrorTexts:
     if isinstance(error, OutcomeUnknown):
         return {"detail": str(error), "diagnostic": masked(error.diagnostic)}
     return {"detail": f"{what} raised {type(error).__name__}.", "diagnostic": diagnostic_of(error)}

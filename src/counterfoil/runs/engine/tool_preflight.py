@@ -1,22 +1,18 @@
-"""Vets a call against the live tool, policy, hooks and business state. It runs user code, so never in a transaction."""
+"""Checks a tool call against the live tool, its schema, policy and hooks. It runs user code, outside transactions."""
 
-import copy
 import threading
-import uuid
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any
 
-from counterfoil.context.manifest import Manifest
 from counterfoil.context.system_prompt import skill_tool
 from counterfoil.kernel import jsontext
-from counterfoil.kernel.caller import Caller, OnBehalf
 from counterfoil.kernel.errors import Error, Invalid, Unavailable
 from counterfoil.project.settings import ApprovalSettings
+from counterfoil.runs.engine.call_snapshot import CallSnapshot
 from counterfoil.runs.engine.runtime import Runtime
 from counterfoil.tools.hooks import load_hooks, results_hooked
-from counterfoil.tools.interface import Host, Tool, ToolContext, ToolError
+from counterfoil.tools.interface import Tool, ToolError
 from counterfoil.tools.listing import offered
 from counterfoil.tools.policy import approvals_needed, permits
 from counterfoil.tools.schemas import Schema
@@ -27,44 +23,10 @@ MAX_ARGUMENT_BYTES = 1024 * 1024
 
 
 @dataclass(frozen=True)
-class CallSnapshot:
-    """All that a step needs to know of a call, copied out of the fold so that it can leave the driver's thread."""
-
-    run_id: str
-    call_id: str
-    manifest: Manifest
-    spec: ToolSpec
-    owner: Caller
-    scopes: tuple[str, ...] | None
-    host: Host
-    own_tool: Callable[["CallSnapshot"], Tool | Changed | None]
-    """Asks the run's kind."""
-    key: str = field(default_factory=lambda: str(uuid.uuid4()))
-    arguments: dict[str, Any] = field(default_factory=dict)
-    references: dict[str, str] = field(default_factory=dict)
-
-    def context(self, stop: threading.Event, unwanted: threading.Event | None = None) -> ToolContext:
-        return ToolContext(
-            idempotency_key=self.key,
-            user=self.owner.name,
-            tenant=self.owner.tenant,
-            run_id=self.run_id,
-            call_id=self.call_id,
-            arguments=copy.deepcopy(self.arguments),
-            timeout=self.spec.timeout,
-            references=dict(self.references),
-            credential=OnBehalf(self.owner.id, self.scopes, self.run_id),
-            host=self.host,
-            stop=stop,
-            unwanted=unwanted or stop,
-        )
-
-
-@dataclass(frozen=True)
-class Cleared:
+class Allowed:
     """The call may run with `subject.arguments`, once `needs` are met."""
 
-    subject: CallSnapshot
+    call_info: CallSnapshot
     tool: Tool
     needs: dict[str | None, timedelta]
     hooks: tuple[str, ...] = ()
@@ -79,15 +41,15 @@ class Refused:
     hooks: tuple[str, ...] = ()
 
 
-Verdict = Cleared | Refused | Changed
+PreflightResult = Allowed | Refused | Changed
 
 
-def live_tool(runtime: Runtime, subject: CallSnapshot) -> Tool | Changed:
+def live_tool(runtime: Runtime, call_info: CallSnapshot) -> Tool | Changed:
     """A manifest conveys no authority: the project must still offer the tool, to this agent, as it was pinned."""
-    manifest, spec = subject.manifest, subject.spec
+    manifest, spec = call_info.manifest, call_info.spec
     if spec.kind == "skill":
         return skill_tool(manifest, spec)
-    if own := subject.own_tool(subject):
+    if own := call_info.own_tool(call_info):
         return own
     try:
         settings = runtime.folder.settings()
@@ -100,7 +62,7 @@ def live_tool(runtime: Runtime, subject: CallSnapshot) -> Tool | Changed:
     return runtime.toolbox.live(settings, spec) if listed else Changed("counterfoil.toml no longer lists it")
 
 
-def is_quick(runtime: Runtime, spec: ToolSpec) -> bool:
+def needs_no_io(runtime: Runtime, spec: ToolSpec) -> bool:
     """Whether screening would wait for nothing outside this process."""
     if any(rule.when for rule in spec.approvals):
         return False
@@ -110,47 +72,52 @@ def is_quick(runtime: Runtime, spec: ToolSpec) -> bool:
         return False
 
 
-def hooks_follow(runtime: Runtime, spec: ToolSpec) -> bool:
+def has_post_hooks(runtime: Runtime, spec: ToolSpec) -> bool:
     return results_hooked(runtime.folder, spec)
 
 
 def preflight(
     runtime: Runtime,
-    subject: CallSnapshot,
+    call_info: CallSnapshot,
     stop: threading.Event,
     *,
     proposed: str | None = None,
     hooks: bool = True,
     check: bool = True,
-) -> Verdict:
+) -> PreflightResult:
     """Vet a call: a new one from the JSON text `proposed`, or an accepted one, whose arguments can no longer change."""
     ran: tuple[str, ...] = ()
     feedback = None
     try:
-        tool = live_tool(runtime, subject)
+        tool = live_tool(runtime, call_info)
         if isinstance(tool, Changed):
             return tool
-        if not permits(subject.owner, subject.spec, tool.spec):
-            return Refused(not_permitted(subject.spec))
+        if not permits(call_info.owner, call_info.spec, tool.spec):
+            return Refused(not_permitted(call_info.spec))
         if proposed is not None:
-            subject = replace(subject, arguments=_final(subject, tool, _parsed(proposed)))
+            call_info = replace(call_info, arguments=_normalised(call_info, tool, _parsed(proposed)))
 
         needs: dict[str | None, timedelta] = {}
-        if hooks and (configured := load_hooks(runtime.folder)).apply_to("PreToolUse", subject.spec):
-            said = configured.before(subject.spec, subject.context(stop))
+        if hooks and (configured := load_hooks(runtime.folder)).apply_to("PreToolUse", call_info.spec):
+            said = configured.before(call_info.spec, call_info.context(stop))
             ran, feedback = said.ran, said.feedback
             if said.denied is not None:
                 return Refused(f"A hook refused this call: {said.denied}", ran)
-            if said.arguments is not None and (final := _final(subject, tool, said.arguments)) != subject.arguments:
+            if (
+                said.arguments is not None
+                and (final := _normalised(call_info, tool, said.arguments)) != call_info.arguments
+            ):
                 if proposed is None:
                     return Refused("A hook wanted to change arguments that had already been accepted.", ran)
-                subject = replace(subject, arguments=final)
+                call_info = replace(call_info, arguments=final)
             if said.ask:
                 needs[None] = ApprovalSettings().ttl
 
-        if check and tool.check and (said_no := tool.check(subject.context(stop))) not in (None, True):
+        if check and tool.check and (said_no := tool.check(call_info.context(stop))) not in (None, True):
             return Refused(said_no if isinstance(said_no, str) else "The tool's check refused this call.", ran)
-        return Cleared(subject, tool, needs | approvals_needed(subject.spec, tool, subject.arguments), ran, feedback)
+        return Allowed(
+            call_info, tool, needs | approvals_needed(call_info.spec, tool, call_info.arguments), ran, feedback
+        )
     except ToolError as refusal:
         return Refused(str(refusal), ran)
     except Invalid as error:
@@ -177,14 +144,14 @@ def _parsed(text: str) -> dict[str, Any]:
     return arguments
 
 
-def _final(subject: CallSnapshot, tool: Tool, arguments: dict[str, Any]) -> dict[str, Any]:
+def _normalised(call_info: CallSnapshot, tool: Tool, arguments: dict[str, Any]) -> dict[str, Any]:
     """The arguments with coercion and defaults applied: the one value that is shown, hashed and executed."""
-    schema = Schema(subject.spec.input_schema, "The tool's input schema")
-    checked = arguments = schema.coerced(arguments, text=subject.manifest.agent is not None)
+    schema = Schema(call_info.spec.input_schema, "The tool's input schema")
+    checked = arguments = schema.coerced(arguments, text=call_info.manifest.agent is not None)
     if tool.prepare:
         arguments = tool.prepare(arguments)
         # A default is the tool author's own, and need not fit the type that they gave its parameter.
-        properties = subject.spec.input_schema.get("properties", {})
+        properties = call_info.spec.input_schema.get("properties", {})
         checked = {
             name: value for name, value in arguments.items() if properties.get(name, {}).get("default", ...) != value
         }

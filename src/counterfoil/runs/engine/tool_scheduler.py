@@ -1,4 +1,4 @@
-"""The tools' side of a run: takes each open call from proposed to settled.
+"""Schedules a reply's tool calls, taking each from proposed, through preflight and approval, to settled.
 
 Reads run together. Any other call, and any that may start a child, runs alone, in the order that the model gave,
 though a call that is waiting for approval holds up no other.
@@ -20,25 +20,27 @@ from counterfoil.project.settings import ApprovalSettings
 from counterfoil.runs.conversation import repeat_check
 from counterfoil.runs.conversation.history import said_in
 from counterfoil.runs.engine import approval_gate, child_runs, tool_executor, tool_preflight, unknown_outcome
+from counterfoil.runs.engine.call_snapshot import CallSnapshot
 from counterfoil.runs.engine.kinds import Kind
 from counterfoil.runs.engine.lease import Lease
 from counterfoil.runs.engine.steps import Outcome, Step, StepPool, Stop
-from counterfoil.runs.engine.tool_preflight import CallSnapshot, Cleared, Refused, Verdict
+from counterfoil.runs.engine.tool_preflight import Allowed, PreflightResult, Refused
 from counterfoil.runs.state import entries as e
 from counterfoil.runs.state.fold import Call
 from counterfoil.runs.state.states import State
+from counterfoil.runs.state.waits import Wait
 from counterfoil.runs.storage.access import OWNER_GONE, former_owner, owner_of
 from counterfoil.runs.storage.writer import RunSnapshot, RunWriter
 from counterfoil.tools.policy import permits
 from counterfoil.tools.toolbox import Changed
 
 MAX_CALLS_PER_REPLY = 64
-MAX_MISHAPS = 3
+MAX_TOOL_FAILURES = 3
 RETRY_PAUSE_SECONDS = 0.2
-SCREENING_ALLOWANCE = timedelta(minutes=2)
+PREFLIGHT_ALLOWANCE = timedelta(minutes=2)
 """For starting a server and for hooks, on top of the tool's own time-out for its check."""
 
-_STOPS_BY_WEIGHT = [State.RETRY_WAIT, State.HELD, State.FAILED, State.WAITING]
+_STOP_PRECEDENCE = [State.RETRY_WAIT, State.HELD, State.FAILED, State.WAITING]
 
 
 class ToolScheduler:
@@ -47,19 +49,19 @@ class ToolScheduler:
         self._lease = lease
         self._runtime = lease.runtime
         self._pool = pool
-        self._cleared: dict[str, Cleared] = {}
+        self._allowed: dict[str, Allowed] = {}
         """Good only for the commit in which it arrives, so that what it found is never stale."""
         self._changed: dict[str, Changed] = {}
         self._not_retried: set[str] = set()
 
-    def screen_at_once(
+    def preflight_at_once(
         self, snapshot: RunSnapshot, owner: Caller, proposed: Sequence[tuple[e.Proposal, ProposedCall]]
     ) -> list[Outcome]:
         """Vet those calls of a fresh reply that need no waiting. The rest get steps once the reply is recorded."""
         outcomes: list[Outcome] = []
         for place, (proposal, call) in enumerate(proposed):
             spec = snapshot.manifest.tool(proposal.tool)
-            verdict: Verdict
+            verdict: PreflightResult
             if call.problem:
                 verdict = Refused(call.problem)
             elif place >= MAX_CALLS_PER_REPLY:
@@ -67,12 +69,14 @@ class ToolScheduler:
             elif spec is None:
                 names = [each.wire_name for each in snapshot.manifest.tools]
                 verdict = Refused(f"There is no tool {call.name[:100]}. {suggest(call.name[:100], names)}")
-            elif tool_preflight.is_quick(self._runtime, spec):
-                subject = self._subject(snapshot, owner, proposal)
-                verdict = tool_preflight.preflight(self._runtime, subject, threading.Event(), proposed=call.arguments)
+            elif tool_preflight.needs_no_io(self._runtime, spec):
+                call_info = self._snapshot_call(snapshot, owner, proposal)
+                verdict = tool_preflight.preflight(self._runtime, call_info, threading.Event(), proposed=call.arguments)
             else:
                 continue
-            outcomes.append(partial(self._screened, call_id=proposal.call, attempts=0, first=True, verdict=verdict))
+            outcomes.append(
+                partial(self._record_preflight, call_id=proposal.call, attempts=0, first=True, verdict=verdict)
+            )
         return outcomes
 
     def recover(self, writer: RunWriter) -> None:
@@ -84,7 +88,7 @@ class ToolScheduler:
                 )
 
     def advance(self, writer: RunWriter) -> list[Step] | Stop:
-        cleared, self._cleared = self._cleared, {}
+        allowed, self._allowed = self._allowed, {}
         unsettled = [call for call in writer.run.open_calls if not call.settled]
         owner = owner_of(writer) if unsettled else None
         ahead = [call for call in unsettled if call.stage in ("running", "unknown")]
@@ -93,22 +97,25 @@ class ToolScheduler:
             if call.id not in self._pool:
                 # A call that is being repeated already has the floor: whatever it conflicts with has been kept waiting.
                 free = call.stage == "unknown" or not any(_conflict(writer, call, other) for other in ahead)
-                move = self._move(writer, call, owner, cleared.get(call.id), free)
+                move = self._move(writer, call, owner, allowed.get(call.id), free)
                 steps += [move] if isinstance(move, Step) else []
                 stops += [move] if isinstance(move, Stop) else []
             if not call.settled and call.state != "waiting":
                 ahead.append(call)
         if steps or not stops:
             return steps
-        return min(stops, key=lambda stop: (_STOPS_BY_WEIGHT.index(stop.state), stop.wake_at or writer.tx.now))
+        return min(
+            stops,
+            key=lambda stop: (_STOP_PRECEDENCE.index(stop.state), (stop.wait and stop.wait.deadline) or writer.tx.now),
+        )
 
     def _move(
-        self, writer: RunWriter, call: Call, owner: Caller | None, cleared: Cleared | None, free: bool
+        self, writer: RunWriter, call: Call, owner: Caller | None, allowed: Allowed | None, free: bool
     ) -> Step | Stop | None:
         """The next thing to do for a call. `None` if it has just been settled, or must wait its turn."""
         if call.finished is not None:
-            subject = self._subject_of(writer, call, owner)
-            return tool_executor.run_hooks_after(self._runtime, subject, writer.contents.value(call.finished.result))
+            call_info = self._snapshot_of(writer, call, owner)
+            return tool_executor.run_hooks_after(self._runtime, call_info, writer.contents.value(call.finished.result))
         if call.stage == "unknown" and not self._may_repeat(call):
             return self._reconcile(writer, call, owner)
         if owner is None:
@@ -117,45 +124,48 @@ class ToolScheduler:
         if call.id in self._changed:
             return Stop(State.HELD, _tool_changed(call, self._changed[call.id]))
         if call.stage == "proposed":
-            return self._screen(writer, call, owner)
-        if call.mishaps >= MAX_MISHAPS:
-            writer.finish(call, "failed", f"The call was tried {call.mishaps} times, and did not take effect.")
+            return self._preflight(writer, call, owner)
+        if call.tool_failures >= MAX_TOOL_FAILURES:
+            writer.finish(call, "failed", f"The call was tried {call.tool_failures} times, and did not take effect.")
             return None
 
-        if cleared is not None:
-            approval_gate.ask_for(writer, self._runtime.folder, call, cleared.needs)
-        if why := approval_gate.obstacle(writer, call, cleared.needs if cleared else None):
+        if allowed is not None:
+            approval_gate.request_approvals(writer, self._runtime.folder, call, allowed.needs)
+        if why := approval_gate.refusal_reason(writer, call, allowed.needs if allowed else None):
             self._refuse(writer, call, why)
             return None
         if any(approval.state == "pending" for approval in call.approvals):
-            return Stop(State.WAITING, wake_at=min(approval.request.expires_at for approval in call.approvals))
+            deadline = min(approval.request.expires_at for approval in call.approvals)
+            return Stop(State.WAITING, wait=Wait("approval", deadline))
         if late := writer.run.ledger.out_of_time(writer.manifest.limits):
             return Stop(State.FAILED, late)
         if not free:
             return None
-        return self._dispatch(writer, call, owner, cleared) if cleared else self._screen(writer, call, owner)
+        return self._dispatch(writer, call, owner, allowed) if allowed else self._preflight(writer, call, owner)
 
-    def _screen(self, writer: RunWriter, call: Call, owner: Caller) -> Step:
-        subject, first, pause = self._subject_of(writer, call, owner), call.stage == "proposed", call.mishaps
-        screen = partial(
+    def _preflight(self, writer: RunWriter, call: Call, owner: Caller) -> Step:
+        call_info, first, pause = self._snapshot_of(writer, call, owner), call.stage == "proposed", call.tool_failures
+        preflight = partial(
             tool_preflight.preflight,
             self._runtime,
-            subject,
+            call_info,
             proposed=_proposed_arguments(writer, call) if first else None,
             hooks=first or bool(call.approvals) or call.accepted_in != writer.run.epoch,
             # An attempt that may have taken effect may itself have changed what the check looks at.
             check=not call.in_doubt,
         )
-        record = partial(self._screened, call_id=call.id, attempts=call.dispatches, first=first)
+        record = partial(self._record_preflight, call_id=call.id, attempts=call.dispatches, first=first)
 
         def work(stop: threading.Event) -> list[Outcome]:
             stop.wait(pause * RETRY_PAUSE_SECONDS)
-            return [partial(record, verdict=screen(stop))]
+            return [partial(record, verdict=preflight(stop))]
 
         late = partial(record, verdict=Refused("The call did not run, because checking it took too long."))
-        return Step(call.id, work, subject.spec.timeout + SCREENING_ALLOWANCE, late)
+        return Step(call.id, work, call_info.spec.timeout + PREFLIGHT_ALLOWANCE, late)
 
-    def _screened(self, writer: RunWriter, *, call_id: str, attempts: int, first: bool, verdict: Verdict) -> None:
+    def _record_preflight(
+        self, writer: RunWriter, *, call_id: str, attempts: int, first: bool, verdict: PreflightResult
+    ) -> None:
         call = writer.run.calls[call_id]
         if call.finished or call.dispatches != attempts or first != (call.stage == "proposed"):
             return
@@ -165,49 +175,49 @@ class ToolScheduler:
         if verdict.hooks:
             said = (
                 writer.put_text(verdict.feedback)
-                if first and isinstance(verdict, Cleared) and verdict.feedback
+                if first and isinstance(verdict, Allowed) and verdict.feedback
                 else None
             )
             writer.add(e.HooksRan(call=call_id, event="PreToolUse", hooks=verdict.hooks, feedback=said))
         if isinstance(verdict, Refused):
             self._refuse(writer, call, verdict.why)
             return
-        subject = verdict.subject
+        call_info = verdict.call_info
         if first:
             origin = call.reply.message if call.reply else call.proposed
             writer.add(
                 e.CallAccepted(
                     call=call_id,
-                    contract=subject.spec.digest(),
-                    effect=subject.spec.effect,
-                    arguments=writer.put(subject.arguments, writer.lineage(origin) if origin else ()),
-                    idempotency_key=subject.key,
+                    contract=call_info.spec.digest(),
+                    effect=call_info.spec.effect,
+                    arguments=writer.put(call_info.arguments, writer.lineage(origin) if origin else ()),
+                    idempotency_key=call_info.key,
                 )
             )
         if repeat := repeat_check.repeat_in(writer, call):
             # Whoever must approve a fork's call is shown the earlier one, and can judge better than the model.
             if not (repeat.seen or (repeat.of.in_another_branch and verdict.needs)):
-                repeat_check.give_earlier_result(writer, self._runtime.keys, subject.owner, call, repeat.of)
+                repeat_check.give_earlier_result(writer, self._runtime.keys, call_info.owner, call, repeat.of)
                 return
             if repeat.of.in_doubt and not verdict.needs:
                 verdict = replace(verdict, needs={None: ApprovalSettings().ttl})
         if first:
-            approval_gate.ask_for(writer, self._runtime.folder, call, verdict.needs)
+            approval_gate.request_approvals(writer, self._runtime.folder, call, verdict.needs)
         if not (first and verdict.tool.check):
-            self._cleared[call_id] = verdict
+            self._allowed[call_id] = verdict
 
-    def _dispatch(self, writer: RunWriter, call: Call, owner: Caller, cleared: Cleared) -> Step | Stop | None:
-        subject, tool = self._subject_of(writer, call, owner), cleared.tool
-        if not permits(owner, subject.spec, tool.spec):
-            self._refuse(writer, call, tool_preflight.not_permitted(subject.spec))
+    def _dispatch(self, writer: RunWriter, call: Call, owner: Caller, allowed: Allowed) -> Step | Stop | None:
+        call_info, tool = self._snapshot_of(writer, call, owner), allowed.tool
+        if not permits(owner, call_info.spec, tool.spec):
+            self._refuse(writer, call, tool_preflight.not_permitted(call_info.spec))
             return None
-        timeout = min(subject.spec.timeout, tool.spec.timeout)
+        timeout = min(call_info.spec.timeout, tool.spec.timeout)
         if not call.has_effect:
             timeout = min(timeout, writer.run.ledger.time_left(writer.manifest.limits) or timeout)
         writer.add(e.CallDispatched(call=call.id, deadline=writer.tx.now + timeout))
-        if subject.spec.kind == "agent":
+        if call_info.spec.kind == "agent":
             return child_runs.call_agent(self._runtime, writer, call)
-        return tool_executor.invoke(self._runtime, subject, tool, call.dispatches, timeout)
+        return tool_executor.invoke(self._runtime, call_info, tool, call.dispatches, timeout)
 
     def _refuse(self, writer: RunWriter, call: Call, why: str) -> None:
         if call.in_doubt:  # It cannot be tried again, but to say that it did not run might be a lie.
@@ -217,43 +227,51 @@ class ToolScheduler:
 
     def _may_repeat(self, call: Call) -> bool:
         assert call.accepted is not None
-        return call.accepted.effect != "write" and call.mishaps < MAX_MISHAPS and call.id not in self._not_retried
+        return (
+            call.accepted.effect != "write"
+            and call.tool_failures < MAX_TOOL_FAILURES
+            and call.id not in self._not_retried
+        )
 
     def _reconcile(self, writer: RunWriter, call: Call, owner: Caller | None) -> Step | Stop | None:
         assert call.unknown is not None
         if not call.has_effect:
             writer.finish(
-                call, "failed", f"The tool failed {call.mishaps} times. {writer.contents.json(call.unknown.detail)}"
+                call,
+                "failed",
+                f"The tool failed {call.tool_failures} times. {writer.contents.json(call.unknown.detail)}",
             )
             return None
-        subject = self._subject_of(writer, call, owner)
-        if not subject.spec.reconciles or (call.answer and call.answered_in == writer.run.epoch):
+        call_info = self._snapshot_of(writer, call, owner)
+        if not call_info.spec.reconciles or (call.answer and call.answered_in == writer.run.epoch):
             return Stop(State.HELD, unknown_outcome.explain(writer.contents, call))
         over = unknown_outcome.attempt_over(self._runtime.folder, call, writer.tx.now)
         writer.add(query := e.StatusQueried(call=call.id, query=new_id("qry"), attempt_over=over))
-        return tool_executor.query_status(self._runtime, subject, query.query)
+        return tool_executor.query_status(self._runtime, call_info, query.query)
 
-    def _subject(self, snapshot: RunSnapshot, owner: Caller, proposal: e.Proposal, **accepted: Any) -> CallSnapshot:
+    def _snapshot_call(
+        self, snapshot: RunSnapshot, owner: Caller, proposal: e.Proposal, **accepted: Any
+    ) -> CallSnapshot:
         run, spec = snapshot.run, snapshot.manifest.tool(proposal.tool)
         assert spec is not None
-        host = tool_executor.CallHost(self._lease, proposal.call)
+        host = tool_executor.CallHost(self._lease.context, proposal.call)
         own = partial(self._kind(snapshot).tool, snapshot)
         return CallSnapshot(
             run.id, proposal.call, snapshot.manifest, spec, owner, run.accepted.scopes, host, own, **accepted
         )
 
-    def _subject_of(self, writer: RunWriter, call: Call, owner: Caller | None) -> CallSnapshot:
+    def _snapshot_of(self, writer: RunWriter, call: Call, owner: Caller | None) -> CallSnapshot:
         """With no owner that may act, a subject for the host's own questions about what has already been done."""
-        subject = partial(self._subject, writer.snapshot, owner or former_owner(writer), call.proposal)
+        call_info = partial(self._snapshot_call, writer.snapshot, owner or former_owner(writer), call.proposal)
         if call.accepted is None:
-            return subject()
+            return call_info()
         if damage := writer.contents.damage([call.references]):  # Without them, `reconcile` could miss what happened.
             raise damaged(damage)
         arguments, references = (
             writer.contents.json(call.accepted.arguments),
             writer.contents.shown(call.references, {}),
         )
-        return subject(key=call.accepted.idempotency_key, arguments=arguments, references=references or {})
+        return call_info(key=call.accepted.idempotency_key, arguments=arguments, references=references or {})
 
 
 def _conflict(writer: RunWriter, call: Call, other: Call) -> bool:

@@ -1,4 +1,4 @@
-"""What is known of a call whose outcome is not."""
+"""The evidence about a call whose outcome is unknown, and whether its attempt is over."""
 
 from datetime import datetime
 

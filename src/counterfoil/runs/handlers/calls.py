@@ -1,4 +1,4 @@
-"""The protected record of each tool call."""
+"""Lists tool calls, and shows the record of one."""
 
 from typing import Any
 from urllib.parse import urlsplit

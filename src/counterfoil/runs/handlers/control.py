@@ -1,4 +1,4 @@
-"""Waiting for a run, and what its owner can do to it meanwhile."""
+"""Waits for, resumes, cancels and forks runs."""
 
 import logging
 import time
@@ -36,24 +36,24 @@ T = TypeVar("T")
 
 def run(runtime: Runtime, caller: Caller, observe: Observer, request: RunAgent) -> RunView:
     id = start.admit_agent(runtime, caller, observe, request, drives=not request.detach)
-    return outcome(runtime, caller, id, observe, detach=request.detach)
+    return wait_and_view(runtime, caller, id, observe, detach=request.detach)
 
 
 def call_tool(runtime: Runtime, caller: Caller, observe: Observer, request: CallTool) -> CalledTool:
     fresh = new_id("run")
     id = start.admit_call(runtime, caller, request, fresh)
-    return CalledTool(**dict(outcome(runtime, caller, id, observe, detach=request.detach)), repeated=id != fresh)
+    return CalledTool(**dict(wait_and_view(runtime, caller, id, observe, detach=request.detach)), repeated=id != fresh)
 
 
 def fork(runtime: Runtime, caller: Caller, observe: Observer, request: ForkRun) -> RunView:
     id = start.admit_fork(runtime, caller, observe, request)
-    return outcome(runtime, caller, id, observe, detach=request.detach)
+    return wait_and_view(runtime, caller, id, observe, detach=request.detach)
 
 
 def wait(runtime: Runtime, caller: Caller, observe: Observer, request: OneRun) -> RunView:
     with runtime.store.read(caller) as tx:
         id = find_run(tx, request.id).id
-    return outcome(runtime, caller, id, observe, requested=False)
+    return wait_and_view(runtime, caller, id, observe, requested=False)
 
 
 def resume(runtime: Runtime, caller: Caller, observe: Observer, request: OneRun) -> RunView:
@@ -68,8 +68,8 @@ def resume(runtime: Runtime, caller: Caller, observe: Observer, request: OneRun)
     with runtime.store.read(caller) as tx:
         row = find_run(tx, request.id)
     if row.state == State.HELD:
-        _change_line(runtime, row.id, lift)
-    return outcome(runtime, caller, row.id, observe, requested=False)
+        _change_branch(runtime, row.id, lift)
+    return wait_and_view(runtime, caller, row.id, observe, requested=False)
 
 
 def cancel(runtime: Runtime, caller: Caller, request: OneRun) -> RunView:
@@ -87,7 +87,7 @@ def cancel(runtime: Runtime, caller: Caller, request: OneRun) -> RunView:
             writer.move(State.QUEUED, by=caller)
 
     if readable := quarantine.cancel_unreadable(runtime, caller, id):
-        _change_line(runtime, readable, request_cancel)
+        _change_branch(runtime, readable, request_cancel)
         with waiter.as_waiter(waiter.Waiter()):  # Ending a run starts nothing, so it needs no worker.
             wait_until_stopped(runtime, readable, unobserved, patience=CANCEL_PATIENCE_SECONDS)
     return _view(runtime, caller, id)
@@ -105,7 +105,7 @@ def wait_until_stopped(
 
     def goes_on() -> bool:
         with runtime.store.read() as tx:
-            row, *below = run_tree.line_of(tx, id)
+            row, *below = run_tree.active_branch(tx, id)
             line = [] if row.state == State.HELD else [*reversed(below), row]
             free = next((each.id for each in line if may_take(tx, runtime.folder, each)), None)
         if free and waiter.may_drive():
@@ -117,15 +117,15 @@ def wait_until_stopped(
         return True
 
     try:
-        while _for_accepted_run(id, goes_on):
+        while _retrying_outages(id, goes_on):
             pause = min(pause * 1.2, LAST_POLL_SECONDS)
     except KeyboardInterrupt:
         # A driver holds its own run. This is for a run that nobody is driving, as in a back-off.
-        _change_line(runtime, id, _hold_if_idle)
+        _change_branch(runtime, id, _hold_if_idle)
         raise
 
 
-def outcome(
+def wait_and_view(
     runtime: Runtime, caller: Caller, id: str, observe: Observer, *, detach: bool = False, requested: bool = True
 ) -> RunView:
     """The reply to the call that asked for a run or, without `requested`, to one that only waits for it."""
@@ -140,10 +140,10 @@ def outcome(
 
 
 def _view(runtime: Runtime, caller: Caller, id: str) -> RunView:
-    return _for_accepted_run(id, lambda: view_of(runtime, caller, id))
+    return _retrying_outages(id, lambda: view_of(runtime, caller, id))
 
 
-def _for_accepted_run(id: str, work: Callable[[], T]) -> T:
+def _retrying_outages(id: str, work: Callable[[], T]) -> T:
     """Do `work`, waiting out a restart of the database. Any error names the run, or its caller would start another."""
     give_up = float("inf")
     while True:
@@ -162,12 +162,12 @@ def _for_accepted_run(id: str, work: Callable[[], T]) -> T:
             raise unexpected from error
 
 
-def _change_line(runtime: Runtime, id: str, change: Callable[[RunWriter], None]) -> None:
+def _change_branch(runtime: Runtime, id: str, change: Callable[[RunWriter], None]) -> None:
     """Change a run and its unfinished descendants in one commit. The first lock keeps them all as they are."""
     with runtime.store.write() as tx:
         with edit_run(tx, runtime.keys, id) as writer:
             change(writer)
-        for child in run_tree.line_of(tx, id)[1:]:
+        for child in run_tree.active_branch(tx, id)[1:]:
             with edit_run(tx, runtime.keys, child.id) as writer:
                 change(writer)
 

@@ -1,4 +1,4 @@
-"""What people decide about calls. Each decision is made under the run's lock, so of two that race, one wins."""
+"""Approves, denies and resolves calls. Each decision is made under the run's lock, so of two that race, one wins."""
 
 from contextlib import suppress
 from typing import Any, Literal
@@ -20,7 +20,7 @@ from counterfoil.runs.contract.approvals_and_calls import (
 )
 from counterfoil.runs.engine import approval_gate, unknown_outcome
 from counterfoil.runs.engine.runtime import Runtime
-from counterfoil.runs.engine.tool_executor import result_of_record
+from counterfoil.runs.engine.tool_executor import reconciled_result
 from counterfoil.runs.handlers import calls, lists
 from counterfoil.runs.handlers.control import wait_until_stopped
 from counterfoil.runs.state.entries import ApprovalDecided, CallResolved
@@ -84,7 +84,7 @@ def resolve(tx: Tx, runtime: Runtime, request: ResolveCall) -> CallRecord:
 
         writer.add(CallResolved(call=call.id, happened=request.happened, reason=writer.put(request.reason)), caller)
         if request.happened:
-            text, structured = result_of_record(request.result)
+            text, structured = reconciled_result(request.result)
             writer.finish(call, "succeeded", text, structured=structured, by=caller)
         elif run.state.final:
             writer.finish(call, "failed", "The call did not take effect.", by=caller)
@@ -123,8 +123,7 @@ def _decide(
                 writer.add(
                     ApprovalDecided(approval=row.id, verdict=verdict, digest=request.digest, reason=said), caller
                 )
-            if writer.run.state is State.WAITING:
-                writer.move(State.QUEUED, by=caller)
+            writer.signal("approval", by=caller)
         return lists.approval_by_id(tx, row.id), owner
 
 

@@ -1,4 +1,4 @@
-"""A run and its owner's memory: what is recalled into it when it is accepted, and the episode that it leaves."""
+"""Recalls memories into a new run, and writes a finished run to memory as an episode."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -7,6 +7,7 @@ from sqlalchemy import select
 
 from counterfoil.context.manifest import Manifest
 from counterfoil.journal import outbox
+from counterfoil.journal.keys import Keyring
 from counterfoil.journal.outbox import Message
 from counterfoil.journal.part_erasure import any_erased
 from counterfoil.kernel import jsontext
@@ -24,7 +25,7 @@ from counterfoil.runs.state.fold import Run
 from counterfoil.runs.storage.access import may_act
 from counterfoil.runs.storage.contents import Contents
 from counterfoil.runs.storage.tables import runs
-from counterfoil.runs.storage.writer import EPISODE, RunWriter, read_unchecked
+from counterfoil.runs.storage.writer import EPISODE, RunWriter, read_trusted
 from counterfoil.store.transactions import Store
 
 _OPENING = """<memories>
@@ -69,11 +70,11 @@ def add_recalled(writer: RunWriter, hits: Sequence[Hit]) -> None:
         add_user_message(writer, writer.put_text("".join([_OPENING, *lines, _CLOSING]), sources))
 
 
-def write_episode(store: Store, folder: Folder, message: Message) -> None:
+def write_episode(store: Store, keys: Keyring, folder: Folder, message: Message) -> None:
     """Turn a finished run into one episode, unless it has been exposed to anything that has since been erased."""
     settings = folder.settings()
     with store.read() as tx:  # Looking for quotations reads whole documents, so no writer waits for it.
-        snapshot = read_unchecked(tx, message.subject, message.tenant)
+        snapshot = read_trusted(tx, keys, message.subject, message.tenant)
         run, contents = snapshot.run, Contents(tx, message.tenant)
         text = None if contents.erased(run.accepted.prompt) else _transcript(run, contents)
         revisions = QuotableDocuments().quoted_by(tx, run.id, text) if text else []

@@ -1,4 +1,4 @@
-"""Runs and approvals as they are listed. These read the index, and no chain."""
+"""Lists runs and approvals, from their tables and with no chain read."""
 
 from collections.abc import Sequence
 from typing import Any

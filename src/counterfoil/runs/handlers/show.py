@@ -1,9 +1,10 @@
-"""Looking into one run. Nothing here writes, so neither its record nor its ledger can change."""
+"""Shows one run: its events, its model requests and its pinned context. Nothing here writes."""
 
 import hashlib
 from collections.abc import Sequence
 
 from counterfoil.context import drift
+from counterfoil.context.pinning import Choices
 from counterfoil.identity.authentication import names_of
 from counterfoil.journal.chains import chain_row
 from counterfoil.journal.entries import Recorded
@@ -25,7 +26,7 @@ from counterfoil.runs.contract.runs import (
     ShowRequest,
 )
 from counterfoil.runs.conversation.history import rebuild
-from counterfoil.runs.engine.progress import summarise
+from counterfoil.runs.engine.progress import describe
 from counterfoil.runs.engine.runtime import Runtime
 from counterfoil.runs.handlers.instruction_access import hides_result, require_reader
 from counterfoil.runs.handlers.lists import run_views, view_of
@@ -114,7 +115,7 @@ def context(runtime: Runtime, caller: Caller, request: OneRun) -> ContextView:
         run=row.id,
         reference=accepted.manifest.model_dump(),
         manifest=snapshot.manifest.model_dump(mode="json"),
-        changes=drift.changes(runtime.folder, runtime.toolbox, snapshot.manifest, accepted.choices),
+        changes=drift.changes(runtime.folder, runtime.toolbox, snapshot.manifest, Choices(**dict(accepted.choices))),
     )
 
 
@@ -136,7 +137,7 @@ def events_of(tx: Tx, run: Run, entries: Sequence[Recorded], contents: Contents 
 def _summary(tx: Tx, run: Run, contents: Contents, recorded: Recorded) -> str:
     if isinstance(recorded.entry, CallFinished) and hides_result(tx.caller, call := run.calls[recorded.entry.call]):
         return f"{call.proposal.tool} succeeded."
-    return summarise(run, contents, recorded)
+    return describe(run, contents, recorded)
 
 
 def _moved_to(recorded: Recorded) -> State | None:

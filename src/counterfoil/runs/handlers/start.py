@@ -1,22 +1,19 @@
-"""Accepting a run: pin its context, write its first entries, and queue it, all in one commit."""
+"""Starts runs: pins the context of an agent, a single call or a fork, and admits it once for each key."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from datetime import timedelta
 from functools import partial
 from typing import Any
 
 from sqlalchemy import exists, func, or_, select
 
-from counterfoil.context import manifest as manifests
 from counterfoil.context.manifest import Manifest
 from counterfoil.context.pinning import Choices, Pinned, pin_agent, pin_call
 from counterfoil.identity.tables import users
-from counterfoil.journal import chains, idempotency_keys, tenant_chain
-from counterfoil.journal.entries import PartRef
+from counterfoil.journal import idempotency_keys
 from counterfoil.journal.keys import Keyring
+from counterfoil.journal.parts import has_content
 from counterfoil.journal.tables import parts
-from counterfoil.journal.tenant_chain import ChainOpened
 from counterfoil.kernel import jsontext, waiter
 from counterfoil.kernel.caller import Caller
 from counterfoil.kernel.errors import Conflict, Forbidden, Invalid, NotFound
@@ -24,45 +21,18 @@ from counterfoil.kernel.ids import new_id
 from counterfoil.kernel.progress import Notice, Observer
 from counterfoil.models.client import check_ready
 from counterfoil.runs.contract.runs import CallTool, ForkRun, RunView, StartRun
-from counterfoil.runs.conversation import history
-from counterfoil.runs.conversation.inherit import Inheritance, after, fork_step, give_way, up_to
+from counterfoil.runs.conversation.inherit import close_open_calls, for_fork, for_next_turn, fork_step
+from counterfoil.runs.engine.admission import NewRun, accept, thread_busy
 from counterfoil.runs.engine.runtime import Runtime
 from counterfoil.runs.handlers.lists import view_of
-from counterfoil.runs.state.entries import Fork, Proposal, RunAccepted, RunKind
-from counterfoil.runs.state.fold import Run
+from counterfoil.runs.state.entries import Fork, Proposal
 from counterfoil.runs.state.states import UNFINISHED, State
-from counterfoil.runs.storage import projections
 from counterfoil.runs.storage.access import find_run, visible_runs
 from counterfoil.runs.storage.contents import Contents
 from counterfoil.runs.storage.tables import runs
-from counterfoil.runs.storage.writer import RunSnapshot, RunWriter, edit_run, read_trusted, read_unchecked
+from counterfoil.runs.storage.writer import RunWriter, edit_run, read_trusted, read_unchecked
 from counterfoil.store.transactions import Tx
 from counterfoil.tools.policy import permits
-
-
-@dataclass(frozen=True)
-class NewRun:
-    """A run that is about to be accepted."""
-
-    pinned: Pinned
-    prompt: str | PartRef
-    options: dict[str, Any]
-    choices: Choices = field(default_factory=Choices)
-    thread: str | None = None
-    turn: int = 1
-    links: dict[str, Any] = field(default_factory=dict)
-    """Its `follows`, `fork`, `call` or `parent`."""
-    inherit: Callable[[RunWriter], None] | None = None
-    """Adds what its kind begins with."""
-    history: Inheritance | None = None
-    remind: Callable[[RunWriter], None] | None = None
-    """Adds what was recalled for its prompt."""
-    kind: RunKind | None = None
-    """By default an agent's run, or a single call if the manifest has no agent."""
-    sources: Sequence[str] = ()
-    """What its prompt was made from. Erasing one erases the prompt."""
-    brief: Any = None
-    brief_sources: Sequence[str] = ()
 
 
 def start(runtime: Runtime, caller: Caller, observe: Observer, request: StartRun) -> RunView:
@@ -91,21 +61,21 @@ def admit_agent(runtime: Runtime, caller: Caller, observe: Observer, request: St
         )
     _before_accepting(runtime, pinned, observe, drives)
 
-    remind = _reminder(runtime, caller, observe, pinned, request)
+    remind = _recall_step(runtime, caller, observe, pinned, request)
 
-    def draft(tx: Tx) -> NewRun:
+    def new_run(tx: Tx) -> NewRun:
         thread = _last_thread(tx) if request.continue_last else request.thread or new_id("thr")
         mine = select(runs).where(runs.c.owner == caller.id, runs.c.thread == thread)
         last = tx.execute(mine.order_by(runs.c.turn.desc()).limit(1)).first()
         if last is None:
             return NewRun(pinned, request.prompt, options, choices, thread, remind=remind)
         if not State(last.state).final:
-            raise _thread_busy(f"{last.id} is {last.state}")
-        inherited = after(tx, runtime.keys, read_trusted(tx, runtime.keys, last.id, caller.tenant))
+            raise thread_busy(f"{last.id} is {last.state}")
+        inherited = for_next_turn(tx, runtime.keys, read_trusted(tx, runtime.keys, last.id, caller.tenant))
         links, turn = {"follows": last.id}, last.turn + 1
         return NewRun(pinned, request.prompt, options, choices, thread, turn, links, history=inherited, remind=remind)
 
-    return accept_once(runtime, caller, request.key, request.prompt, options, draft)
+    return accept_once(runtime, caller, request.key, request.prompt, options, new_run)
 
 
 def admit_call(runtime: Runtime, caller: Caller, request: CallTool, id: str | None = None) -> str:
@@ -123,11 +93,13 @@ def admit_call(runtime: Runtime, caller: Caller, request: CallTool, id: str | No
     if not permits(caller, *pinned.manifest.tools):
         hint = "See `allow` in the tool's table in counterfoil.toml."
         raise Forbidden("tool_not_allowed", f"{caller.name} may not call {request.name}.", hint)
-    draft = NewRun(pinned, arguments, options, links={"call": Proposal(call=new_id("call"), tool=request.name)})
+    new_run = NewRun(pinned, arguments, options, links={"call": Proposal(call=new_id("call"), tool=request.name)})
     if request.key is None and request.once_in is not None:
         with runtime.store.write(caller) as tx:
-            return _twin(tx, arguments, options, request.once_in) or accept(tx, runtime, id or new_id("run"), draft)
-    return accept_once(runtime, caller, request.key, arguments, options, lambda tx: draft, id)
+            return _identical_call(tx, arguments, options, request.once_in) or accept(
+                tx, runtime.keys, id or new_id("run"), new_run
+            )
+    return accept_once(runtime, caller, request.key, arguments, options, lambda tx: new_run, id)
 
 
 def admit_fork(runtime: Runtime, caller: Caller, observe: Observer, request: ForkRun) -> str:
@@ -138,19 +110,19 @@ def admit_fork(runtime: Runtime, caller: Caller, observe: Observer, request: For
         raise Forbidden("not_the_owner", "Only a run's owner can fork it.", "A fork acts as whoever makes it.")
     if row.kind != "agent":
         raise Invalid("cannot_fork", "Only an agent's run has steps to fork.", "Make the request again.")
-    choices = before.run.accepted.choices
+    choices = Choices(**dict(before.run.accepted.choices))
     pinned = pin_agent(runtime.folder, runtime.toolbox, choices) if request.repin else Pinned(before.manifest)
     _before_accepting(runtime, pinned, observe, not request.detach)
 
     with runtime.store.write(caller) as tx:
         with edit_run(tx, runtime.keys, row.id) as forked:
             source, step = forked.snapshot, fork_step(forked.run, request.at)
-            give_way(forked)
+            close_open_calls(forked)
 
         links, prompt = {"fork": Fork(run=row.id, step=step)}, source.run.accepted.prompt
-        inherited = up_to(tx, runtime.keys, source, step)
-        draft = NewRun(pinned, prompt, {}, choices, new_id("thr"), 1, links, history=inherited)
-        return accept(tx, runtime, new_id("run"), draft)
+        inherited = for_fork(tx, runtime.keys, source, step)
+        new_run = NewRun(pinned, prompt, {}, choices, new_id("thr"), 1, links, history=inherited)
+        return accept(tx, runtime.keys, new_id("run"), new_run)
 
 
 def _before_accepting(runtime: Runtime, pinned: Pinned, observe: Observer, drives: bool) -> None:
@@ -161,7 +133,7 @@ def _before_accepting(runtime: Runtime, pinned: Pinned, observe: Observer, drive
         observe(Notice(f"Warning: {warning}"))
 
 
-def _reminder(
+def _recall_step(
     runtime: Runtime, caller: Caller, observe: Observer, pinned: Pinned, request: StartRun
 ) -> Callable[[RunWriter], None] | None:
     if pinned.manifest.memory is None:
@@ -182,62 +154,14 @@ def accept_once(
     key: str | None,
     prompt: str,
     options: dict[str, Any],
-    draft: Callable[[Tx], NewRun],
+    new_run: Callable[[Tx], NewRun],
     id: str | None = None,
 ) -> str:
     id = id or new_id("run")
     with runtime.store.write(caller) as tx:
         if key is not None and not idempotency_keys.claim(tx, key, id):
             return repeat_of(tx, key, prompt, options) or id
-        return accept(tx, runtime, id, draft(tx))
-
-
-def accept(tx: Tx, runtime: Runtime, id: str, draft: NewRun) -> str:
-    caller, manifest = tx.caller, draft.pinned.manifest
-    chains.create(tx, caller.tenant, id)
-    with chains.extend(tx, runtime.keys, id) as chain:
-
-        def put(value: Any, sources: Sequence[str] = ()) -> PartRef:
-            return chain.put(jsontext.encode(value), owner=caller.id, sources=sources).ref
-
-        prompt = draft.prompt
-        if isinstance(prompt, str):
-            prompt = put(prompt, draft.sources)
-        envelopes = [history.publish_envelope(tx, manifest, model) for model in manifest.candidates]
-        accepted = RunAccepted(
-            run_kind=draft.kind or ("agent" if manifest.agent else "call"),
-            owner=caller.id,
-            scopes=None if caller.scopes is None else tuple(sorted(caller.scopes)),
-            manifest=manifests.publish(tx, manifest),
-            envelope=next(iter(envelopes), None),
-            fallback=tuple(envelopes[1:]),
-            choices=draft.choices,
-            prompt=prompt,
-            options=put(draft.options),
-            files_read=draft.pinned.files,
-            bytes_read=draft.pinned.bytes,
-            brief=None if draft.brief is None else put(draft.brief, draft.brief_sources),
-            **draft.links,
-            **(draft.history.publish(tx, manifest.model) if draft.history else {}),
-        )
-        writer = RunWriter(
-            chain, RunSnapshot(Run(id, caller.tenant, chain.append(accepted, caller)), manifest, 1, None)
-        )
-        if draft.history:
-            draft.history.take_up(writer)
-        if draft.inherit:
-            draft.inherit(writer)
-        if draft.remind:
-            draft.remind(writer)
-        if manifest.model and not accepted.fork:
-            history.add_user_message(writer, prompt)
-    priority = draft.options.get("priority", 0)
-    if not projections.insert(
-        tx, writer.run, agent=manifest.agent, thread=draft.thread, turn=draft.turn, priority=priority
-    ):
-        raise _thread_busy("another run has just joined it")
-    tenant_chain.record(tx, runtime.keys, caller.tenant, ChainOpened(chain=id))
-    return id
+        return accept(tx, runtime.keys, id, new_run(tx))
 
 
 def repeat_of(tx: Tx, key: str | None, prompt: str, options: dict[str, Any]) -> str | None:
@@ -252,12 +176,12 @@ def repeat_of(tx: Tx, key: str | None, prompt: str, options: dict[str, Any]) -> 
     return id
 
 
-def _twin(tx: Tx, arguments: str, options: dict[str, Any], within: timedelta) -> str | None:
+def _identical_call(tx: Tx, arguments: str, options: dict[str, Any], within: timedelta) -> str | None:
     """The caller's identical call. Contents are compared, since a digest to look it up by could not be salted."""
     tx.execute(select(users.c.id).where(users.c.id == tx.caller.id).with_for_update(key_share=True))  # One at a time.
     unfinished = runs.c.state.in_(UNFINISHED)
     recent = (runs.c.owner == tx.caller.id, runs.c.kind == "call", or_(unfinished, runs.c.updated_at > tx.now - within))
-    alike = exists().where(parts.c.chain == runs.c.id, parts.c.content == jsontext.encode(arguments))
+    alike = exists().where(parts.c.chain == runs.c.id, has_content(jsontext.encode(arguments)))
     for id in tx.execute(select(runs.c.id).where(*recent, alike).order_by(runs.c.created_at.desc())).scalars().all():
         accepted, contents = read_unchecked(tx, id, tx.caller.tenant).run.accepted, Contents(tx, tx.caller.tenant)
         if (contents.shown(accepted.prompt), contents.shown(accepted.options)) == (arguments, options):
@@ -284,7 +208,3 @@ def _last_thread(tx: Tx) -> str:
     if thread is None:
         raise NotFound("thread_not_found", "You have no conversation to continue.", "Leave out -c to begin one.")
     return thread
-
-
-def _thread_busy(why: str) -> Conflict:
-    return Conflict("thread_busy", f"That conversation is not free: {why}.", "Finish or cancel that run first.")

@@ -1,4 +1,4 @@
-"""Runs and their spend in sum, from the index."""
+"""Counts runs, and what they spent, by day."""
 
 from datetime import UTC, datetime, time, timedelta
 

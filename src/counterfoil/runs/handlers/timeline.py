@@ -1,4 +1,4 @@
-"""A run's entries, gathered into spans. Every entry is read, but only the content of the spans on the page."""
+"""Groups a run's entries into a timeline. Every entry is read, but only the content of the spans on the page."""
 
 from collections.abc import Sequence
 from datetime import datetime

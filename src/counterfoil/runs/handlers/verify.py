@@ -49,7 +49,7 @@ def export(tx: Tx, request: ExportRun) -> Export:
 
 
 def verify_export(name: str, text: str, trusted: Collection[str] | None) -> Verification:
-    tally = _Tally()
+    tally = _Findings()
     try:
         tally.add(exports.verify_export(text, trusted))
     except Corrupt as error:
@@ -59,7 +59,7 @@ def verify_export(name: str, text: str, trusted: Collection[str] | None) -> Veri
 
 def verify_run(tx: Tx, keys: Keyring, request: OneRun) -> Verification:
     """Checks the very bytes that an export would have, and that what is listed of the run agrees with them."""
-    id, tally = find_run(tx, request.id).id, _Tally()
+    id, tally = find_run(tx, request.id).id, _Findings()
     with tally.checking(id):
         checked = exports.verify_export(b"\n".join(exports.export(tx, id)[0]).decode(), keys.trusted())
         tally.add(checked)
@@ -69,7 +69,7 @@ def verify_run(tx: Tx, keys: Keyring, request: OneRun) -> Verification:
 
 def verify_store(tx: Tx, keys: Keyring, request: VerifyStore) -> Verification:
     """The caller's tenant or, for the store's own operator, every tenant."""
-    caller, given, tally = tx.caller, request.public_key, _Tally()
+    caller, given, tally = tx.caller, request.public_key, _Findings()
     trusted = keys.trusted() if given is None else from_pem(given, "The public key")
     _verify_tenant(tx, caller.tenant, trusted, request.checkpoint, tally)
     whole = (caller.via, caller.tenant, caller.name) == ("local", DEFAULT_TENANT, OPERATOR)
@@ -84,7 +84,7 @@ def verify_store(tx: Tx, keys: Keyring, request: VerifyStore) -> Verification:
     return tally.report(subject, trust=trust, checkpoint=request.checkpoint is not None)
 
 
-def _verify_tenant(tx: Tx, tenant: str, trusted: Collection[str], checkpoint: str | None, tally: "_Tally") -> None:
+def _verify_tenant(tx: Tx, tenant: str, trusted: Collection[str], checkpoint: str | None, tally: "_Findings") -> None:
     checker, register = StoreChecker(tx, trusted), register_of(tenant)
     present = {id for table in (journal.chains, runs) for id in _ids(tx, table, tenant)}
 
@@ -109,7 +109,7 @@ def _verify_tenant(tx: Tx, tenant: str, trusted: Collection[str], checkpoint: st
 
 
 @dataclass
-class _Tally:
+class _Findings:
     runs: int = 0
     entries: int = 0
     erased_parts: int = 0

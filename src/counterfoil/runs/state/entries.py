@@ -1,17 +1,17 @@
-"""Everything that can happen to a run. Anything a person, a model or a tool wrote is behind a `PartRef`."""
+"""Everything that can happen to a run. Anything a person, a model or a tool wrote is behind a `PartRef`.
+
+This is a signed format. Its types are its own, so that no edit to a view or a setting can change it.
+"""
 
 from datetime import datetime
 from typing import Literal, TypeAlias
 
 from pydantic import Field
 
-from counterfoil.context.pinning import Choices
 from counterfoil.journal.entries import Digest, Entry, ObjectRef, PartRef
+from counterfoil.kernel.clock import Duration
 from counterfoil.kernel.contract import Record, Sparse
 from counterfoil.kernel.patches import Range
-from counterfoil.models.contract import StopReason, Usage
-from counterfoil.project.settings import Limits, ToolEffect
-from counterfoil.runs.contract.runs import UsageView
 from counterfoil.runs.state.states import State
 
 RunKind: TypeAlias = Literal["agent", "call", "answer", "procedure"]
@@ -20,6 +20,51 @@ Gap: TypeAlias = Literal["length", "erased", "unreadable"]
 """Why something was taken out of a history."""
 Ending: TypeAlias = Literal["succeeded", "failed", "errored", "refused"]
 """Of a call. `failed` ran and had no effect, `errored` ran and may have had one, and `refused` never ran."""
+
+
+class Tokens(Record):
+    input: int = 0
+    """Cached or not."""
+    output: int = 0
+    """Thinking included."""
+    cache_read: Sparse[int] = 0
+    cache_write: Sparse[int] = 0
+
+
+class Spend(Record):
+    """The totals of a run's ledger."""
+
+    steps: int
+    model_calls: int
+    tool_calls: int
+    input_tokens: int
+    output_tokens: int
+    total_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+    cost: float | None = None
+    seconds: float
+    files_read: int
+    bytes_read: int
+
+
+class ChildLimits(Record):
+    max_steps: int
+    max_model_calls: int | None = None
+    max_tokens: int | None = None
+    max_cost: float | None = None
+    max_time: Duration | None = None
+    max_history_bytes: int | None = None
+    max_result_bytes: int
+
+
+class Selection(Record):
+    """What the caller chose to pin."""
+
+    agent: str
+    model: str | None = None
+    skills: tuple[str, ...] = ()
+    directory: str
 
 
 class Value(Record):
@@ -68,7 +113,7 @@ class Parent(Record):
     call: str
     depth: int
     """1 for the child of a run that has no parent."""
-    limits: Limits
+    limits: ChildLimits
     """In place of the manifest's: the child's own, or what was left of its parent's, whichever is less."""
 
 
@@ -86,7 +131,7 @@ class RunAccepted(Entry, kind="run.accepted"):
     """The messages that it begins with, from the turn before it or the run that it was forked from."""
     history_limit: int | None = None
     """As an earlier turn learnt it from the same model."""
-    choices: Choices
+    choices: Selection
     prompt: PartRef
     """For a single call, its arguments."""
     options: PartRef
@@ -177,7 +222,7 @@ class ModelRequested(Entry, kind="model.requested"):
     """Which of that call's delegations it is. If the call is made again, a recorded reply is reused."""
     digest: Digest
     """Of the request's bytes followed by the salt of each of its parts."""
-    reserved: Usage
+    reserved: Tokens
     reserved_cost: Sparse[float] = 0
     unpriced: Sparse[bool] = False
     """The model's price is not known, so neither is what this costs."""
@@ -191,9 +236,9 @@ class ModelAcknowledged(Entry, kind="model.acknowledged"):
 class ModelReplied(Entry, kind="model.replied"):
     number: int
     message: PartRef
-    stop: StopReason
+    stop: Literal["end", "tool_calls", "length", "refusal", "malformed_call"]
     calls: tuple[Proposal, ...] = ()
-    usage: Usage
+    usage: Tokens
     estimated: Sparse[bool] = False
     """The provider reported no usage, so it was worked out from sizes."""
     cost: Sparse[float] = 0
@@ -222,7 +267,7 @@ class CallProposed(Entry, kind="call.proposed"):
 class CallAccepted(Entry, kind="call.accepted"):
     call: str
     contract: Digest
-    effect: ToolEffect
+    effect: Literal["read", "idempotent", "write"]
     arguments: PartRef
     idempotency_key: str
 
@@ -280,7 +325,7 @@ class ChildEnded(Entry, kind="child.ended"):
     child: str
     hash: Digest
     """Of the child's last entry, which binds its record to this one."""
-    spent: UsageView
+    spent: Spend
 
 
 class CallUnknown(Entry, kind="call.unknown"):

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from counterfoil.journal.entries import PartRef, Recorded, damaged
-from counterfoil.runs.contract.approvals_and_calls import ApprovalState, CallState
 from counterfoil.runs.state import entries as e
 from counterfoil.runs.state.ledger import Ledger
-from counterfoil.runs.state.states import MOVES, State
+from counterfoil.runs.state.states import MOVES, ApprovalState, CallState, State
+from counterfoil.runs.state.waits import Wait
 
 
 @dataclass
@@ -47,9 +47,9 @@ class Call:
     approvals: list[Approval] = field(default_factory=list)
     hooks: list[e.HooksRan] = field(default_factory=list)
     dispatches: int = 0
-    mishaps: int = 0
+    tool_failures: int = 0
     """Attempts whose outcome was left unknown by the tool itself, rather than by a crash."""
-    doubted: bool = False
+    may_have_acted: bool = False
     """Some attempt may have taken effect, whatever a later one reports."""
     holder: str | None = None
     """Who made the last attempt."""
@@ -116,7 +116,7 @@ class Run:
         self.last_move = e.RunMoved(state=State.QUEUED)
         self.epoch = 0
         self.holders: list[str] = []
-        self.deaths = 0
+        self.crashes = 0
         """How many drivers have been replaced since a step was last completed or the run last stopped."""
         self.cancel_requested = False
         self.ledger = Ledger(files_read=first.entry.files_read, bytes_read=first.entry.bytes_read)
@@ -150,6 +150,10 @@ class Run:
             self.open_calls[0].proposed = first.entry.prompt
 
     @property
+    def wait(self) -> Wait | None:
+        return Wait.recorded_in(self.last_move)
+
+    @property
     def delegating(self) -> Call | None:
         """The call that is waiting for a child. While there is one, the run does nothing else."""
         return next((call for call in self.open_calls if call.child), None)
@@ -162,10 +166,10 @@ class Run:
                 self.ledger.time += max(recorded.at - self._last_active, timedelta())
             self._last_active = recorded.at
         if isinstance(entry, e.RunMoved | e.ModelReplied | e.CallFinished):
-            self.deaths = 0
+            self.crashes = 0
         match entry:
             case e.RunTaken():
-                self.deaths += self.state is State.RUNNING
+                self.crashes += self.state is State.RUNNING
                 self._move(e.RunMoved(state=State.RUNNING), recorded)
                 self.epoch = entry.epoch
                 self.holders.append(entry.holder)
@@ -283,18 +287,18 @@ class Run:
                 call.stage, call.child = "accepted", None
                 self.ledger.absorb(entry.spent)
             case e.CallUnknown():
-                call.stage, call.unknown, call.doubted = "unknown", entry, call.has_effect
-                call.mishaps += entry.cause != "crash"
+                call.stage, call.unknown, call.may_have_acted = "unknown", entry, call.has_effect
+                call.tool_failures += entry.cause != "crash"
             case e.StatusQueried():
                 call.query, call.answer = entry, None
             case e.StatusAnswered():
                 call.answer, call.answered_in = entry, self.epoch
                 if entry.verdict == "did_not_happen" and call.query and call.query.attempt_over:
-                    call.stage, call.doubted = "accepted", False
+                    call.stage, call.may_have_acted = "accepted", False
             case e.CallResolved():
                 call.resolution = recorded
                 if not entry.happened:
-                    call.stage, call.doubted, call.mishaps = "accepted", False, 0
+                    call.stage, call.may_have_acted, call.tool_failures = "accepted", False, 0
             case e.CallFinished():
                 call.stage, call.finished = entry.ending, entry
                 self.quoted.update(entry.quotes)

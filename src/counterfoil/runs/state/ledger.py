@@ -1,31 +1,17 @@
-"""What a run has spent, and what its owner has spent today. A call is charged before it is sent."""
+"""What a run has spent, and the limits on that. A call is charged before it is sent."""
 
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Any
-
-from sqlalchemy import bindparam
 
 from counterfoil.kernel.clock import format_duration
 from counterfoil.kernel.errors import Error
-from counterfoil.models.contract import Usage
 from counterfoil.project.model_settings import Price
-from counterfoil.project.settings import BudgetSettings, Limits
-from counterfoil.runs.contract.runs import UsageView
-from counterfoil.runs.state.entries import ModelFailed, ModelReplied, ModelRequested
-from counterfoil.runs.storage.tables import daily_spend
-from counterfoil.store.prepared_statements import Prepared
-from counterfoil.store.transactions import Tx
+from counterfoil.project.settings import Limits
+from counterfoil.runs.state.entries import ChildLimits, ModelFailed, ModelReplied, ModelRequested, Spend, Tokens
 
 BYTES_PER_TOKEN = 3
 """English takes about 4, so this reserves more than most requests use."""
-
-_SPEND = Prepared(
-    daily_spend.update()
-    .where(daily_spend.c.owner == bindparam("who"), daily_spend.c.day == bindparam("when"))
-    .values({name: daily_spend.c[name] + bindparam(f"more_{name}") for name in ("tokens", "cost", "unpriced_tokens")})
-    .returning(daily_spend.c.tokens, daily_spend.c.cost)
-)
 
 
 class OverLimit(Error):
@@ -58,7 +44,7 @@ class Ledger:
         self._add(request, *charge_for(request, outcome), +1)
         self.steps += isinstance(outcome, ModelReplied) and request.body is None
 
-    def absorb(self, child: UsageView) -> None:
+    def absorb(self, child: Spend) -> None:
         """Take over what a child spent. Its files were read, and counted, when its parent was pinned."""
         for name in vars(self).keys() - {"files_read", "bytes_read", "time", "cost", "unpriced_tokens"}:
             setattr(self, name, getattr(self, name) + getattr(child, name))
@@ -66,9 +52,9 @@ class Ledger:
         self.cost += child.cost or 0
         self.unpriced_tokens += child.total_tokens if child.cost is None else 0
 
-    def left_for(self, child: Limits, limits: Limits) -> Limits | Error:
+    def left_for(self, child: Limits, limits: Limits) -> ChildLimits | Error:
         """A child's limits, cut down to what is left of this run's."""
-        if refusal := self.refusal(limits, Usage(input=1), 0):
+        if refusal := self.refusal(limits, Tokens(input=1), 0):
             return refusal
         spent: dict[str, Any] = {
             "max_steps": self.steps,
@@ -78,9 +64,9 @@ class Ledger:
             "max_time": self.time - self.time % timedelta(milliseconds=1),
         }
         left = {name: getattr(limits, name) - used for name, used in spent.items() if getattr(limits, name) is not None}
-        own = child.model_dump(include=set(left), exclude_none=True)
-        return child.model_copy(
-            update={name: min(rest, getattr(child, name)) if name in own else rest for name, rest in left.items()}
+        own = dict(child)
+        return ChildLimits(
+            **own | {name: rest if own[name] is None else min(rest, own[name]) for name, rest in left.items()}
         )
 
     def time_left(self, limits: Limits) -> timedelta | None:
@@ -91,7 +77,7 @@ class Ledger:
             return _over("max_time", f"The run has had its {format_duration(limits.max_time)}")
         return None
 
-    def refusal(self, limits: Limits, reserved: Usage, cost: float) -> Error | None:
+    def refusal(self, limits: Limits, reserved: Tokens, cost: float) -> Error | None:
         """The limit that rules out another model call, if any does."""
         tokens = self.input_tokens + self.output_tokens
         if self.steps >= limits.max_steps:
@@ -106,18 +92,15 @@ class Ledger:
             return _over("max_cost", f"{used}, and its next call could cost {cost:.4g}")
         return self.out_of_time(limits)
 
-    def view(self) -> UsageView:
-        return UsageView.model_validate(self.totals())
-
     def totals(self) -> dict[str, Any]:
-        """The fields of its view."""
+        """The fields of a `Spend`."""
         totals = vars(self).copy()
         totals["cost"] = None if totals.pop("unpriced_tokens") else round(self.cost, 9) + 0.0
         totals["total_tokens"] = self.input_tokens + self.output_tokens
         totals["seconds"] = round(totals.pop("time").total_seconds(), 3)
         return totals
 
-    def _add(self, request: ModelRequested, usage: Usage, cost: float, sign: int) -> None:
+    def _add(self, request: ModelRequested, usage: Tokens, cost: float, sign: int) -> None:
         self.input_tokens += sign * usage.input
         self.output_tokens += sign * usage.output
         self.cache_read_tokens += sign * usage.cache_read
@@ -126,14 +109,14 @@ class Ledger:
         self.unpriced_tokens += sign * total(usage) * request.unpriced
 
 
-def charge_for(request: ModelRequested, outcome: ModelReplied | ModelFailed) -> tuple[Usage, float]:
+def charge_for(request: ModelRequested, outcome: ModelReplied | ModelFailed) -> tuple[Tokens, float]:
     """A lost attempt may have been served and billed, so it keeps all that was reserved for it."""
     if isinstance(outcome, ModelReplied):
         return outcome.usage, outcome.cost
-    return (request.reserved, request.reserved_cost) if outcome.outcome == "lost" else (Usage(), 0)
+    return (request.reserved, request.reserved_cost) if outcome.outcome == "lost" else (Tokens(), 0)
 
 
-def total(usage: Usage) -> int:
+def total(usage: Tokens) -> int:
     return usage.input + usage.output
 
 
@@ -141,7 +124,7 @@ def tokens_in(size: int) -> int:
     return -(-size // BYTES_PER_TOKEN)
 
 
-def cost_of(usage: Usage, price: Price | None) -> float:
+def cost_of(usage: Tokens, price: Price | None) -> float:
     if price is None:
         return 0
     rates = price.at(usage.input)
@@ -150,37 +133,6 @@ def cost_of(usage: Usage, price: Price | None) -> float:
     return (
         fresh * rates.input + usage.cache_read * read + usage.cache_write * write + usage.output * rates.output
     ) / 1e6
-
-
-def spend(tx: Tx, tenant: str, owner: str, at: datetime, tokens: int, cost: float | None) -> tuple[int, float]:
-    """Add to what a user has spent on a UTC day, and return the sums. Their other runs wait for this commit."""
-    day = at.date().isoformat()
-    values = {"who": owner, "when": day, "more_tokens": tokens, "more_cost": cost or 0}
-    values["more_unpriced_tokens"] = tokens if cost is None else 0
-    if not (rows := tx.run(_SPEND, values)):
-        first = tx.insert(daily_spend).values(tenant=tenant, owner=owner, day=day, tokens=0, cost=0)
-        tx.execute(first.on_conflict_do_nothing())
-        rows = tx.run(_SPEND, values)
-    return rows[0].tokens, rows[0].cost
-
-
-def lock_spend(tx: Tx, tenant: str, owner: str) -> None:
-    """Make a user's other runs wait for this commit, as they do whenever one of them spends."""
-    spend(tx, tenant, owner, tx.now, 0, 0)
-
-
-def reserve_today(
-    tx: Tx, tenant: str, owner: str, budgets: BudgetSettings, tokens: int, cost: float | None
-) -> Error | None:
-    """Charge a user's daily budget, unless that would overdraw it."""
-    spent_tokens, spent_cost = spend(tx, tenant, owner, tx.now, tokens, cost)
-    pairs = (("daily_tokens", spent_tokens, budgets.daily_tokens), ("daily_cost", spent_cost, budgets.daily_cost))
-    for name, spent, most in pairs:
-        if most is not None and spent > most:
-            spend(tx, tenant, owner, tx.now, -tokens, cost and -cost)
-            hint = f"Raise {name} under [budgets], or wait until 00:00 UTC. Then carry on with `runs fork`."
-            return Error("daily_budget", f"The next model call could take its owner past {name} = {most:g}.", hint)
-    return None
 
 
 def _over(limit: str, message: str) -> Error:

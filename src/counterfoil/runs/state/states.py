@@ -1,8 +1,14 @@
 """The states of a run, and the only moves between them."""
 
 from enum import StrEnum
+from typing import Literal, TypeAlias
 
 from counterfoil.kernel.operation import Verdict
+
+ApprovalState: TypeAlias = Literal["pending", "approved", "denied", "expired", "cancelled"]
+CallState: TypeAlias = Literal[
+    "proposed", "accepted", "waiting", "running", "unknown", "succeeded", "failed", "errored", "refused"
+]
 
 
 class State(StrEnum):

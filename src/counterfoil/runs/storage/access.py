@@ -1,4 +1,4 @@
-"""Who may see, steer and decide. What a caller may not see is missed with the same words as what is not there."""
+"""Who may read a run and decide its calls. What a caller may not see is reported as not found."""
 
 from collections.abc import Collection
 from typing import Any

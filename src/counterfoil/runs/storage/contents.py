@@ -1,4 +1,4 @@
-"""The content behind a run's references: how each kind is written, and a cache for reading it."""
+"""Reads and caches the parts that a run's entries refer to."""
 
 import json
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,4 @@
-"""Parents and children, as the index lists them."""
+"""Finds a run's root, and its child runs."""
 
 from collections.abc import Collection
 from typing import Any
@@ -28,7 +28,7 @@ def descendants(tx: Tx, ids: Collection[str]) -> list[Row[*tuple[Any, ...]]]:
     return found
 
 
-def line_of(tx: Tx, id: str) -> list[Row[*tuple[Any, ...]]]:
+def active_branch(tx: Tx, id: str) -> list[Row[*tuple[Any, ...]]]:
     """A run, the child that it is waiting for, and so on down."""
     own = tx.execute(select(runs).where(runs.c.id == id)).one()
     return [own, *(each for each in descendants(tx, [id]) if not State(each.state).final)]

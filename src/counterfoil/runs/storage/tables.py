@@ -1,3 +1,5 @@
+"""The tables that list runs, calls, approvals, spend and workers."""
+
 from sqlalchemy import JSON, BigInteger, Column, Double, ForeignKey, Index, Table, Text, UniqueConstraint
 
 from counterfoil.store.schema import Instant, Key, metadata, tenant_column

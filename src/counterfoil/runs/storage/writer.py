@@ -19,9 +19,11 @@ from counterfoil.kernel import jsontext
 from counterfoil.kernel.caller import Caller
 from counterfoil.kernel.errors import Corrupt, Error
 from counterfoil.project.model_settings import ModelSettings
+from counterfoil.project.settings import Limits
 from counterfoil.runs.state.entries import CallDispatched, CallFinished, Ending, Message, RunMoved, RunTaken, Value
 from counterfoil.runs.state.fold import Call, Run
 from counterfoil.runs.state.states import State, while_child_is
+from counterfoil.runs.state.waits import Wait, WaitKind
 from counterfoil.runs.storage import projections, run_tree
 from counterfoil.runs.storage.contents import Contents
 from counterfoil.runs.storage.request_body import RequestBody
@@ -116,9 +118,23 @@ class RunWriter:
         quotable += [self.run.last_reply.message] if self.run.last_reply else []
         return self.put({"message": problem.message, "hint": problem.hint}, self.lineage(*quotable))
 
-    def move(self, state: State, problem: Error | None = None, *, by: Caller | None = None, **more: Any) -> None:
+    def move(
+        self,
+        state: State,
+        problem: Error | None = None,
+        *,
+        by: Caller | None = None,
+        wait: Wait | None = None,
+        output: Value | None = None,
+    ) -> None:
         reason, detail = (problem.code, self.put_problem(problem)) if problem else (None, None)
-        self.add(RunMoved(state=state, reason=reason, detail=detail, **more), by)
+        wake_at, child = (wait.deadline, wait.child) if wait else (None, None)
+        self.add(RunMoved(state=state, reason=reason, detail=detail, wake_at=wake_at, output=output, child=child), by)
+
+    def signal(self, kind: WaitKind, *, by: Caller | None = None) -> None:
+        """Queue the run, if it is in a wait of this kind. Its driver then finds out what has changed."""
+        if (wait := self.run.wait) and wait.kind == kind:
+            self.move(State.QUEUED, by=by)
 
     def finish(
         self, call: Call, ending: Ending, text: str, *, structured: bool = False, by: Caller | None = None, **more: Any
@@ -146,7 +162,7 @@ def fold(id: str, tenant: str, entries: list[Recorded]) -> Run:
 
 
 def read_unchecked(tx: Tx, id: str, tenant: str) -> RunSnapshot:
-    """A run as it stands, for looking at. Nothing is locked or changed."""
+    """A run as it stands, for showing. Its seal is checked, but not whose key made it."""
     entries, hash = read_entries(tx, id)
     run = fold(id, tenant, entries)
     return RunSnapshot(run, _manifest_of(tx, run), len(entries), hash)
@@ -208,7 +224,7 @@ def _note_writes(writer: RunWriter) -> None:
 
 def _manifest_of(tx: Tx, run: Run) -> Manifest:
     manifest, parent = manifests.load(tx, run.accepted.manifest), run.accepted.parent
-    return manifest.model_copy(update={"limits": parent.limits}) if parent else manifest
+    return manifest.model_copy(update={"limits": Limits.model_construct(**dict(parent.limits))}) if parent else manifest
 
 
 def _wake_parent(tx: Tx, keys: Keyring, id: str, child: Run) -> None:
@@ -216,7 +232,7 @@ def _wake_parent(tx: Tx, keys: Keyring, id: str, child: Run) -> None:
     try:
         with edit_run(tx, keys, id) as parent:
             if parent.run.last_move.child == child.id and parent.run.state is not while_child_is(child.state):
-                parent.move(State.QUEUED)
+                parent.signal("child")
     except Corrupt as error:
         if error.code != RECORD_DAMAGED:  # A damaged parent must not keep its child from moving.
             raise

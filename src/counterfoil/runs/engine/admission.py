@@ -1,0 +1,99 @@
+"""Writes the first entries of a new run, and queues it, in one commit."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from counterfoil.context import manifest as manifests
+from counterfoil.context.pinning import Choices, Pinned
+from counterfoil.journal import chains, tenant_chain
+from counterfoil.journal.entries import PartRef
+from counterfoil.journal.keys import Keyring
+from counterfoil.journal.tenant_chain import ChainOpened
+from counterfoil.kernel import jsontext
+from counterfoil.kernel.errors import Conflict
+from counterfoil.runs.conversation import history
+from counterfoil.runs.conversation.inherit import Inheritance
+from counterfoil.runs.state.entries import RunAccepted, RunKind, Selection
+from counterfoil.runs.state.fold import Run
+from counterfoil.runs.storage import projections
+from counterfoil.runs.storage.writer import RunSnapshot, RunWriter
+from counterfoil.store.transactions import Tx
+
+
+@dataclass(frozen=True)
+class NewRun:
+    """A run that is about to be accepted."""
+
+    pinned: Pinned
+    prompt: str | PartRef
+    options: dict[str, Any]
+    choices: Choices = field(default_factory=Choices)
+    thread: str | None = None
+    turn: int = 1
+    links: dict[str, Any] = field(default_factory=dict)
+    """Its `follows`, `fork`, `call` or `parent`."""
+    begin: Callable[[RunWriter], None] | None = None
+    """Adds what its kind begins with."""
+    history: Inheritance | None = None
+    remind: Callable[[RunWriter], None] | None = None
+    """Adds what was recalled for its prompt."""
+    kind: RunKind | None = None
+    """By default an agent's run, or a single call if the manifest has no agent."""
+    sources: Sequence[str] = ()
+    """What its prompt was made from. Erasing one erases the prompt."""
+    brief: Any = None
+    brief_sources: Sequence[str] = ()
+
+
+def accept(tx: Tx, keys: Keyring, id: str, new_run: NewRun) -> str:
+    """Write a new run of the caller's, and queue it."""
+    caller, manifest = tx.caller, new_run.pinned.manifest
+    chains.create(tx, caller.tenant, id)
+    with chains.extend(tx, keys, id) as chain:
+
+        def put(value: Any, sources: Sequence[str] = ()) -> PartRef:
+            return chain.put(jsontext.encode(value), owner=caller.id, sources=sources).ref
+
+        prompt = new_run.prompt
+        if isinstance(prompt, str):
+            prompt = put(prompt, new_run.sources)
+        envelopes = [history.publish_envelope(tx, manifest, model) for model in manifest.candidates]
+        accepted = RunAccepted(
+            run_kind=new_run.kind or ("agent" if manifest.agent else "call"),
+            owner=caller.id,
+            scopes=None if caller.scopes is None else tuple(sorted(caller.scopes)),
+            manifest=manifests.publish(tx, manifest),
+            envelope=next(iter(envelopes), None),
+            fallback=tuple(envelopes[1:]),
+            choices=Selection(**dict(new_run.choices)),
+            prompt=prompt,
+            options=put(new_run.options),
+            files_read=new_run.pinned.files,
+            bytes_read=new_run.pinned.bytes,
+            brief=None if new_run.brief is None else put(new_run.brief, new_run.brief_sources),
+            **new_run.links,
+            **(new_run.history.publish(tx, manifest.model) if new_run.history else {}),
+        )
+        writer = RunWriter(
+            chain, RunSnapshot(Run(id, caller.tenant, chain.append(accepted, caller)), manifest, 1, None)
+        )
+        if new_run.history:
+            new_run.history.adapt(writer)
+        if new_run.begin:
+            new_run.begin(writer)
+        if new_run.remind:
+            new_run.remind(writer)
+        if manifest.model and not accepted.fork:
+            history.add_user_message(writer, prompt)
+    priority = new_run.options.get("priority", 0)
+    if not projections.insert(
+        tx, writer.run, agent=manifest.agent, thread=new_run.thread, turn=new_run.turn, priority=priority
+    ):
+        raise thread_busy("another run has just joined it")
+    tenant_chain.record(tx, keys, caller.tenant, ChainOpened(chain=id))
+    return id
+
+
+def thread_busy(why: str) -> Conflict:
+    return Conflict("thread_busy", f"That conversation is not free: {why}.", "Finish or cancel that run first.")
