@@ -6,6 +6,7 @@ import pytest
 
 import counterfoil
 from counterfoil import Conflict, Error, Forbidden
+from counterfoil.events.extension import Events
 from counterfoil.testing import Drop, call
 from tests.support.library import LEAVE, QUESTION, cited
 
@@ -137,7 +138,7 @@ def test_evidence_is_cut_to_max_prompt_bytes(library):
 @pytest.mark.parametrize("engine", ["standard", "rlm"])
 def test_the_catalogue_is_cited_as_it_was_when_the_answer_was_accepted(library, engine):
     shutil.copy(Path(counterfoil.__file__).parent / "events/catalogue/examples/catalogue.json", library.root)
-    event = library.services.snapshots.citable()[0]
+    event = library.services.extension(Events).snapshots.citable()[0]
     library.provider.script = lambda request: cited("Soon [1].", handle(request), event.title)
 
     def handle(request):

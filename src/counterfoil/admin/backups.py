@@ -7,6 +7,7 @@ from pathlib import Path
 from sqlalchemy import select
 
 from counterfoil.admin import acts_since_backup, backup_file, restore_replay
+from counterfoil.admin.contract import BackedUp, BackUp, Migrate, Migrated, Restore, Restored
 from counterfoil.erasure import verification
 from counterfoil.erasure.hook import ErasureHook
 from counterfoil.identity.tables import tenants
@@ -30,7 +31,6 @@ from counterfoil.store.copy import is_unused, replace_rows
 from counterfoil.store.migrate import known_versions
 from counterfoil.store.transactions import Store, Tx
 from counterfoil.workers import schedules
-from counterfoil.workers.contract import BackedUp, BackUp, Migrate, Migrated, Restore, Restored
 
 MAIN = "main"
 """The store that holds runs, among `stores`."""

@@ -8,6 +8,7 @@ from typing import Protocol
 
 from sqlalchemy import ColumnElement, Table, func, select
 
+from counterfoil.admin.contract import Check, Diagnosis
 from counterfoil.context.pinning import Choices, pin_agent
 from counterfoil.erasure.tables import erasures
 from counterfoil.identity.authorisation import authorise
@@ -30,7 +31,6 @@ from counterfoil.search.vector_backfill import pending
 from counterfoil.store import sqlite
 from counterfoil.store.transactions import Store, Tx
 from counterfoil.tools.toolbox import Toolbox
-from counterfoil.workers.contract import Check, Diagnosis
 from counterfoil.workers.heartbeat import require_trusted_key
 from counterfoil.workers.tables import schedules
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from counterfoil.app.contract import Init, Initialised, Verify
+from counterfoil.admin.contract import Init, Initialised, Verify
 from counterfoil.kernel.errors import Invalid
 from counterfoil.kernel.operation import Call
 from counterfoil.kernel.text import decode_text

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from counterfoil.kernel.caller import Caller, Credential
 from counterfoil.kernel.contract import Contract
-from counterfoil.kernel.operation import Authenticated, Call, Mode, Operation, Transactional
+from counterfoil.kernel.operation import AnyOperation, Authenticated, Call, Mode, Operation, Transactional
 from counterfoil.kernel.progress import Observer
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ class LazyModule:
 
 @dataclass(frozen=True)
 class Binding:
-    operation: Operation[..., Any]
+    operation: AnyOperation
     _handler: Callable[[Services, Context[Any, Any]], Any]
 
     @cached_property
@@ -75,5 +75,5 @@ class Binding:
         return self._handler
 
 
-def bind(operation: Operation[..., R, Q, M_co], handler: Callable[[Services, Context[Q, M_co]], R]) -> Binding:
+def bind(operation: Operation[Q, R, M_co], handler: Callable[[Services, Context[Q, M_co]], R]) -> Binding:
     return Binding(operation, handler)

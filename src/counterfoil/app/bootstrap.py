@@ -201,14 +201,6 @@ class ProjectServices:
 
         return VisibilityCache()
 
-    @property
-    def intake(self) -> Store:
-        return self.stores["intake"]
-
-    @property
-    def snapshots(self) -> Any:
-        return getattr(self._extensions[0], "snapshots")  # noqa: B009
-
     @lazy
     def erasure_hooks(self) -> dict[str, ErasureHook]:
         return {store: hook for each in self._extensions for store, hook in each.erasure_hooks().items()}

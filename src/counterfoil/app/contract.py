@@ -4,33 +4,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from counterfoil.admin import contract as admin
 from counterfoil.admin.drill import contract as drill
 from counterfoil.app.registry import WORDS
-from counterfoil.kernel.contract import Contract, FilePath, Name, Positional, View
+from counterfoil.kernel.contract import Contract, Name, Positional, View
 from counterfoil.kernel.operation import ADMINS, Authenticated, Effect, Exposure, Operation, Unauthenticated
 from counterfoil.runs.contract.runs import RunAgent, RunView, Verification, run_verdict, verification_verdict
 from counterfoil.workers import contract as workers
-
-
-class Init(Contract):
-    dir: Annotated[FilePath | None, Positional()] = None
-    """Where to put it, if not in the project's folder."""
-
-
-class Initialised(View):
-    directory: str
-    written: list[str]
-    kept: list[str]
-    """Files that were already there, and were left as they are."""
-
-
-class Verify(Contract):
-    file: Annotated[FilePath | None, Positional()] = None
-    """An export. Without it, the whole store is checked."""
-    public_key: FilePath | None = None
-    """A PEM file of the keys to trust, from `keys public`."""
-    checkpoint: FilePath | None = None
-    """A file from `keys checkpoint`, to expose a rollback of the store."""
 
 
 class Serve(Contract):
@@ -77,13 +57,13 @@ class CompletionScript(View):
 INIT = Operation(
     name="project.init",
     summary=WORDS["init"].summary,
-    request=Init,
-    result=Initialised,
+    request=admin.Init,
+    result=admin.Initialised,
     effect=Effect.WRITE,
     scope="project:write",
     exposure=Exposure.LOCAL,
     mode=Unauthenticated,
-    example=lambda: Init(dir="support"),
+    example=lambda: admin.Init(dir="support"),
 )
 RUN = Operation(
     name="project.run",
@@ -99,13 +79,13 @@ RUN = Operation(
 VERIFY = Operation(
     name="project.verify",
     summary=WORDS["verify"].summary,
-    request=Verify,
+    request=admin.Verify,
     result=Verification,
     effect=Effect.READ,
     scope="runs:read",
     exposure=Exposure.LOCAL,
     mode=Unauthenticated,
-    example=lambda: Verify(file="refund.jsonl", public_key="key.pem"),
+    example=lambda: admin.Verify(file="refund.jsonl", public_key="key.pem"),
     verdict=verification_verdict,
 )
 SERVE = Operation(
@@ -134,47 +114,47 @@ WORKER = Operation(
 DOCTOR = Operation(
     name="project.doctor",
     summary=WORDS["doctor"].summary,
-    request=workers.Diagnose,
-    result=workers.Diagnosis,
+    request=admin.Diagnose,
+    result=admin.Diagnosis,
     effect=Effect.READ,
     scope="runs:read",
     exposure=Exposure.LOCAL,
     mode=Unauthenticated,
-    example=workers.Diagnose,
-    verdict=workers.diagnosis_verdict,
+    example=admin.Diagnose,
+    verdict=admin.diagnosis_verdict,
 )
 BACKUP = Operation(
     name="project.backup",
     summary=WORDS["backup"].summary,
-    request=workers.BackUp,
-    result=workers.BackedUp,
+    request=admin.BackUp,
+    result=admin.BackedUp,
     effect=Effect.WRITE,
     scope="project:write",
     exposure=Exposure.LOCAL,
     mode=Unauthenticated,
-    example=lambda: workers.BackUp(file="monday.zip"),
+    example=lambda: admin.BackUp(file="monday.zip"),
 )
 RESTORE = Operation(
     name="project.restore",
     summary=WORDS["restore"].summary,
-    request=workers.Restore,
-    result=workers.Restored,
+    request=admin.Restore,
+    result=admin.Restored,
     effect=Effect.DESTRUCTIVE,
     scope="project:write",
     exposure=Exposure.LOCAL,
     mode=Unauthenticated,
-    example=lambda: workers.Restore(file="monday.zip"),
+    example=lambda: admin.Restore(file="monday.zip"),
 )
 MIGRATE = Operation(
     name="project.migrate",
     summary=WORDS["migrate"].summary,
-    request=workers.Migrate,
-    result=workers.Migrated,
+    request=admin.Migrate,
+    result=admin.Migrated,
     effect=Effect.WRITE,
     scope="project:write",
     exposure=Exposure.LOCAL,
     mode=Unauthenticated,
-    example=lambda: workers.Migrate(to="postgresql://counterfoil@localhost/counterfoil"),
+    example=lambda: admin.Migrate(to="postgresql://counterfoil@localhost/counterfoil"),
 )
 MCP = Operation(
     name="project.mcp",

@@ -15,21 +15,21 @@ from counterfoil.app.services import Services
 from counterfoil.kernel.caller import Credential, Local
 from counterfoil.kernel.contract import Contract, problems
 from counterfoil.kernel.errors import Error, Forbidden, Invalid, Unavailable, suggest
-from counterfoil.kernel.operation import Effect, Exposure, Operation, Transactional, Unauthenticated
+from counterfoil.kernel.operation import AnyOperation, Effect, Exposure, Operation, Transactional, Unauthenticated
 from counterfoil.kernel.progress import Observer, guarded, unobserved
 
 if TYPE_CHECKING:
     from counterfoil.store.transactions import Tx
 
 R = TypeVar("R", bound=BaseModel)
-Send: TypeAlias = Callable[[Credential, Operation[..., Any], Mapping[str, Any], Observer, str | None], Any]
+Send: TypeAlias = Callable[[Credential, AnyOperation, Mapping[str, Any], Observer, str | None], Any]
 """`dispatch` with its services, or what sends the same call to a server."""
 
 
 def dispatch(
     services: Services,
     credential: Credential,
-    operation: Operation[..., R],
+    operation: Operation[Any, R, Any],
     fields: Mapping[str, Any],
     observe: Observer = unobserved,
     key: str | None = None,
@@ -60,12 +60,12 @@ def dispatch(
     return handle()
 
 
-def local_only(operation: Operation[..., Any]) -> Forbidden:
+def local_only(operation: AnyOperation) -> Forbidden:
     hint = "Run it on the machine that holds the project."
     return Forbidden("local_only", f"{operation.name} cannot be called with a token, or on a server.", hint)
 
 
-def validate(operation: Operation[..., Any], fields: Mapping[str, Any]) -> Contract:
+def validate(operation: AnyOperation, fields: Mapping[str, Any]) -> Contract:
     model = operation.request_model
     if unknown := fields.keys() - model.model_fields.keys():
         field = min(unknown)[:80]
@@ -77,9 +77,7 @@ def validate(operation: Operation[..., Any], fields: Mapping[str, Any]) -> Contr
         raise Invalid("invalid_request", f"{operation.name}: {problems(error)}.", hint) from None
 
 
-def _route_key(
-    operation: Operation[..., Any], fields: Mapping[str, Any], key: str
-) -> tuple[Mapping[str, Any], str | None]:
+def _route_key(operation: AnyOperation, fields: Mapping[str, Any], key: str) -> tuple[Mapping[str, Any], str | None]:
     """A read needs no key, and an operation with a `key` field de-duplicates itself."""
     if not (0 < len(key) <= 255 and key.isprintable()):
         raise Invalid("invalid_key", "An idempotency key is 1 to 255 printable characters.", "A UUID will do.")
@@ -93,7 +91,7 @@ def _route_key(
 
 
 def _handle_once(
-    services: Services, operation: Operation[..., R], context: Context[Any, Any], key: str, handle: Callable[[], R]
+    services: Services, operation: Operation[Any, R, Any], context: Context[Any, Any], key: str, handle: Callable[[], R]
 ) -> R:
     """A transactional handler commits with its key and its reply. For any other, the key is committed first."""
     from counterfoil.app.idempotency import IdempotentCall
@@ -118,7 +116,7 @@ def _handle_once(
     return result
 
 
-def _admit(tx: Tx, operation: Operation[..., Any], context: Context[Any, Any]) -> None:
+def _admit(tx: Tx, operation: AnyOperation, context: Context[Any, Any]) -> None:
     from counterfoil.identity.authorisation import authorise  # It imports SQLAlchemy.
 
     context.admit(tx, authorise(tx, context.credential, operation))

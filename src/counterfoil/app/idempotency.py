@@ -26,7 +26,7 @@ _REQUEST, _REPLY = 0, 1
 
 @dataclass(frozen=True)
 class IdempotentCall(Generic[R]):
-    operation: Operation[..., R]
+    operation: Operation[Any, R, Any]
     request: Contract
     key: str
     retention: timedelta

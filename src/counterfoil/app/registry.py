@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from functools import cache
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from counterfoil.app.extension import Extension, Noun
 from counterfoil.kernel.errors import Invalid, suggest
 
 if TYPE_CHECKING:
     from counterfoil.app.binding import Binding
-    from counterfoil.kernel.operation import Operation
+    from counterfoil.kernel.operation import AnyOperation
 
 
 EXTENSIONS: tuple[type[Extension], ...] = (import_module("counterfoil.events.extension").Events,)
@@ -76,21 +76,21 @@ def _bindings_of(noun: str) -> dict[str, Binding]:
     return {name: binding for name, binding in by_name.items() if name.startswith(noun + ".")}
 
 
-def binding_of(operation: Operation[..., Any]) -> Binding:
+def binding_of(operation: AnyOperation) -> Binding:
     return _bindings_of(operation.name.partition(".")[0])[operation.name]
 
 
 @cache
-def operations_of(noun: str) -> dict[str, Operation[..., Any]]:
+def operations_of(noun: str) -> dict[str, AnyOperation]:
     """By verb, in the order that they are bound."""
     return {name.partition(".")[2]: binding.operation for name, binding in _bindings_of(noun).items()}
 
 
-def operations() -> dict[str, Operation[..., Any]]:
+def operations() -> dict[str, AnyOperation]:
     return {each.name: each for noun in _BINDINGS for each in operations_of(noun).values()}
 
 
-def find(name: str) -> Operation[..., Any]:
+def find(name: str) -> AnyOperation:
     noun, _, verb = name.partition(".")
     if noun in _BINDINGS and verb in operations_of(noun):
         return operations_of(noun)[verb]

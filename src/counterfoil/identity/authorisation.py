@@ -1,15 +1,13 @@
 """Checks that a caller's role and scopes allow an operation."""
 
-from typing import Any
-
 from counterfoil.identity.authentication import authenticate
 from counterfoil.kernel.caller import Caller, Credential
 from counterfoil.kernel.errors import Forbidden
-from counterfoil.kernel.operation import Operation
+from counterfoil.kernel.operation import AnyOperation
 from counterfoil.store.transactions import Tx
 
 
-def authorise(tx: Tx, credential: Credential, operation: Operation[..., Any]) -> Caller:
+def authorise(tx: Tx, credential: Credential, operation: AnyOperation) -> Caller:
     caller = authenticate(tx, credential)
     if not operation.allows(caller.role):
         message = f"{caller.name} has the role {caller.role}, which does not allow {operation.name}."

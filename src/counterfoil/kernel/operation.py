@@ -3,18 +3,16 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any, Generic, ParamSpec, Protocol, cast
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
 from pydantic import BaseModel
-from typing_extensions import TypeVar
 
 from counterfoil.kernel.caller import Role
 from counterfoil.kernel.contract import Contract
 
-P = ParamSpec("P")
 R = TypeVar("R", bound=BaseModel)
-Q = TypeVar("Q", bound=Contract, default=Any)
-M = TypeVar("M", bound="Mode", default=Any)
+Q = TypeVar("Q", bound=Contract)
+M = TypeVar("M", bound="Mode")
 
 
 class Mode:
@@ -58,12 +56,11 @@ class Verdict(StrEnum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Operation(Generic[P, R, Q, M]):
+class Operation(Generic[Q, R, M]):
     name: str
     """`noun.verb`."""
     summary: str
-    request: Callable[P, Q]
-    """The request's class. It is typed as its constructor so that the client's methods take the same keywords."""
+    request: type[Q]
     result: type[R]
     effect: Effect
     scope: str
@@ -90,7 +87,7 @@ class Operation(Generic[P, R, Q, M]):
 
     @property
     def request_model(self) -> type[Contract]:
-        return cast(type[Contract], self.request)
+        return self.request
 
     @property
     def may_wait(self) -> bool:
@@ -102,6 +99,8 @@ class Operation(Generic[P, R, Q, M]):
             return role in self.roles
         return role is not Role.PARTICIPANT and (self.effect is Effect.READ or role is not Role.AUDITOR)
 
+
+AnyOperation: TypeAlias = Operation[Any, Any, Any]
 
 ADMINS = frozenset({Role.ADMIN})
 OVERSEERS = frozenset({Role.ADMIN, Role.AUDITOR})

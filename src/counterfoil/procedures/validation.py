@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.caller import Caller, Role
 from counterfoil.kernel.errors import Conflict, Error, Forbidden, Invalid, suggest
-from counterfoil.kernel.operation import Operation
+from counterfoil.kernel.operation import AnyOperation
 from counterfoil.procedures import definition as paths
 from counterfoil.procedures.definition import INPUT, Definition, Path
 from counterfoil.project.settings import Settings
@@ -21,7 +21,7 @@ from counterfoil.tools.toolbox import names_tool
 
 MAX_COPIED_BYTES = 4 * 2**20
 
-Operations: TypeAlias = Callable[[], Mapping[str, Operation[..., Any]]]
+Operations: TypeAlias = Callable[[], Mapping[str, AnyOperation]]
 
 
 def resolve_actions(runtime: Runtime, operations: Operations, definition: Definition) -> dict[str, ToolSpec]:

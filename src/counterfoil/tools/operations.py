@@ -8,14 +8,14 @@ from pydantic import BaseModel
 from counterfoil.kernel.caller import Credential
 from counterfoil.kernel.contract import View
 from counterfoil.kernel.errors import Error, Unavailable
-from counterfoil.kernel.operation import Effect, Operation
+from counterfoil.kernel.operation import AnyOperation, Effect
 from counterfoil.tools.interface import Errored, Tool, ToolContext, ToolError
 from counterfoil.tools.spec import ToolSpec
 
-Dispatch: TypeAlias = Callable[[Credential, Operation[..., Any], Mapping[str, Any]], BaseModel]
+Dispatch: TypeAlias = Callable[[Credential, AnyOperation, Mapping[str, Any]], BaseModel]
 
 
-def operation_tool(operation: Operation[..., Any], dispatch: Dispatch) -> Tool:
+def operation_tool(operation: AnyOperation, dispatch: Dispatch) -> Tool:
     def invoke(ctx: ToolContext) -> Any:
         try:
             result = dispatch(ctx.credential, operation, ctx.arguments)

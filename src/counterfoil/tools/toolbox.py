@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from counterfoil.kernel.digests import digest
 from counterfoil.kernel.errors import Invalid, suggest
-from counterfoil.kernel.operation import Operation
+from counterfoil.kernel.operation import AnyOperation
 from counterfoil.project.folder import Folder
 from counterfoil.project.settings import McpSettings, Settings, ToolPolicy
 from counterfoil.tools import agents
@@ -44,7 +44,7 @@ class Toolbox:
         self,
         folder: Folder,
         given: Iterable[Callable[..., Any]],
-        operations: Callable[[], Mapping[str, Operation[..., Any]]],
+        operations: Callable[[], Mapping[str, AnyOperation]],
         dispatch: Dispatch,
     ) -> None:
         """`given` are the host application's tools. A plain function among them is a `write`."""

@@ -3,6 +3,7 @@ import vobject
 
 from counterfoil import Invalid, NotFound
 from counterfoil.app import registry
+from counterfoil.events.extension import Events
 from counterfoil.kernel.operation import Exposure
 from counterfoil.surfaces.cli.arguments import spell
 
@@ -238,11 +239,11 @@ def test_ask_finds_a_talk_by_words_with_accents_and_says_when_none_matches(publi
 
 
 def test_only_the_projects_own_catalogue_is_citable(sqlite_world, publish):
-    assert sqlite_world.services.snapshots.citable() == ()
+    assert sqlite_world.services.extension(Events).snapshots.citable() == ()
 
     publish({"agenda": [item("a", "2030-05-14T09:00", title="Opening", url="https://example.org/a")]})
 
-    event, talk = sqlite_world.services.snapshots.citable()
+    event, talk = sqlite_world.services.extension(Events).snapshots.citable()
     assert (event.id, event.locator) == ("conf", "https://example.org/")
     assert (talk.id, talk.title, talk.locator) == ("conf/item/a", "Opening", "https://example.org/a")
     assert "14 May 2030, 09:00 +02:00" in talk.text

@@ -18,7 +18,7 @@ from tests.support.serving import serving
 
 
 def rows(desk):
-    with desk.services.intake.read() as tx:
+    with desk.services.stores["intake"].read() as tx:
         return [tuple(row) for table in (proposals, history) for row in tx.execute(table.select())]
 
 
@@ -63,7 +63,7 @@ def test_withdrawal_erases_the_text_its_earlier_previews_and_the_organisers_note
 def test_a_withdrawal_is_not_called_verified_while_a_reader_keeps_the_bytes(sqlite_desk):
     receipt = send(sqlite_desk.ada)
 
-    with closing(sqlite3.connect(sqlite_desk.services.intake.backend.path, isolation_level=None)) as reader:
+    with closing(sqlite3.connect(sqlite_desk.services.stores["intake"].backend.path, isolation_level=None)) as reader:
         reader.execute("BEGIN").execute("SELECT * FROM proposals").fetchall()
         assert not sqlite_desk.ada.withdraw(receipt.id).verified
         assert files_holding(sqlite_desk)
@@ -103,7 +103,7 @@ def test_retention_removes_records_and_their_history_no_later_than_was_agreed(de
 def test_retention_does_not_create_a_store(world):
     retain(world)
 
-    assert not world.services.intake.backend.exists()
+    assert not world.services.stores["intake"].backend.exists()
 
 
 def test_erasing_a_user_erases_their_proposals(desk):

@@ -84,7 +84,7 @@ def test_a_preview_holds_only_while_all_that_it_was_bound_to_does(sqlite_desk, c
 @pytest.mark.parametrize("closing", ["the clock", "an import"])
 def test_a_submit_that_waits_for_the_lock_while_the_call_closes_is_refused(desk, monkeypatch, closing):
     desk.configure('preview_ttl = "2h"')
-    preview, intake, arrived = desk.ada.prepare(**TALK).preview, desk.services.intake, threading.Event()
+    preview, intake, arrived = desk.ada.prepare(**TALK).preview, desk.services.stores["intake"], threading.Event()
 
     with ThreadPoolExecutor(1) as thread:
         with intake.write() as tx:
@@ -144,7 +144,7 @@ def test_withdrawing_frees_a_place_but_not_for_ever_and_previews_are_bounded(sql
 
     for number in range(12):
         sqlite_desk.ben.prepare("feedback", summary=str(number))
-    with sqlite_desk.services.intake.read() as tx:
+    with sqlite_desk.services.stores["intake"].read() as tx:
         assert len(tx.execute(proposals.select().filter_by(state="preview")).all()) == 10
 
 

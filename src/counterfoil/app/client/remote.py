@@ -20,7 +20,7 @@ from counterfoil.kernel import jsontext
 from counterfoil.kernel.caller import Anonymous, Bearer, Credential, Local
 from counterfoil.kernel.errors import Error, Invalid, Throttled, Unauthenticated, Unavailable
 from counterfoil.kernel.loopback import LOOPBACK
-from counterfoil.kernel.operation import Exposure, Operation
+from counterfoil.kernel.operation import AnyOperation, Exposure
 from counterfoil.kernel.progress import Notice, Observer, guarded, unobserved
 from counterfoil.project.atomic_write import write_atomically
 from counterfoil.project.folder import Folder
@@ -65,7 +65,7 @@ class Remote:
     def send(
         self,
         credential: Credential,
-        operation: Operation[..., Any],
+        operation: AnyOperation,
         fields: Mapping[str, Any],
         observe: Observer = unobserved,
         key: str | None = None,

@@ -7,7 +7,7 @@ from typing import Any
 from counterfoil.journal.keys import Keyring
 from counterfoil.journal.outbox import Consumers
 from counterfoil.kernel.caller import Credential
-from counterfoil.kernel.operation import Operation
+from counterfoil.kernel.operation import AnyOperation
 from counterfoil.kernel.progress import Drafts
 from counterfoil.project.folder import Folder
 from counterfoil.runs.engine.kinds import Kind, RunContext
@@ -33,7 +33,7 @@ class Runtime:
     store: Store
     keys: Keyring
     toolbox: Toolbox
-    dispatch: Callable[[Credential, Operation[..., Any], Mapping[str, Any]], Any]
+    dispatch: Callable[[Credential, AnyOperation, Mapping[str, Any]], Any]
     consumers: Consumers
     kinds: Callable[[RunKind, RunContext], Kind]
     tracer: Callable[[], Tracer] = Tracer

@@ -3,10 +3,11 @@
 from importlib.metadata import version
 from typing import Any
 
+from counterfoil.app import registry
 from counterfoil.kernel import jsontext
-from counterfoil.kernel.operation import Exposure, Operation
+from counterfoil.kernel.operation import AnyOperation, Exposure
 from counterfoil.surfaces.shared.async_dispatcher import AsyncDispatcher
-from counterfoil.surfaces.shared.offered_operations import ASK, Switches, decides, is_intake, is_lookup
+from counterfoil.surfaces.shared.offered_operations import ASK, Switches, decides, is_lookup, is_opt_in
 
 AGENT = "agent:"
 MODES = ["text/plain", "application/json"]
@@ -14,9 +15,9 @@ MODES = ["text/plain", "application/json"]
 _BEARER: list[Any] = [{"schemes": {"bearer": {}}}]
 
 
-def operations(dispatcher: AsyncDispatcher) -> dict[str, Operation[..., Any]]:
+def operations(dispatcher: AsyncDispatcher) -> dict[str, AnyOperation]:
     switches = Switches.of(dispatcher.settings(), public_only=dispatcher.public_only)
-    wanted = (each for each in dispatcher.operations.values() if is_lookup(each) or is_intake(each) or decides(each))
+    wanted = (each for each in dispatcher.operations.values() if is_lookup(each) or is_opt_in(each) or decides(each))
     return {each.name: each for each in wanted if switches.allow(each)}
 
 
@@ -30,7 +31,7 @@ def agents(dispatcher: AsyncDispatcher) -> list[str]:
 
 def default_skill(dispatcher: AsyncDispatcher, *, anonymous: bool) -> str:
     """For a message that is only text."""
-    return "catalogue.ask" if anonymous else AGENT + "default" if AGENT + "default" in agents(dispatcher) else ASK
+    return registry.FEATURED[0] if anonymous else AGENT + "default" if AGENT + "default" in agents(dispatcher) else ASK
 
 
 def card(dispatcher: AsyncDispatcher, url: str) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from counterfoil.kernel.caller import DEFAULT_TENANT, OPERATOR
 from counterfoil.kernel.clock import format_duration
 from counterfoil.kernel.contract import Contract, Flag, JsonText, Positional
 from counterfoil.kernel.errors import Invalid, suggest
-from counterfoil.kernel.operation import Effect, Operation
+from counterfoil.kernel.operation import AnyOperation, Effect
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class _Parser(argparse.ArgumentParser):
         raise Invalid("invalid_arguments", f"{self.prog}: {message}.", f"See what it takes: {self.prog} --help")
 
 
-def parse(operation: Operation[..., Any], arguments: list[str]) -> tuple[Common, dict[str, Any]]:
+def parse(operation: AnyOperation, arguments: list[str]) -> tuple[Common, dict[str, Any]]:
     """The common flags, and the fields that were given. Dispatch validates the fields."""
     given, stray = parser_for(operation).parse_known_args(arguments)
     if stray:  # Words that nothing else takes may be more values of a repeatable flag: `--allow user:a user:b`.
@@ -48,7 +48,7 @@ def parse(operation: Operation[..., Any], arguments: list[str]) -> tuple[Common,
     return Common(*(fields.pop(f"common {name}", False) for name in Common.__dataclass_fields__)), fields
 
 
-def parser_for(operation: Operation[..., Any], *, greedy: bool = False) -> argparse.ArgumentParser:
+def parser_for(operation: AnyOperation, *, greedy: bool = False) -> argparse.ArgumentParser:
     parser = _Parser(
         prog=f"counterfoil {command_of(operation.name)}",
         description=operation.summary,
@@ -73,7 +73,7 @@ def parser_for(operation: Operation[..., Any], *, greedy: bool = False) -> argpa
     return parser
 
 
-def spell(operation: Operation[..., Any], request: Contract) -> list[str]:
+def spell(operation: AnyOperation, request: Contract) -> list[str]:
     """The arguments that `parse` reads back as `request`."""
     flags: list[str] = []
     positionals: list[str] = []

@@ -16,7 +16,7 @@ from counterfoil.app.bootstrap import ProjectServices
 from counterfoil.app.dispatch import Send, dispatch, validate
 from counterfoil.kernel.caller import Credential, Local
 from counterfoil.kernel.errors import Error, Forbidden, Interrupted, Invalid, NotFound
-from counterfoil.kernel.operation import Operation, Verdict
+from counterfoil.kernel.operation import AnyOperation, Verdict
 from counterfoil.kernel.progress import unobserved
 from counterfoil.project.folder import SETTINGS_FILE, Folder
 from counterfoil.surfaces.cli.arguments import Common, parse
@@ -25,7 +25,7 @@ from counterfoil.surfaces.cli.terminal import Terminal
 _EXIT_STATUS = {Verdict.DONE: 0, Verdict.FAILED: 1, Verdict.WAITING: 8}
 
 
-def invoke(operation: Operation[..., Any], arguments: list[str], *, whole_process: bool) -> int:
+def invoke(operation: AnyOperation, arguments: list[str], *, whole_process: bool) -> int:
     common, fields = parse(operation, arguments)
     validate(operation, fields)
     if operation.confirm and not (common.yes or fields.get("dry_run") or fields.get("confirm")):
@@ -91,9 +91,7 @@ def _hinting_at_subfolder(folder: Folder) -> Iterator[None]:
         raise
 
 
-def _confirm_cascade(
-    send: Send, credential: Credential, operation: Operation[..., Any], fields: dict[str, Any]
-) -> None:
+def _confirm_cascade(send: Send, credential: Credential, operation: AnyOperation, fields: dict[str, Any]) -> None:
     from counterfoil.surfaces.cli.display.erasures import warning_of
 
     def text_of(id: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic.json_schema import JsonSchemaMode, models_json_schema
 
 from counterfoil.kernel.contract import View
-from counterfoil.kernel.operation import Effect, Exposure, Operation
+from counterfoil.kernel.operation import AnyOperation, Effect, Exposure
 
 _FAILURES = {
     "400": "The request is malformed.",
@@ -39,14 +39,14 @@ class Failure(View):
     error: Problem
 
 
-def document(operations: Mapping[str, Operation[..., Any]]) -> dict[str, Any]:
+def document(operations: Mapping[str, AnyOperation]) -> dict[str, Any]:
     models: list[tuple[Any, JsonSchemaMode]] = [(Failure, "serialization")]
     for each in operations.values():
         models += [(each.request_model, "validation"), (each.result, "serialization")]
     refs, definitions = models_json_schema(list(dict.fromkeys(models)), ref_template="#/components/schemas/{model}")
     failures = {status: {"$ref": f"#/components/responses/{status}"} for status in _FAILURES}
 
-    def post(operation: Operation[..., Any]) -> dict[str, Any]:
+    def post(operation: AnyOperation) -> dict[str, Any]:
         example = operation.example().model_dump(mode="json", exclude_unset=True)
         result = {"description": "The result.", **_json(refs[operation.result, "serialization"])}
         return {

@@ -9,10 +9,10 @@ from pydantic import BaseModel
 from pydantic.json_schema import JsonSchemaMode
 
 from counterfoil.kernel import jsontext
-from counterfoil.kernel.operation import Effect, Operation
+from counterfoil.kernel.operation import AnyOperation, Effect
 from counterfoil.runs.storage.contents import ERASED
 from counterfoil.surfaces.mcp.results import Outcome
-from counterfoil.surfaces.shared.offered_operations import Switches, is_intake
+from counterfoil.surfaces.shared.offered_operations import Switches, is_opt_in
 from counterfoil.tools.contract import ToolView
 
 SINGLE = "counterfoil"
@@ -26,16 +26,16 @@ _ADDITIVE_VERBS = ("add", "create", "start", "prepare", "submit")
 _MAY_BE_A_TASK = ToolExecution(task_support="optional")
 
 
-def name_of(operation: Operation[..., Any]) -> str:
+def name_of(operation: AnyOperation) -> str:
     return operation.name.replace(".", "_")
 
 
-def needs_key(operation: Operation[..., Any], switches: Switches) -> bool:
+def needs_key(operation: AnyOperation, switches: Switches) -> bool:
     """Whether it starts a run that may act. Clients re-issue lost requests, and with no key each would start one."""
     return "key" in operation.request_model.model_fields and not switches.reads_only(operation)
 
 
-def of_operation(operation: Operation[..., Any], switches: Switches, *, as_task: bool) -> Tool:
+def of_operation(operation: AnyOperation, switches: Switches, *, as_task: bool) -> Tool:
     reads, schema = switches.reads_only(operation), _schema(operation.request_model, "validation")
     result: type[BaseModel] = operation.result
     if needs_key(operation, switches):
@@ -81,7 +81,7 @@ def takes_our_key(tool: ToolView) -> bool:
     return tool.effect != "read" and KEY not in tool.input_schema.get("properties", ())
 
 
-def single(operations: Sequence[Operation[..., Any]], switches: Switches) -> Tool:
+def single(operations: Sequence[AnyOperation], switches: Switches) -> Tool:
     """All of `operations` as one tool, which is as harmless as the least harmless of them."""
     choices: list[dict[str, Any]] = []
     definitions: dict[str, Any] = {}
@@ -104,7 +104,7 @@ def single(operations: Sequence[Operation[..., Any]], switches: Switches) -> Too
         output_schema={"type": "object", "description": "The result of the chosen operation."},
         annotations=ToolAnnotations(
             read_only_hint=reads,
-            destructive_hint=any(is_intake(each) and each.effect is not Effect.READ for each in operations),
+            destructive_hint=any(is_opt_in(each) and each.effect is not Effect.READ for each in operations),
             idempotent_hint=reads,
             open_world_hint=any(map(switches.reaches_out, operations)),
         ),

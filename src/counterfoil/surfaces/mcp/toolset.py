@@ -7,13 +7,14 @@ from typing import Any
 from mcp import MCPError
 from mcp_types import INVALID_PARAMS, CallToolResult, Tool
 
+from counterfoil.app import registry
 from counterfoil.kernel.caller import Anonymous, Caller, Credential
 from counterfoil.kernel.errors import Invalid, suggest
-from counterfoil.kernel.operation import Operation, Verdict
+from counterfoil.kernel.operation import AnyOperation, Verdict
 from counterfoil.surfaces.mcp import results, tool_definitions
 from counterfoil.surfaces.mcp.results import PendingRun
 from counterfoil.surfaces.shared.async_dispatcher import AsyncDispatcher
-from counterfoil.surfaces.shared.offered_operations import Switches, is_intake, is_lookup, open_to
+from counterfoil.surfaces.shared.offered_operations import Switches, is_lookup, is_opt_in, open_to
 from counterfoil.tools.contract import ToolView
 
 DEFAULT_OPERATIONS = (
@@ -22,9 +23,7 @@ DEFAULT_OPERATIONS = (
     "knowledge.show",
     "memory.recall",
     "memory.add",
-    "catalogue.ask",
-    "catalogue.search",
-    "directory.tools",
+    *registry.FEATURED,
     "project.run",
     "runs.wait",
     "runs.cancel",
@@ -72,7 +71,7 @@ class Toolset:
         raise _no_such_tool()
 
     async def _call_operation(
-        self, operation: Operation[..., Any], arguments: dict[str, Any], key: str | None
+        self, operation: AnyOperation, arguments: dict[str, Any], key: str | None
     ) -> CallToolResult | PendingRun:
         fields, key = _take_key(arguments, key)
         if not (key or fields.get("key")) and tool_definitions.needs_key(operation, self.switches):
@@ -102,19 +101,19 @@ class Toolset:
     def holds(self, scope: str) -> bool:
         return self.caller is not None and self.caller.holds(scope)
 
-    def _is_followed(self, operation: Operation[..., Any]) -> bool:
+    def _is_followed(self, operation: AnyOperation) -> bool:
         return operation.name == "project.run" and self.holds("runs:read")
 
-    def _operations(self) -> dict[str, Operation[..., Any]]:
+    def _operations(self) -> dict[str, AnyOperation]:
         patterns = self.dispatcher.settings().server.mcp_operations
 
-        def wanted(operation: Operation[..., Any]) -> bool:
-            if self._single and not (is_lookup(operation) or is_intake(operation)):
+        def wanted(operation: AnyOperation) -> bool:
+            if self._single and not (is_lookup(operation) or is_opt_in(operation)):
                 return False
             if patterns is not None:
                 return any(fnmatchcase(operation.name, pattern) for pattern in patterns)
             short = (*DEFAULT_OPERATIONS, *(_APPROVAL_OPERATIONS if self.switches.decisions else ()))
-            return self._single or self.caller is None or is_intake(operation) or operation.name in short
+            return self._single or self.caller is None or is_opt_in(operation) or operation.name in short
 
         allowed = open_to(self.caller, self.dispatcher.operations)
         return {tool_definitions.name_of(each): each for each in allowed if wanted(each) and self.switches.allow(each)}
@@ -146,9 +145,7 @@ def _take_key(arguments: dict[str, Any], key: str | None) -> tuple[dict[str, Any
     return rest, given or key
 
 
-def _chosen(
-    operations: dict[str, Operation[..., Any]], arguments: dict[str, Any]
-) -> tuple[Operation[..., Any], dict[str, Any]]:
+def _chosen(operations: dict[str, AnyOperation], arguments: dict[str, Any]) -> tuple[AnyOperation, dict[str, Any]]:
     by_name = {each.name: each for each in operations.values()}
     match arguments:
         case {"request": {"operation": str(name), **fields}, **rest} if not rest:

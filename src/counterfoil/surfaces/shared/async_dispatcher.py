@@ -16,7 +16,7 @@ from counterfoil.app.dispatch import Send
 from counterfoil.identity.contract import WHOAMI, CallerView
 from counterfoil.kernel.caller import Anonymous, Caller, Credential
 from counterfoil.kernel.errors import Error, NotFound, Unavailable, no_credential, suggest
-from counterfoil.kernel.operation import Effect, Exposure, Operation
+from counterfoil.kernel.operation import AnyOperation, Effect, Exposure
 from counterfoil.kernel.progress import Observer, unobserved
 from counterfoil.kernel.waiter import Waiter, as_waiter
 from counterfoil.observability import logs
@@ -119,7 +119,7 @@ class AsyncDispatcher:
         finally:
             self.measure(name, outcome, time.perf_counter() - began)
 
-    def find(self, name: str) -> Operation[..., Any]:
+    def find(self, name: str) -> AnyOperation:
         if name not in self.operations:
             raise NotFound("unknown_operation", "This server has no such operation.", suggest(name, self.operations))
         return self.operations[name]
@@ -199,7 +199,7 @@ class AsyncDispatcher:
     async def _call(
         self,
         credential: Credential,
-        operation: Operation[..., Any],
+        operation: AnyOperation,
         fields: Mapping[str, Any],
         key: str | None,
         observe: Observer,

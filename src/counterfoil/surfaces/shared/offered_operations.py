@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 from counterfoil.kernel.caller import Caller
-from counterfoil.kernel.operation import Effect, Exposure, Operation
+from counterfoil.kernel.operation import AnyOperation, Effect, Exposure
 from counterfoil.project.settings import Settings
 from counterfoil.runs.contract.approvals_and_calls import signature
 from counterfoil.runs.contract.runs import RunView
@@ -28,31 +28,31 @@ class Switches:
         decisions = settings.server.agents_may_decide
         return cls(inference, decisions, lambda table: not public_only and getattr(settings, table) is not None)
 
-    def allow(self, operation: Operation[..., Any]) -> bool:
+    def allow(self, operation: AnyOperation) -> bool:
         table = operation.needs_settings
         return (self.decisions or not decides(operation)) and (table is None or self.configured(table))
 
-    def reads_only(self, operation: Operation[..., Any]) -> bool:
+    def reads_only(self, operation: AnyOperation) -> bool:
         return not self.inference if operation.name == ASK else operation.effect is Effect.READ
 
-    def reaches_out(self, operation: Operation[..., Any]) -> bool:
+    def reaches_out(self, operation: AnyOperation) -> bool:
         return self.inference if operation.name == ASK else operation.effect is Effect.EXTERNAL
 
 
-def decides(operation: Operation[..., Any]) -> bool:
+def decides(operation: AnyOperation) -> bool:
     return operation.scope in _DECIDING
 
 
-def is_intake(operation: Operation[..., Any]) -> bool:
+def is_opt_in(operation: AnyOperation) -> bool:
     return operation.needs_settings is not None
 
 
-def is_lookup(operation: Operation[..., Any]) -> bool:
+def is_lookup(operation: AnyOperation) -> bool:
     offered = operation.as_tool or operation.exposure is Exposure.PUBLIC
     return operation.name == ASK or (offered and operation.effect is Effect.READ)
 
 
-def open_to(caller: Caller | None, operations: Mapping[str, Operation[..., Any]]) -> list[Operation[..., Any]]:
+def open_to(caller: Caller | None, operations: Mapping[str, AnyOperation]) -> list[AnyOperation]:
     return [
         each
         for each in operations.values()

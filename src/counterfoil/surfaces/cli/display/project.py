@@ -3,12 +3,13 @@
 import json
 import shlex
 
+from counterfoil.admin.contract import BackedUp, Diagnosis, Initialised, Migrated, Restored
 from counterfoil.admin.drill.contract import DemoReport, DrillReport
-from counterfoil.app.contract import CompletionScript, Initialised, McpEntry, Served
+from counterfoil.app.contract import CompletionScript, McpEntry, Served
 from counterfoil.surfaces.cli.display import runs
 from counterfoil.surfaces.cli.formatting import count
 from counterfoil.surfaces.cli.terminal import Terminal
-from counterfoil.workers.contract import BackedUp, Diagnosis, Migrated, Restored, Worked
+from counterfoil.workers.contract import Worked
 
 on_run = runs.outcome
 on_verify = runs.on_verify

@@ -1,0 +1,108 @@
+"""The requests and results of `init`, `verify`, `doctor`, `backup`, `restore` and `migrate`."""
+
+from datetime import datetime
+from typing import Annotated, Literal, TypeAlias
+
+from pydantic import Field
+
+from counterfoil.kernel.contract import Contract, FilePath, Positional, View
+from counterfoil.kernel.operation import Verdict
+
+BackupFile: TypeAlias = Annotated[str, Field(pattern=r"^[^\x00]+$"), Positional()]
+
+
+class Init(Contract):
+    dir: Annotated[FilePath | None, Positional()] = None
+    """Where to put it, if not in the project's folder."""
+
+
+class Initialised(View):
+    directory: str
+    written: list[str]
+    kept: list[str]
+    """Files that were already there, and were left as they are."""
+
+
+class Verify(Contract):
+    file: Annotated[FilePath | None, Positional()] = None
+    """An export. Without it, the whole store is checked."""
+    public_key: FilePath | None = None
+    """A PEM file of the keys to trust, from `keys public`."""
+    checkpoint: FilePath | None = None
+    """A file from `keys checkpoint`, to expose a rollback of the store."""
+
+
+class Diagnose(Contract):
+    pass
+
+
+class Check(View):
+    name: str
+    state: Literal["ok", "warning", "problem"]
+    message: str
+    hint: str | None = None
+
+
+class Diagnosis(View):
+    ok: bool
+    """Whether no check found a problem. Warnings do not count."""
+    checks: list[Check]
+
+
+class BackUp(Contract):
+    file: BackupFile
+    """The file to write. An earlier backup there is replaced, and any other file is left alone."""
+    private_key: bool = False
+    """Include the signing key, with which whoever has the file could forge records."""
+
+
+class BackedUp(View):
+    file: str
+    bytes: int
+    created_at: datetime
+    stores: dict[str, int]
+    """How many rows each has."""
+    public_keys: list[str]
+    private_key: bool
+
+
+class Restore(Contract):
+    file: BackupFile
+    """What `backup` wrote."""
+    overwrite: bool = False
+    """Replace everything that the store now holds."""
+    ledger: list[Annotated[str, Field(pattern=r"^[^\x00]+$")]] = Field(default_factory=list)
+    """A ledger to read besides this machine's, such as another machine's or a saved copy."""
+    yes: bool = False
+    """Overwrite, and go ahead even if the ledger is missing or incomplete."""
+
+
+class Restored(View):
+    created_at: datetime
+    stores: dict[str, int]
+    held: int
+    """How many runs were unfinished, and are now held."""
+    reapplied: int = 0
+    """How many notes of later acts the ledger had, such as erasures and revocations."""
+    warnings: list[str]
+
+
+class Migrate(Contract):
+    to: Annotated[str, Field(min_length=1)] | None = None
+    """The URL of an empty database to copy the store into."""
+
+
+class Migrated(View):
+    store: str
+    before: str | None
+    """The version that it was at, or `None` if it was empty."""
+    version: str
+    backup: str | None
+    copied_to: str | None = None
+    rows: int = 0
+    held: int = 0
+    """How many unfinished runs were held in the old store, so that they go on only in the new one."""
+
+
+def diagnosis_verdict(diagnosis: Diagnosis) -> Verdict:
+    return Verdict.DONE if diagnosis.ok else Verdict.FAILED
