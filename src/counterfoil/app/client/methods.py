@@ -47,65 +47,30 @@ if TYPE_CHECKING:
     Strings: TypeAlias = list[str] | tuple[str, ...] | set[str]  # Sequence[str] would let a bare string pass.
 
 
-@bind("runs")
-class RunsMethods(Namespace):
-    def start(self, prompt: str, *, agent: str | None = None, model: str | None = None, skill: Strings = ...,
-            manifest: str | None = None, thread: str | None = None, continue_last: bool = False, key: str | None = None,
-            priority: int = 0) -> RunView:
-        """Pin a run's context and queue it."""
-    def list(self, *, limit: int = 50, cursor: str | None = None,
-            state: State | Literal["queued", "running", "retry_wait", "waiting", "held", "succeeded", "failed", "cancelled"] | None = None,
-            thread: str | None = None, started_by: str | None = None) -> Page[RunView]:
-        """List runs, newest first."""
-    def recent(self, *, limit: int = 50, cursor: str | None = None,
-            state: Sequence[State | Literal["queued", "running", "retry_wait", "waiting", "held", "succeeded", "failed", "cancelled"]] = ...,
-            thread: str | None = None, since: datetime | str | None = None) -> RecentRuns:
-        """List your own runs, the last to change first."""
-    def show(self, id: str) -> RunDetail:
-        """Show a run, and everything that has happened to it."""
-    def events(self, id: str, *, limit: int = 50, cursor: str | None = None) -> RunEvents:
-        """List what has happened to a run, oldest first."""
-    def watch(self, id: str) -> RunView:
-        """Follow a run until it stops, without driving it."""
-    def wait(self, id: str) -> RunView:
-        """Wait until a run stops, driving it here if nobody else is."""
-    def resume(self, id: str) -> RunView:
-        """Lift a hold whose cause is gone, then wait."""
-    def cancel(self, id: str) -> RunView:
-        """End a run. A write that is under way is waited for, and recorded."""
-    def fork(self, id: str, *, detach: bool = False, at: int | None = None, repin: bool = False) -> RunView:
-        """Start a new run from a step of an earlier one, then wait."""
-    def request(self, id: str, number: int) -> RequestView:
-        """Print the exact bytes of one of a run's model requests."""
-    def context(self, id: str) -> ContextView:
-        """Show what a run pinned, and what has changed on disk since."""
-    def replay(self, id: str) -> Replay:
-        """Rebuild every model request from the record, and send nothing."""
-    def export(self, id: str, *, out: str | None = None) -> Export:
-        """Write a run's signed record to a file that verifies offline."""
-    def verify(self, *, public_key: str | None = None, checkpoint: str | None = None) -> Verification:
-        """Check every record of the tenant."""
-    def timeline(self, id: str, *, limit: int = 50, cursor: str | None = None) -> Timeline:
-        """List a run's model requests, tool calls and recoveries, with their durations, tokens and cost."""
-    def check(self, id: str) -> Verification:
-        """Check one run's record against the project's keys."""
-    def summary(self, *, days: int = 14) -> Summary:
-        """Count the runs that you may see, and what they spent, by day."""
-    def erase(self, id: str, *, dry_run: bool = False) -> ErasureReceipt:
-        """Destroy a run's content, and what was derived from it. Its record still verifies."""
+@bind("answers")
+class AnswersMethods(Namespace):
+    def ask(self, question: str, *, engine: Literal["auto", "lookup", "standard", "rlm"] = "auto",
+            collection: str | None = None, key: str | None = None) -> Answer:
+        """Answer a question from the documents that you may read, with citations."""
+    def rlm(self, question: str, *, detach: bool = False, collection: str | None = None,
+            key: str | None = None) -> RunView:
+        """Let a model explore your documents from a sandbox and answer, as a run."""
+    def standard(self, question: str, *, detach: bool = False, collection: str | None = None,
+            key: str | None = None) -> RunView:
+        """Answer from the best passages with one model request, as a run."""
 
 
 @bind("approvals")
 class ApprovalsMethods(Namespace):
+    def approve(self, id: str, *, detach: bool = False) -> ApprovalView:
+        """Let one reviewed tool call proceed, then wait for its run."""
+    def deny(self, id: str, *, reason: str) -> ApprovalView:
+        """Refuse a tool call, and tell the model why."""
     def list(self, *, limit: int = 50, cursor: str | None = None,
             state: Literal["pending", "approved", "denied", "expired", "cancelled"] | Literal["all"] = "pending") -> Page[ApprovalView]:
         """List the approvals that you asked for or may decide, newest first."""
     def show(self, id: str) -> ApprovalView:
         """Show exactly what would run, who asked, and why."""
-    def approve(self, id: str, *, detach: bool = False) -> ApprovalView:
-        """Let one reviewed tool call proceed, then wait for its run."""
-    def deny(self, id: str, *, reason: str) -> ApprovalView:
-        """Refuse a tool call, and tell the model why."""
 
 
 @bind("calls")
@@ -113,20 +78,101 @@ class CallsMethods(Namespace):
     def list(self, *, limit: int = 50, cursor: str | None = None, run: str | None = None,
             state: Literal["proposed", "accepted", "waiting", "running", "unknown", "succeeded", "failed", "errored", "refused"] | None = None) -> Page[CallView]:
         """List tool calls, newest first."""
-    def show(self, id: str) -> CallRecord:
-        """Show the record of one tool call."""
     def resolve(self, id: str, *, happened: bool = False, did_not_happen: bool = False, result: Any = None,
             reason: str) -> CallRecord:
         """Say whether a call whose outcome is unknown took effect."""
+    def show(self, id: str) -> CallRecord:
+        """Show the record of one tool call."""
 
 
-@bind("tools")
-class ToolsMethods(Namespace):
-    def list(self, *, limit: int = 50, cursor: str | None = None, agent: str | None = None) -> Page[ToolsToolView]:
-        """List the tools that you may call, by name."""
-    def call(self, name: str, *, detach: bool = False, arguments: Mapping[str, Any] = ..., key: str | None = None,
-            once_in: timedelta | str | None = None) -> CalledTool:
-        """Make one governed call, with no model."""
+@bind("catalogue")
+class CatalogueMethods(Namespace):
+    def agenda(self, *, limit: int = 50, cursor: str | None = None, event: str | None = None,
+            day: date | str | None = None, room: str | None = None, track: str | None = None,
+            speaker: str | None = None) -> Counted[ItemView]:
+        """List agenda items in order of time."""
+    def ask(self, question: str, *, event: str | None = None) -> Reply:
+        """Answer a common question about an event, by rule and with citations."""
+    def discover(self) -> Overview:
+        """Say what this catalogue holds, and what can be asked of it."""
+    def event(self, id: str) -> EventDetail:
+        """Show one event, with its prices and its calls for proposals."""
+    def events(self, *, limit: int = 50, cursor: str | None = None,
+            state: Literal["upcoming", "ongoing", "past", "cancelled"] | None = None) -> Counted[EventView]:
+        """List events: those that are not over first, soonest first, and then the rest, latest first."""
+    def import_(self, file: str, more: Strings = ..., *, merge: bool = False, source_url: str | None = None,
+            fresh_for: timedelta | str | None = None, timezone: str | None = None, event: str | None = None,
+            title: str | None = None, export: Strings = ..., replace: bool = False) -> CatalogueImported:
+        """Publish events from frab, pretalx, Sessionize, iCalendar, TypeScript or our own JSON."""
+    def participate(self, *, limit: int = 50, cursor: str | None = None, event: str | None = None) -> Participation:
+        """Say how to take part: where to register, and which calls for proposals there are."""
+    def plan(self, interests: Strings, *, event: str | None = None, limit: int = 10, calendar: bool = False) -> Plan:
+        """Pick agenda items for some interests, and mark those that clash. It reserves nothing."""
+    def recordings(self, *, limit: int = 50, cursor: str | None = None,
+            event: str | None = None) -> Counted[RecordingView]:
+        """List recordings, the latest event's first."""
+    def search(self, query: str, *, limit: int = 50, cursor: str | None = None, event: str | None = None,
+            kind: Literal["event", "item", "speaker", "ticket", "recording", "call"] | None = None) -> Counted[Match]:
+        """Find events, agenda items, speakers and more by their words."""
+    def speakers(self, *, limit: int = 50, cursor: str | None = None, event: str | None = None) -> Counted[SpeakerView]:
+        """List speakers by name."""
+    def tickets(self, *, limit: int = 50, cursor: str | None = None, event: str | None = None,
+            at: datetime | str | None = None) -> Prices:
+        """List published prices and when each holds. Only the registration provider knows what is left."""
+
+
+@bind("directory")
+class DirectoryMethods(Namespace):
+    def disciplines(self, *, limit: int = 50, cursor: str | None = None) -> Counted[DisciplineView]:
+        """List the directory's disciplines, with how many tools each has."""
+    def import_(self, file: str, *, merge: bool = False, source_url: str | None = None,
+            fresh_for: timedelta | str | None = None, discipline: str | None = None) -> CatalogueImported:
+        """Publish tools from the MCP registry's server.json entries, or from our own JSON."""
+    def tool(self, id: str) -> ToolDetail:
+        """Show one tool of the directory."""
+    def tools(self, *, limit: int = 50, cursor: str | None = None, discipline: str | None = None,
+            query: str | None = None) -> Counted[DirectoryToolView]:
+        """List the directory's tools in alphabetical order."""
+
+
+@bind("erasures")
+class ErasuresMethods(Namespace):
+    def finish(self) -> Page[ErasureReceipt]:
+        """Apply retention and finish every pending erasure now."""
+    def list(self, *, limit: int = 50, cursor: str | None = None) -> Page[ErasureReceipt]:
+        """List erasures, newest first."""
+    def show(self, id: str) -> ErasureReceipt:
+        """Show an erasure's receipt. One that was left pending is tried again first."""
+
+
+@bind("eval")
+class EvalMethods(Namespace):
+    def knowledge(self, dir: StrPath | Sequence[StrPath]) -> Report:
+        """Score knowledge search on labelled sets in the BEIR layout."""
+    def memory(self, dir: StrPath | Sequence[StrPath]) -> Report:
+        """Score recall on labelled histories in the BEIR layout, one user's to a folder."""
+
+
+@bind("holds")
+class HoldsMethods(Namespace):
+    def add(self, run: str, *, reason: str) -> HoldView:
+        """Put a run under legal hold, so that nobody can erase any of its content."""
+    def list(self, *, limit: int = 50, cursor: str | None = None) -> Page[HoldView]:
+        """List legal holds, newest first."""
+    def release(self, run: str) -> HoldView:
+        """Lift a legal hold, and carry out the erasures that it held up."""
+
+
+@bind("keys")
+class KeysMethods(Namespace):
+    def checkpoint(self) -> Checkpoint:
+        """Print the tenant's signed head. Kept elsewhere, it exposes a rollback."""
+    def public(self) -> PublicKeys:
+        """Print the public keys, present and past, as PEM."""
+    def rotate(self) -> PublicKeys:
+        """Sign with a new key from now on. What the old one sealed still verifies."""
+    def trust(self, id: str) -> PublicKeys:
+        """Accept the seals of another key, such as one that was lost or is on another machine."""
 
 
 @bind("knowledge")
@@ -134,44 +180,31 @@ class KnowledgeMethods(Namespace):
     def add(self, path: StrPath | Sequence[StrPath], *, allow: str | Sequence[str] | None = None,
             collection: str | None = None, override: bool = False, prune: bool = False) -> Ingested:
         """Add files and folders, or bring them up to date."""
-    def import_(self, file: StrPath, *, allow: str | Sequence[str] | None = None, collection: str | None = None,
-            override: bool = False, ignore_field: str | Sequence[str] = ...) -> Ingested:
-        """Load documents from a JSON Lines file."""
-    def upload(self, document: str, *, allow: str | Sequence[str] | None = None, collection: str | None = None,
-            override: bool = False, text: str | None = None, base64: str | None = None, plain: bool = False,
-            title: str | None = None, sequence: int | None = None, sync: bool = False, new: bool = False) -> Ingested:
-        """Add or replace one document by sending its content."""
-    def search(self, query: str, *, limit: int = 10, collection: str | None = None) -> KnowledgeHits:
-        """Find the passages that best match a query, among the documents that you may read."""
-    def show(self, document: str, *, collection: str | None = None, limit: int = 50,
-            cursor: str | None = None) -> DocumentDetail:
-        """Show a document: who may read it, and its passages in order."""
-    def list(self, *, limit: int = 50, cursor: str | None = None, collection: str | None = None) -> Page[DocumentView]:
-        """List the documents that you may read, the last changed first."""
-    def share(self, document: str, *, collection: str | None = None, allow: str | Sequence[str] | None = None,
-            private: bool = False) -> Shared:
-        """Replace the list of who may read a document."""
     def check(self, *, repair: bool = False) -> Checked:
         """Compare the search index with the canonical revisions."""
     def embed(self, *, limit: int | None = None) -> KnowledgeEmbedded:
         """Compute the vectors that are pending: of what you may read or, for an admin, of every document."""
+    def import_(self, file: StrPath, *, allow: str | Sequence[str] | None = None, collection: str | None = None,
+            override: bool = False, ignore_field: str | Sequence[str] = ...) -> Ingested:
+        """Load documents from a JSON Lines file."""
+    def list(self, *, limit: int = 50, cursor: str | None = None, collection: str | None = None) -> Page[DocumentView]:
+        """List the documents that you may read, the last changed first."""
     def remove(self, document: str, *, collection: str | None = None, reason: str = "Removed on request.",
             sequence: int | None = None, purge: bool = False, with_runs: bool = False,
             dry_run: bool = False) -> Removed:
         """Take a document out of every search, and leave a tombstone."""
-
-
-@bind("answers")
-class AnswersMethods(Namespace):
-    def ask(self, question: str, *, engine: Literal["auto", "lookup", "standard", "rlm"] = "auto",
-            collection: str | None = None, key: str | None = None) -> Answer:
-        """Answer a question from the documents that you may read, with citations."""
-    def standard(self, question: str, *, detach: bool = False, collection: str | None = None,
-            key: str | None = None) -> RunView:
-        """Answer from the best passages with one model request, as a run."""
-    def rlm(self, question: str, *, detach: bool = False, collection: str | None = None,
-            key: str | None = None) -> RunView:
-        """Let a model explore your documents from a sandbox and answer, as a run."""
+    def search(self, query: str, *, limit: int = 10, collection: str | None = None) -> KnowledgeHits:
+        """Find the passages that best match a query, among the documents that you may read."""
+    def share(self, document: str, *, collection: str | None = None, allow: str | Sequence[str] | None = None,
+            private: bool = False) -> Shared:
+        """Replace the list of who may read a document."""
+    def show(self, document: str, *, collection: str | None = None, limit: int = 50,
+            cursor: str | None = None) -> DocumentDetail:
+        """Show a document: who may read it, and its passages in order."""
+    def upload(self, document: str, *, allow: str | Sequence[str] | None = None, collection: str | None = None,
+            override: bool = False, text: str | None = None, base64: str | None = None, plain: bool = False,
+            title: str | None = None, sequence: int | None = None, sync: bool = False, new: bool = False) -> Ingested:
+        """Add or replace one document by sending its content."""
 
 
 @bind("memory")
@@ -186,29 +219,37 @@ class MemoryMethods(Namespace):
             scope: Literal["global", "agent", "thread", "run"] = "global", agent: str | None = None,
             thread: str | None = None, run: str | None = None, ttl: timedelta | str | None = None) -> Added:
         """Remember something about the user, for later conversations."""
+    def conflicts(self, *, limit: int = 50, cursor: str | None = None) -> Page[Contradiction]:
+        """List the facts that contradict each other."""
+    def embed(self, *, limit: int | None = None) -> MemoryEmbedded:
+        """Compute the vectors that your memories lack."""
+    def export(self, *, out: StrPath | None = None) -> MemoryExported:
+        """Write out all your memories, as lines that `memory import` reads."""
+    def forget(self, id: str, *, with_runs: bool = False, dry_run: bool = False) -> ErasureReceipt:
+        """Destroy a memory, what was derived from it, and each copy of it in a run."""
+    def import_(self, file: StrPath, *, even_forgotten: bool = False) -> MemoryImported:
+        """Load memories from a JSON Lines file. Running it again adds nothing twice."""
+    def list(self, *, limit: int = 50, cursor: str | None = None,
+            kind: Literal["working", "episodic", "semantic", "procedural"] | None = None,
+            thread: str | None = None) -> Page[Memory]:
+        """List your memories, the last stored first."""
     def recall(self, query: str, *, limit: int = 10,
             kind: Literal["working", "episodic", "semantic", "procedural"] | None = None,
             as_of: datetime | str | None = None, agent: str | None = None, thread: str | None = None,
             run: str | None = None) -> MemoryHits:
         """Find the user's memories that best match a query."""
-    def list(self, *, limit: int = 50, cursor: str | None = None,
-            kind: Literal["working", "episodic", "semantic", "procedural"] | None = None,
-            thread: str | None = None) -> Page[Memory]:
-        """List your memories, the last stored first."""
-    def show(self, id: str) -> Memory:
-        """Show a memory, with where it came from and how long it is kept."""
-    def conflicts(self, *, limit: int = 50, cursor: str | None = None) -> Page[Contradiction]:
-        """List the facts that contradict each other."""
     def resolve(self, id: str, *, reason: str) -> Resolution:
         """Say which of some contradicting facts is right. The others are kept as history."""
-    def import_(self, file: StrPath, *, even_forgotten: bool = False) -> MemoryImported:
-        """Load memories from a JSON Lines file. Running it again adds nothing twice."""
-    def export(self, *, out: StrPath | None = None) -> MemoryExported:
-        """Write out all your memories, as lines that `memory import` reads."""
-    def embed(self, *, limit: int | None = None) -> MemoryEmbedded:
-        """Compute the vectors that your memories lack."""
-    def forget(self, id: str, *, with_runs: bool = False, dry_run: bool = False) -> ErasureReceipt:
-        """Destroy a memory, what was derived from it, and each copy of it in a run."""
+    def show(self, id: str) -> Memory:
+        """Show a memory, with where it came from and how long it is kept."""
+
+
+@bind("outbox")
+class OutboxMethods(Namespace):
+    def list(self, *, limit: int = 50, cursor: str | None = None, dead: bool = False) -> Page[MessageView]:
+        """List the work that is waiting in the outbox, and its dead letters."""
+    def retry(self, id: str) -> MessageView:
+        """Try a message now, and give it a new round of attempts."""
 
 
 @bind("procedures")
@@ -216,13 +257,11 @@ class ProceduresMethods(Namespace):
     def add(self, file: StrPath | None = None, *, definition: Mapping[str, Any] | None = None,
             from_run: str | None = None, name: str | None = None) -> Procedure:
         """Store a new version of a procedure, as a candidate."""
-    def list(self, *, limit: int = 50, cursor: str | None = None, name: str | None = None) -> Page[Procedure]:
-        """List your procedures' versions, newest first."""
-    def show(self, name: str, *, version: int | None = None) -> Procedure:
-        """Show a procedure, and its evaluations."""
     def evaluate(self, name: str, *, version: int | None = None, detach: bool = False, input: Mapping[str, Any] = ...,
             key: str | None = None, expect: Mapping[str, Any] | None = None) -> RunView:
         """Run a version for real, effects included, and record whether it passed."""
+    def list(self, *, limit: int = 50, cursor: str | None = None, name: str | None = None) -> Page[Procedure]:
+        """List your procedures' versions, newest first."""
     def promote(self, name: str, *, version: int | None = None) -> Procedure:
         """Make a validated version the active one, and retire the one that was."""
     def retire(self, name: str, *, version: int | None = None) -> Procedure:
@@ -230,14 +269,89 @@ class ProceduresMethods(Namespace):
     def run(self, name: str, *, version: int | None = None, detach: bool = False, input: Mapping[str, Any] = ...,
             key: str | None = None) -> RunView:
         """Run the active version, each step as a governed call, with no model."""
+    def show(self, name: str, *, version: int | None = None) -> Procedure:
+        """Show a procedure, and its evaluations."""
 
 
-@bind("eval")
-class EvalMethods(Namespace):
-    def knowledge(self, dir: StrPath | Sequence[StrPath]) -> Report:
-        """Score knowledge search on labelled sets in the BEIR layout."""
-    def memory(self, dir: StrPath | Sequence[StrPath]) -> Report:
-        """Score recall on labelled histories in the BEIR layout, one user's to a folder."""
+@bind("proposals")
+class ProposalsMethods(Namespace):
+    def draft(self, kind: Literal["talk", "workshop", "event-idea", "feedback"] = "talk", *, event: str = "",
+            title: str = "", summary: str = "", audience: str = "", minutes: int | None = None, requirements: str = "",
+            name: str = "", email: str = "", bio: str = "", draft: Draft | Mapping[str, Any] | None = None) -> Drafted:
+        """Start or change a draft of a talk, workshop, event idea or feedback, and see what it still needs."""
+    def export(self, kind: Literal["talk", "workshop", "event-idea", "feedback"] = "talk", *, event: str = "",
+            title: str = "", summary: str = "", audience: str = "", minutes: int | None = None, requirements: str = "",
+            name: str = "", email: str = "", bio: str = "", draft: Draft | Mapping[str, Any] | None = None,
+            format: Literal["markdown", "json"] = "markdown") -> IntakeExported:
+        """Give a draft as Markdown or JSON, to keep or to send yourself."""
+    def prepare(self, kind: Literal["talk", "workshop", "event-idea", "feedback"] = "talk", *, event: str = "",
+            title: str = "", summary: str = "", audience: str = "", minutes: int | None = None, requirements: str = "",
+            name: str = "", email: str = "", bio: str = "", draft: Draft | Mapping[str, Any] | None = None) -> Prepared:
+        """Get a short-lived preview of a complete draft, with the privacy notice. The organiser sees nothing yet."""
+    def preview(self, kind: Literal["talk", "workshop", "event-idea", "feedback"] = "talk", *, event: str = "",
+            title: str = "", summary: str = "", audience: str = "", minutes: int | None = None, requirements: str = "",
+            name: str = "", email: str = "", bio: str = "",
+            draft: Draft | Mapping[str, Any] | None = None) -> Previewed:
+        """Show a draft as the organiser would read it, and which call it fits. Nothing is stored or sent."""
+    def review(self, action: Literal["list", "show", "decide", "export", "purge"] = "list", id: str | None = None, *,
+            limit: int = 50, cursor: str | None = None,
+            state: Literal["submitted", "accepted", "rejected", "withdrawn"] | None = None, event: str | None = None,
+            decision: Literal["accept", "reject"] | None = None, note: str = "", out: str | None = None) -> Reviewed:
+        """List, show, decide or export the proposals that have been submitted."""
+    def status(self, id: str | None = None, *, limit: int = 50, cursor: str | None = None) -> Proposals:
+        """Show your own proposals, and what has been decided."""
+    def submit(self, preview: str, *, confirm: bool = False) -> IntakeReceipt:
+        """Send a prepared preview privately to the organiser, once the participant has confirmed it."""
+    def withdraw(self, id: str) -> Withdrawal:
+        """Withdraw a proposal of yours, and erase its text."""
+
+
+@bind("runs")
+class RunsMethods(Namespace):
+    def cancel(self, id: str) -> RunView:
+        """End a run. A write that is under way is waited for, and recorded."""
+    def check(self, id: str) -> Verification:
+        """Check one run's record against the project's keys."""
+    def context(self, id: str) -> ContextView:
+        """Show what a run pinned, and what has changed on disk since."""
+    def erase(self, id: str, *, dry_run: bool = False) -> ErasureReceipt:
+        """Destroy a run's content, and what was derived from it. Its record still verifies."""
+    def events(self, id: str, *, limit: int = 50, cursor: str | None = None) -> RunEvents:
+        """List what has happened to a run, oldest first."""
+    def export(self, id: str, *, out: str | None = None) -> Export:
+        """Write a run's signed record to a file that verifies offline."""
+    def fork(self, id: str, *, detach: bool = False, at: int | None = None, repin: bool = False) -> RunView:
+        """Start a new run from a step of an earlier one, then wait."""
+    def list(self, *, limit: int = 50, cursor: str | None = None,
+            state: State | Literal["queued", "running", "retry_wait", "waiting", "held", "succeeded", "failed", "cancelled"] | None = None,
+            thread: str | None = None, started_by: str | None = None) -> Page[RunView]:
+        """List runs, newest first."""
+    def recent(self, *, limit: int = 50, cursor: str | None = None,
+            state: Sequence[State | Literal["queued", "running", "retry_wait", "waiting", "held", "succeeded", "failed", "cancelled"]] = ...,
+            thread: str | None = None, since: datetime | str | None = None) -> RecentRuns:
+        """List your own runs, the last to change first."""
+    def replay(self, id: str) -> Replay:
+        """Rebuild every model request from the record, and send nothing."""
+    def request(self, id: str, number: int) -> RequestView:
+        """Print the exact bytes of one of a run's model requests."""
+    def resume(self, id: str) -> RunView:
+        """Lift a hold whose cause is gone, then wait."""
+    def show(self, id: str) -> RunDetail:
+        """Show a run, and everything that has happened to it."""
+    def start(self, prompt: str, *, agent: str | None = None, model: str | None = None, skill: Strings = ...,
+            manifest: str | None = None, thread: str | None = None, continue_last: bool = False, key: str | None = None,
+            priority: int = 0) -> RunView:
+        """Pin a run's context and queue it."""
+    def summary(self, *, days: int = 14) -> Summary:
+        """Count the runs that you may see, and what they spent, by day."""
+    def timeline(self, id: str, *, limit: int = 50, cursor: str | None = None) -> Timeline:
+        """List a run's model requests, tool calls and recoveries, with their durations, tokens and cost."""
+    def verify(self, *, public_key: str | None = None, checkpoint: str | None = None) -> Verification:
+        """Check every record of the tenant."""
+    def wait(self, id: str) -> RunView:
+        """Wait until a run stops, driving it here if nobody else is."""
+    def watch(self, id: str) -> RunView:
+        """Follow a run until it stops, without driving it."""
 
 
 @bind("schedules")
@@ -251,23 +365,20 @@ class SchedulesMethods(Namespace):
         """Remove a schedule. Runs that it has started carry on."""
 
 
-@bind("users")
-class UsersMethods(Namespace):
-    def add(self, name: str, *, group: Strings = ...,
-            role: Role | Literal["member", "editor", "auditor", "admin", "participant"] = "member") -> UserView:
-        """Add a user."""
-    def edit(self, name: str, *, add_group: Strings = ..., remove_group: Strings = ...,
-            role: Role | Literal["member", "editor", "auditor", "admin", "participant"] | None = None,
-            enable: bool = False) -> UserView:
-        """Change a user's groups or role."""
-    def disable(self, name: str) -> UserView:
-        """Shut a user out: their tokens, their runs and their approvals stop working."""
-    def list(self, *, limit: int = 50, cursor: str | None = None) -> Page[UserView]:
-        """List users, newest first."""
-    def whoami(self) -> CallerView:
-        """Show who you are, and what your credential allows."""
-    def erase(self, name: str, *, dry_run: bool = False) -> ErasureReceipt:
-        """Destroy all that a user owns, and their name, and revoke their tokens."""
+@bind("sessions")
+class SessionsMethods(Namespace):
+    def close(self) -> TokenView:
+        """End the session that you are calling with."""
+    def open(self) -> NewToken:
+        """Exchange your token for one that lasts 12 hours at most, and is revoked with it."""
+
+
+@bind("tenants")
+class TenantsMethods(Namespace):
+    def add(self, name: str) -> TenantView:
+        """Add a tenant, with an operator of its own."""
+    def list(self, *, limit: int = 50, cursor: str | None = None) -> Page[TenantView]:
+        """List tenants, newest first."""
 
 
 @bind("tokens")
@@ -281,171 +392,68 @@ class TokensMethods(Namespace):
         """Stop a token from working."""
 
 
-@bind("sessions")
-class SessionsMethods(Namespace):
-    def open(self) -> NewToken:
-        """Exchange your token for one that lasts 12 hours at most, and is revoked with it."""
-    def close(self) -> TokenView:
-        """End the session that you are calling with."""
+@bind("tools")
+class ToolsMethods(Namespace):
+    def call(self, name: str, *, detach: bool = False, arguments: Mapping[str, Any] = ..., key: str | None = None,
+            once_in: timedelta | str | None = None) -> CalledTool:
+        """Make one governed call, with no model."""
+    def list(self, *, limit: int = 50, cursor: str | None = None, agent: str | None = None) -> Page[ToolsToolView]:
+        """List the tools that you may call, by name."""
 
 
-@bind("tenants")
-class TenantsMethods(Namespace):
-    def add(self, name: str) -> TenantView:
-        """Add a tenant, with an operator of its own."""
-    def list(self, *, limit: int = 50, cursor: str | None = None) -> Page[TenantView]:
-        """List tenants, newest first."""
-
-
-@bind("erasures")
-class ErasuresMethods(Namespace):
-    def list(self, *, limit: int = 50, cursor: str | None = None) -> Page[ErasureReceipt]:
-        """List erasures, newest first."""
-    def show(self, id: str) -> ErasureReceipt:
-        """Show an erasure's receipt. One that was left pending is tried again first."""
-    def finish(self) -> Page[ErasureReceipt]:
-        """Apply retention and finish every pending erasure now."""
-
-
-@bind("holds")
-class HoldsMethods(Namespace):
-    def add(self, run: str, *, reason: str) -> HoldView:
-        """Put a run under legal hold, so that nobody can erase any of its content."""
-    def release(self, run: str) -> HoldView:
-        """Lift a legal hold, and carry out the erasures that it held up."""
-    def list(self, *, limit: int = 50, cursor: str | None = None) -> Page[HoldView]:
-        """List legal holds, newest first."""
-
-
-@bind("outbox")
-class OutboxMethods(Namespace):
-    def list(self, *, limit: int = 50, cursor: str | None = None, dead: bool = False) -> Page[MessageView]:
-        """List the work that is waiting in the outbox, and its dead letters."""
-    def retry(self, id: str) -> MessageView:
-        """Try a message now, and give it a new round of attempts."""
-
-
-@bind("keys")
-class KeysMethods(Namespace):
-    def public(self) -> PublicKeys:
-        """Print the public keys, present and past, as PEM."""
-    def rotate(self) -> PublicKeys:
-        """Sign with a new key from now on. What the old one sealed still verifies."""
-    def trust(self, id: str) -> PublicKeys:
-        """Accept the seals of another key, such as one that was lost or is on another machine."""
-    def checkpoint(self) -> Checkpoint:
-        """Print the tenant's signed head. Kept elsewhere, it exposes a rollback."""
-
-
-@bind("catalogue")
-class CatalogueMethods(Namespace):
-    def import_(self, file: str, more: Strings = ..., *, merge: bool = False, source_url: str | None = None,
-            fresh_for: timedelta | str | None = None, timezone: str | None = None, event: str | None = None,
-            title: str | None = None, export: Strings = ..., replace: bool = False) -> CatalogueImported:
-        """Publish events from frab, pretalx, Sessionize, iCalendar, TypeScript or our own JSON."""
-    def discover(self) -> Overview:
-        """Say what this catalogue holds, and what can be asked of it."""
-    def events(self, *, limit: int = 50, cursor: str | None = None,
-            state: Literal["upcoming", "ongoing", "past", "cancelled"] | None = None) -> Counted[EventView]:
-        """List events: those that are not over first, soonest first, and then the rest, latest first."""
-    def event(self, id: str) -> EventDetail:
-        """Show one event, with its prices and its calls for proposals."""
-    def agenda(self, *, limit: int = 50, cursor: str | None = None, event: str | None = None,
-            day: date | str | None = None, room: str | None = None, track: str | None = None,
-            speaker: str | None = None) -> Counted[ItemView]:
-        """List agenda items in order of time."""
-    def speakers(self, *, limit: int = 50, cursor: str | None = None, event: str | None = None) -> Counted[SpeakerView]:
-        """List speakers by name."""
-    def tickets(self, *, limit: int = 50, cursor: str | None = None, event: str | None = None,
-            at: datetime | str | None = None) -> Prices:
-        """List published prices and when each holds. Only the registration provider knows what is left."""
-    def recordings(self, *, limit: int = 50, cursor: str | None = None,
-            event: str | None = None) -> Counted[RecordingView]:
-        """List recordings, the latest event's first."""
-    def participate(self, *, limit: int = 50, cursor: str | None = None, event: str | None = None) -> Participation:
-        """Say how to take part: where to register, and which calls for proposals there are."""
-    def search(self, query: str, *, limit: int = 50, cursor: str | None = None, event: str | None = None,
-            kind: Literal["event", "item", "speaker", "ticket", "recording", "call"] | None = None) -> Counted[Match]:
-        """Find events, agenda items, speakers and more by their words."""
-    def ask(self, question: str, *, event: str | None = None) -> Reply:
-        """Answer a common question about an event, by rule and with citations."""
-    def plan(self, interests: Strings, *, event: str | None = None, limit: int = 10, calendar: bool = False) -> Plan:
-        """Pick agenda items for some interests, and mark those that clash. It reserves nothing."""
-
-
-@bind("directory")
-class DirectoryMethods(Namespace):
-    def import_(self, file: str, *, merge: bool = False, source_url: str | None = None,
-            fresh_for: timedelta | str | None = None, discipline: str | None = None) -> CatalogueImported:
-        """Publish tools from the MCP registry's server.json entries, or from our own JSON."""
-    def disciplines(self, *, limit: int = 50, cursor: str | None = None) -> Counted[DisciplineView]:
-        """List the directory's disciplines, with how many tools each has."""
-    def tools(self, *, limit: int = 50, cursor: str | None = None, discipline: str | None = None,
-            query: str | None = None) -> Counted[DirectoryToolView]:
-        """List the directory's tools in alphabetical order."""
-    def tool(self, id: str) -> ToolDetail:
-        """Show one tool of the directory."""
-
-
-@bind("proposals")
-class ProposalsMethods(Namespace):
-    def draft(self, kind: Literal["talk", "workshop", "event-idea", "feedback"] = "talk", *, event: str = "",
-            title: str = "", summary: str = "", audience: str = "", minutes: int | None = None, requirements: str = "",
-            name: str = "", email: str = "", bio: str = "", draft: Draft | Mapping[str, Any] | None = None) -> Drafted:
-        """Start or change a draft of a talk, workshop, event idea or feedback, and see what it still needs."""
-    def preview(self, kind: Literal["talk", "workshop", "event-idea", "feedback"] = "talk", *, event: str = "",
-            title: str = "", summary: str = "", audience: str = "", minutes: int | None = None, requirements: str = "",
-            name: str = "", email: str = "", bio: str = "",
-            draft: Draft | Mapping[str, Any] | None = None) -> Previewed:
-        """Show a draft as the organiser would read it, and which call it fits. Nothing is stored or sent."""
-    def export(self, kind: Literal["talk", "workshop", "event-idea", "feedback"] = "talk", *, event: str = "",
-            title: str = "", summary: str = "", audience: str = "", minutes: int | None = None, requirements: str = "",
-            name: str = "", email: str = "", bio: str = "", draft: Draft | Mapping[str, Any] | None = None,
-            format: Literal["markdown", "json"] = "markdown") -> IntakeExported:
-        """Give a draft as Markdown or JSON, to keep or to send yourself."""
-    def prepare(self, kind: Literal["talk", "workshop", "event-idea", "feedback"] = "talk", *, event: str = "",
-            title: str = "", summary: str = "", audience: str = "", minutes: int | None = None, requirements: str = "",
-            name: str = "", email: str = "", bio: str = "", draft: Draft | Mapping[str, Any] | None = None) -> Prepared:
-        """Get a short-lived preview of a complete draft, with the privacy notice. The organiser sees nothing yet."""
-    def submit(self, preview: str, *, confirm: bool = False) -> IntakeReceipt:
-        """Send a prepared preview privately to the organiser, once the participant has confirmed it."""
-    def status(self, id: str | None = None, *, limit: int = 50, cursor: str | None = None) -> Proposals:
-        """Show your own proposals, and what has been decided."""
-    def withdraw(self, id: str) -> Withdrawal:
-        """Withdraw a proposal of yours, and erase its text."""
-    def review(self, action: Literal["list", "show", "decide", "export", "purge"] = "list", id: str | None = None, *,
-            limit: int = 50, cursor: str | None = None,
-            state: Literal["submitted", "accepted", "rejected", "withdrawn"] | None = None, event: str | None = None,
-            decision: Literal["accept", "reject"] | None = None, note: str = "", out: str | None = None) -> Reviewed:
-        """List, show, decide or export the proposals that have been submitted."""
+@bind("users")
+class UsersMethods(Namespace):
+    def add(self, name: str, *, group: Strings = ...,
+            role: Role | Literal["member", "editor", "auditor", "admin", "participant"] = "member") -> UserView:
+        """Add a user."""
+    def disable(self, name: str) -> UserView:
+        """Shut a user out: their tokens, their runs and their approvals stop working."""
+    def edit(self, name: str, *, add_group: Strings = ..., remove_group: Strings = ...,
+            role: Role | Literal["member", "editor", "auditor", "admin", "participant"] | None = None,
+            enable: bool = False) -> UserView:
+        """Change a user's groups or role."""
+    def erase(self, name: str, *, dry_run: bool = False) -> ErasureReceipt:
+        """Destroy all that a user owns, and their name, and revoke their tokens."""
+    def list(self, *, limit: int = 50, cursor: str | None = None) -> Page[UserView]:
+        """List users, newest first."""
+    def whoami(self) -> CallerView:
+        """Show who you are, and what your credential allows."""
 
 
 @bind("project")
 class ProjectMethods(Namespace):
     def __init__(self, call: Call) -> None:
         super().__init__(call)
-        self.runs = RunsMethods(call)
+        self.answers = AnswersMethods(call)
         self.approvals = ApprovalsMethods(call)
         self.calls = CallsMethods(call)
-        self.tools = ToolsMethods(call)
-        self.knowledge = KnowledgeMethods(call)
-        self.answers = AnswersMethods(call)
-        self.memory = MemoryMethods(call)
-        self.procedures = ProceduresMethods(call)
-        self.eval = EvalMethods(call)
-        self.schedules = SchedulesMethods(call)
-        self.users = UsersMethods(call)
-        self.tokens = TokensMethods(call)
-        self.sessions = SessionsMethods(call)
-        self.tenants = TenantsMethods(call)
-        self.erasures = ErasuresMethods(call)
-        self.holds = HoldsMethods(call)
-        self.outbox = OutboxMethods(call)
-        self.keys = KeysMethods(call)
         self.catalogue = CatalogueMethods(call)
         self.directory = DirectoryMethods(call)
+        self.erasures = ErasuresMethods(call)
+        self.eval = EvalMethods(call)
+        self.holds = HoldsMethods(call)
+        self.keys = KeysMethods(call)
+        self.knowledge = KnowledgeMethods(call)
+        self.memory = MemoryMethods(call)
+        self.outbox = OutboxMethods(call)
+        self.procedures = ProceduresMethods(call)
         self.proposals = ProposalsMethods(call)
+        self.runs = RunsMethods(call)
+        self.schedules = SchedulesMethods(call)
+        self.sessions = SessionsMethods(call)
+        self.tenants = TenantsMethods(call)
+        self.tokens = TokensMethods(call)
+        self.tools = ToolsMethods(call)
+        self.users = UsersMethods(call)
         self.ask = self.answers.ask
+    def backup(self, file: str, *, private_key: bool = False) -> BackedUp:
+        """Write every store and the public keys to one file."""
+    def doctor(self) -> Diagnosis:
+        """Check the project, and say how to fix what is wrong."""
+    def migrate(self, *, to: str | None = None) -> Migrated:
+        """Upgrade the store, or copy it from SQLite into PostgreSQL."""
+    def restore(self, file: str, *, overwrite: bool = False, ledger: Strings = ..., yes: bool = False) -> Restored:
+        """Bring back a backup, with its unfinished runs held."""
     def run(self, prompt: str, *, agent: str | None = None, model: str | None = None, skill: Strings = ...,
             manifest: str | None = None, thread: str | None = None, continue_last: bool = False, key: str | None = None,
             priority: int = 0, detach: bool = False) -> RunView:
@@ -453,11 +461,3 @@ class ProjectMethods(Namespace):
     def verify(self, file: str | None = None, *, public_key: str | None = None,
             checkpoint: str | None = None) -> Verification:
         """Check the whole store, or an exported run."""
-    def doctor(self) -> Diagnosis:
-        """Check the project, and say how to fix what is wrong."""
-    def backup(self, file: str, *, private_key: bool = False) -> BackedUp:
-        """Write every store and the public keys to one file."""
-    def restore(self, file: str, *, overwrite: bool = False, ledger: Strings = ..., yes: bool = False) -> Restored:
-        """Bring back a backup, with its unfinished runs held."""
-    def migrate(self, *, to: str | None = None) -> Migrated:
-        """Upgrade the store, or copy it from SQLite into PostgreSQL."""

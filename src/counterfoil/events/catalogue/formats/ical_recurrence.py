@@ -44,7 +44,7 @@ def occurrences(entries: Sequence[icalendar.Component], starts: Sequence[date]) 
                 event.add("EXDATE", _wall(at, zone, hour) if isinstance(at, datetime) else _wall(at, zone, hour).date())
         calendar.add_component(event)
     for found in recurring_ical_events.of(calendar).after(min([*walls, *added]).date()):
-        index, wall = found["X-INDEX"], found["DTSTART"].dt
+        index, wall = values_of(found, "X-INDEX")[0], values_of(found, "DTSTART")[0].dt
         at = wall.replace(year=wall.year - _YEAR_SHIFT, tzinfo=zone)
         if wall == walls[index]:
             yield index, starts[index]
