@@ -84,7 +84,7 @@ def test_each_operation_that_a_token_may_call_is_a_method_with_its_fields_and_it
 
             assert sent.pop() == (name, {})
             assert method.__doc__ == operation.summary
-            assert inspect.signature(method).parameters.keys() == operation.request_model.model_fields.keys()
+            assert inspect.signature(method).parameters.keys() == operation.request.model_fields.keys()
 
 
 def test_only_the_fields_that_the_caller_gives_are_sent():

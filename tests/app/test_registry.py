@@ -14,12 +14,12 @@ OPERATIONS = registry.operations().values()
 @pytest.mark.parametrize("operation", OPERATIONS, ids=lambda each: each.name)
 def test_an_operation_is_documented_displayed_and_takes_no_identity_from_its_request(operation):
     noun, verb = operation.name.split(".")
-    fields = operation.request_model.model_fields
+    fields = operation.request.model_fields
 
-    assert isinstance(operation.example(), operation.request_model)
+    assert isinstance(operation.example(), operation.request)
     assert [name for name, field in fields.items() if not field.description] == []
     assert fields.keys().isdisjoint({"owner", "tenant", "caller"})
-    assert operation.request_model.model_config["extra"] == "forbid"
+    assert operation.request.model_config["extra"] == "forbid"
     assert callable(getattr(display_of(noun), f"on_{verb}"))
 
 

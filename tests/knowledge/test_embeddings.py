@@ -37,7 +37,7 @@ def test_the_backfill_is_bounded_and_resumes_after_a_kill_without_repeating_itse
     load(world, 14)
 
     assert dict(world.knowledge.embed(limit=3)) == {"embedded": 3, "pending": 11}
-    kill = "from counterfoil.kernel import faults; faults.kill_at(1, 'after_commit')"
+    kill = "from counterfoil.kernel import crash_points; crash_points.kill_at(1, 'after_commit')"
     assert world.process("knowledge", "embed", before=kill).status == -signal.SIGKILL
     assert dict(world.knowledge.embed()) == {"embedded": 7, "pending": 0}
 

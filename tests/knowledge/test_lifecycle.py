@@ -72,7 +72,10 @@ def test_a_kill_leaves_the_old_revision_or_the_new_and_never_half(world, point, 
     write("new")
 
     killed = world.process(
-        "knowledge", "add", "long.md", before=f"from counterfoil.kernel import faults; faults.kill_at(1, {point!r})"
+        "knowledge",
+        "add",
+        "long.md",
+        before=f"from counterfoil.kernel.crash_points import *; kill_at(1, {point!r})",
     )
 
     assert killed.status == -signal.SIGKILL

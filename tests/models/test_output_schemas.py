@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from counterfoil.models.output_schemas import for_anthropic, for_openai
+from counterfoil.models.formats.output_schemas import for_anthropic, for_openai
 from counterfoil.project.model_settings import ModelSettings
 from tests.models.conversation import CITY, Conversation
 

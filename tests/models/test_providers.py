@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from counterfoil.kernel.errors import Invalid
 from counterfoil.models.contract import AssistantMessage, OfferedTool, ProposedCall, Reply
 from counterfoil.models.formats.registry import wire_for
+from counterfoil.models.formats.tool_schemas import offered
 from counterfoil.models.providers import provider_of
 from counterfoil.models.selection import choose
 from counterfoil.models.think_tags import ThinkingFilter, without_thinking
-from counterfoil.models.tool_schemas import offered
 from counterfoil.project.model_settings import ModelSettings
 from counterfoil.testing import call
 from counterfoil.testing.provider import LoopbackProvider, Status

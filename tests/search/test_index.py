@@ -111,7 +111,7 @@ def test_a_warm_cache_follows_other_processes_that_write_at_once(world):
         index = Index("default", "notes")
         with counterfoil.open(sys.argv[1]) as project:
             for number in range(20):
-                with project._wiring.store.write() as tx:
+                with project._services.store.write() as tx:
                     index.add(tx, analyse([f"shared {sys.argv[2]}"]))
                     index.remove(tx, [0])
     """

@@ -207,7 +207,7 @@ def test_an_http_write_killed_after_its_effect_is_reconciled_by_its_status_url(w
     service.answer = bank
     refund_agent(world, service)
     run = world.runs.start(prompt="Refund A1")
-    killer = "from counterfoil.kernel import faults; faults.kill_at(1, 'after_tool')"
+    killer = "from counterfoil.kernel import crash_points; crash_points.kill_at(1, 'after_tool')"
     with world.spawn("runs", "wait", run.id, before=killer) as child:
         if moment == "before the answer":
             eventually(lambda: refunds)

@@ -16,7 +16,7 @@ from tests.support.fleet import reaches, until, worker_in
 
 on_postgres = pytest.mark.parametrize("database_url", ["postgres"], indirect=True)
 
-DIE_AFTER_THE_TOOL = "from counterfoil.kernel import faults; faults.kill_at(1, 'after_tool')"
+DIE_AFTER_THE_TOOL = "from counterfoil.kernel import crash_points; crash_points.kill_at(1, 'after_tool')"
 FREEZE_BEFORE_SENDING = """
     import os, signal
     from counterfoil.runs.engine.steps import Flight

@@ -66,7 +66,7 @@ def local_only(operation: AnyOperation) -> Forbidden:
 
 
 def validate(operation: AnyOperation, fields: Mapping[str, Any]) -> Contract:
-    model = operation.request_model
+    model: type[Contract] = operation.request
     if unknown := fields.keys() - model.model_fields.keys():
         field = min(unknown)[:80]
         raise Invalid("invalid_request", f"{operation.name} has no field {field}.", suggest(field, model.model_fields))
@@ -83,7 +83,7 @@ def _route_key(operation: AnyOperation, fields: Mapping[str, Any], key: str) -> 
         raise Invalid("invalid_key", "An idempotency key is 1 to 255 printable characters.", "A UUID will do.")
     if operation.effect is Effect.READ or operation.repeatable:
         return fields, None
-    if "key" not in operation.request_model.model_fields:
+    if "key" not in operation.request.model_fields:
         return fields, key
     if fields.get("key") not in (None, key):
         raise Invalid("invalid_key", "The request has two different keys.", "Give only one.")

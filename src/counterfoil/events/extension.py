@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from counterfoil.app.services import Services
     from counterfoil.erasure.hook import ErasureHook
     from counterfoil.events.catalogue.snapshot_cache import SnapshotCache
+    from counterfoil.events.directory.snapshot_cache import DirectoryCache
     from counterfoil.workers.chores import Chore
 
 INTAKE = "intake"
@@ -22,11 +23,11 @@ class Events(Extension):
     title = "Events"
     nouns: ClassVar = {
         "catalogue": Noun(
-            "counterfoil.events.catalogue.bindings", "Publish events, and look them up with no model or account."
+            "counterfoil.events.bindings.catalogue", "Publish events, and look them up with no model or account."
         ),
-        "directory": Noun("counterfoil.events.directory.bindings", "Publish a directory of tools, and look them up."),
+        "directory": Noun("counterfoil.events.bindings.directory", "Publish a directory of tools, and look them up."),
         "proposals": Noun(
-            "counterfoil.events.intake.bindings", "Draft proposals, submit them privately, and review them."
+            "counterfoil.events.bindings.intake", "Draft proposals, submit them privately, and review them."
         ),
     }
     displays = "counterfoil.events.display"
@@ -39,6 +40,12 @@ class Events(Extension):
         from counterfoil.events.catalogue.snapshot_cache import SnapshotCache
 
         return SnapshotCache(self.services.folder, self.services.clock)
+
+    @cached_property
+    def directory(self) -> DirectoryCache:
+        from counterfoil.events.directory.snapshot_cache import DirectoryCache
+
+        return DirectoryCache(self.services.folder, self.services.clock)
 
     def chores(self) -> Sequence[Chore]:
         from counterfoil.events.intake.deletion import apply_retention
@@ -59,3 +66,7 @@ class Events(Extension):
 
 def snapshots(services: Services) -> SnapshotCache:
     return services.extension(Events).snapshots
+
+
+def directory(services: Services) -> DirectoryCache:
+    return services.extension(Events).directory

@@ -86,10 +86,6 @@ class Operation(Generic[Q, R, M]):
             raise TypeError(f"{self.name} is {self.mode.__name__}, which contradicts its exposure or its roles")
 
     @property
-    def request_model(self) -> type[Contract]:
-        return self.request
-
-    @property
     def may_wait(self) -> bool:
         """Whether it can last as long as a run does."""
         return self.effect is Effect.EXTERNAL or self.verdict is not None

@@ -31,7 +31,7 @@ def operation_tool(operation: AnyOperation, dispatch: Dispatch) -> Tool:
         name=operation.name,
         kind="operation",
         description=operation.summary,
-        input_schema=operation.request_model.model_json_schema(),
+        input_schema=operation.request.model_json_schema(),
         effect="read" if operation.effect is Effect.READ else "write",
     )
     return Tool(spec=spec, invoke=invoke)

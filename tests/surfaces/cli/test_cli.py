@@ -18,7 +18,7 @@ from tests.support.shop import REFUND_A1
 
 def round_trip(operation, request):
     words = spell(operation, request)[len(registry.command_of(operation.name).split()) :]
-    return operation.request_model.model_validate(parse(operation, words)[1])
+    return operation.request.model_validate(parse(operation, words)[1])
 
 
 @pytest.mark.parametrize("operation", registry.operations().values(), ids=lambda each: each.name)
@@ -50,7 +50,7 @@ def test_any_request_reads_back_from_its_command_line(name, data):
     operation = registry.find(name)
     fields = data.draw(st.fixed_dictionaries(FIELDS[name]))
     try:
-        request = operation.request_model.model_validate(fields)
+        request = operation.request.model_validate(fields)
     except ValidationError:
         assume(False)
 

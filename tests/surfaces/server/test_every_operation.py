@@ -43,10 +43,10 @@ class Surfaces:
     def command(self, token, operation, fields):
         noun, verb = operation.name.split(".")
         prints_its_own = getattr(display_of(noun), "ALREADY_JSON", ())
-        if verb in prints_its_own or fields.keys() - operation.request_model.model_fields.keys():
+        if verb in prints_its_own or fields.keys() - operation.request.model_fields.keys():
             return NOT_OFFERED
         self.monkeypatch.setenv("COUNTERFOIL_TOKEN", token)
-        words = spell(operation, operation.request_model.model_validate(fields))
+        words = spell(operation, operation.request.model_validate(fields))
         return plain(
             self.shop.cli("--json", "--url", self.served.url, *["--yes"] * bool(operation.confirm), *words).json
         )
@@ -78,7 +78,7 @@ def plain(body):
 
 def example(operation):
     fields = operation.example().model_dump(mode="json", exclude_unset=True, exclude={"out"})  # `out` is a local path.
-    return {"key": operation.name} | fields if "key" in operation.request_model.model_fields else fields
+    return {"key": operation.name} | fields if "key" in operation.request.model_fields else fields
 
 
 def leaves(value, path=""):
@@ -126,7 +126,7 @@ def test_every_example_gives_the_same_result_on_every_surface(shop, surfaces):
 
 def test_no_request_has_a_field_for_who_is_acting_at_any_depth(surfaces):
     for operation in surfaces.operations.values():
-        schema = operation.request_model.model_json_schema()
+        schema = operation.request.model_json_schema()
         for part in (schema, *schema.get("$defs", {}).values()):
             assert not {"owner", "tenant"} & part.get("properties", {}).keys(), operation.name
             assert "properties" not in part or part["additionalProperties"] is False, operation.name

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from counterfoil.app.binding import LazyModule, bind
 from counterfoil.events.directory import contract
-from counterfoil.events.extension import snapshots
+from counterfoil.events.extension import directory
 
 if TYPE_CHECKING:
     from counterfoil.events.directory import importer, lookups
@@ -13,8 +13,8 @@ else:
     lookups = LazyModule("counterfoil.events.directory.lookups")
 
 BINDINGS = (
-    bind(contract.IMPORT, lambda app, ctx: importer.import_tools(snapshots(app), app.folder, ctx.request)),
-    bind(contract.DISCIPLINES, lambda app, ctx: lookups.disciplines(snapshots(app), ctx.request)),
-    bind(contract.TOOLS, lambda app, ctx: lookups.tools(snapshots(app), ctx.request)),
-    bind(contract.TOOL, lambda app, ctx: lookups.tool(snapshots(app), ctx.request)),
+    bind(contract.IMPORT, lambda app, ctx: importer.import_tools(directory(app), app.folder, ctx.request)),
+    bind(contract.DISCIPLINES, lambda app, ctx: lookups.disciplines(directory(app), ctx.request)),
+    bind(contract.TOOLS, lambda app, ctx: lookups.tools(directory(app), ctx.request)),
+    bind(contract.TOOL, lambda app, ctx: lookups.tool(directory(app), ctx.request)),
 )

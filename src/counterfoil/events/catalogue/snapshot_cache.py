@@ -1,4 +1,4 @@
-"""Holds a project's two snapshots in memory, and notices when a file has been replaced."""
+"""Holds a published snapshot in memory, and notices when its file has been replaced."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -10,21 +10,20 @@ from counterfoil.events.catalogue.index import CatalogueIndex
 from counterfoil.events.catalogue.passages import Passage
 from counterfoil.events.catalogue.records import Catalogue
 from counterfoil.events.catalogue.snapshots import MAX_BYTES, parsed, validated
-from counterfoil.events.directory.index import DirectoryIndex
-from counterfoil.events.directory.records import Directory
 from counterfoil.kernel.clock import Clock
 from counterfoil.kernel.text import decode_text
 from counterfoil.project.folder import Folder
 
 CATALOGUE_FILE = "catalogue.json"
-DIRECTORY_FILE = "directory.json"
 
 _EXAMPLES = Path(__file__).with_name("examples")
 
 T = TypeVar("T")
 
 
-class _Slot(Generic[T]):
+class SnapshotFile(Generic[T]):
+    """For any number of threads. What it hands out never changes, so one lookup sees one snapshot."""
+
     def __init__(self, folder: Folder, name: str, arrange: Callable[[Any], T]) -> None:
         self._folder = folder
         self._name = name
@@ -50,29 +49,20 @@ class _Slot(Generic[T]):
 
 
 class SnapshotCache:
-    """For any number of threads. What it hands out never changes, so one lookup sees one snapshot."""
+    """The project's catalogue."""
 
     def __init__(self, folder: Folder, clock: Clock) -> None:
         self.now = clock
-        self._catalogue = _Slot(
+        self._file = SnapshotFile(
             folder, CATALOGUE_FILE, lambda raw: CatalogueIndex(validated(Catalogue, raw, CATALOGUE_FILE))
-        )
-        self._directory = _Slot(
-            folder, DIRECTORY_FILE, lambda raw: DirectoryIndex(validated(Directory, raw, DIRECTORY_FILE))
         )
 
     def catalogue(self) -> CatalogueIndex:
-        return self._catalogue.current()
-
-    def directory(self) -> DirectoryIndex:
-        return self._directory.current()
+        return self._file.current()
 
     def has_catalogue(self) -> bool:
         """Whether the project has one of its own, rather than the example."""
-        return self._catalogue.stamp() is not None
-
-    def has_directory(self) -> bool:
-        return self._directory.stamp() is not None
+        return self._file.stamp() is not None
 
     def citable(self) -> Sequence[Passage]:
         """The project's catalogue as sources, each with `id`, `title`, `text` and `locator`.

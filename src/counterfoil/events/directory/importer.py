@@ -5,17 +5,17 @@ from typing import Any
 
 from counterfoil.events.catalogue.contract import Imported
 from counterfoil.events.catalogue.field_types import slug
-from counterfoil.events.catalogue.snapshot_cache import DIRECTORY_FILE, SnapshotCache
 from counterfoil.events.catalogue.snapshot_publisher import heading, importing, publish, source_for, summarised, text_of
 from counterfoil.events.catalogue.snapshots import parsed, validated
 from counterfoil.events.directory import server_json
 from counterfoil.events.directory.contract import ImportTools
 from counterfoil.events.directory.records import Directory, Tool
+from counterfoil.events.directory.snapshot_cache import DIRECTORY_FILE, DirectoryCache
 from counterfoil.kernel.errors import Invalid
 from counterfoil.project.folder import Folder
 
 
-def import_tools(snapshots: SnapshotCache, folder: Folder, request: ImportTools) -> Imported:
+def import_tools(cache: DirectoryCache, folder: Folder, request: ImportTools) -> Imported:
     written, warnings = text_of(folder, request.file), list[str]()
     value = parsed(written, request.file)
     if not (isinstance(value, dict) and "tools" in value and "name" not in value):
@@ -25,16 +25,16 @@ def import_tools(snapshots: SnapshotCache, folder: Folder, request: ImportTools)
         filed = {"id": slug(title, "tools"), "title": title}
         value = {"disciplines": [filed], "tools": [{**tool, "disciplines": [filed["id"]]} for tool in tools]}
     stated = {"sources": [source_for(request.file, request.source_url)], **value}
-    snapshot = validated(Directory, heading(stated, [written], request, snapshots.now()), request.file)
+    snapshot = validated(Directory, heading(stated, [written], request, cache.now()), request.file)
 
     before: set[str] = set()
-    if request.merge and snapshots.has_directory():
-        snapshot = validated(Directory, _merged(snapshots.directory().snapshot, snapshot), request.file)
-    elif snapshots.has_directory():
+    if request.merge and cache.stamp():
+        snapshot = validated(Directory, _merged(cache.current().snapshot, snapshot), request.file)
+    elif cache.stamp():
         with suppress(Invalid):  # Importing is also how a damaged snapshot is mended.
-            before = {tool.id for tool in snapshots.directory().tools}
+            before = {tool.id for tool in cache.current().tools}
     return Imported(
-        **snapshot.dated(snapshots.now()),
+        **snapshot.dated(cache.now()),
         previous=publish(folder, DIRECTORY_FILE, snapshot),
         file=DIRECTORY_FILE,
         counts={"tools": len(snapshot.tools), "disciplines": len(snapshot.disciplines)},

@@ -5,9 +5,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 from counterfoil.kernel.jsontext import encode
-from counterfoil.models import families, output_schemas, tool_schemas
+from counterfoil.models import families
 from counterfoil.models.call_sanitizer import CallSanitizer, portable
 from counterfoil.models.contract import AssistantMessage, Glue, OfferedTool, ProposedCall, Reply, StopReason, Usage
+from counterfoil.models.formats import output_schemas, tool_schemas
 from counterfoil.models.formats.base import (
     EndedEarly,
     Json,

@@ -8,7 +8,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from counterfoil.models.formats.base import Json, dump
-from counterfoil.models.tool_schemas import with_items
+from counterfoil.models.formats.tool_schemas import with_items
 
 _TABLES = ("properties", "$defs", "definitions")
 _COMMON = {"type", "description", "title", "enum", "const", "required", "additionalProperties", "items", "anyOf"}

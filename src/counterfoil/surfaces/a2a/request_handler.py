@@ -163,10 +163,10 @@ class Handler(RequestHandler):
             raise errors.InvalidParamsError(f"There is no such skill. {suggest(skill, known)}")
         operation, fields = offered[skill], incoming.arguments
         if incoming.text and not fields:
-            if not (names := positional_fields(operation.request_model)):
+            if not (names := positional_fields(operation.request)):
                 raise errors.ContentTypeNotSupportedError("That skill takes a data part, and no text.")
             fields = {names[0]: incoming.text}
-        if decides(operation) and "detach" in operation.request_model.model_fields:
+        if decides(operation) and "detach" in operation.request.model_fields:
             fields = {"detach": True, **fields}
         return await self._call(context, skill, fields, None if "key" in fields else incoming.key)
 

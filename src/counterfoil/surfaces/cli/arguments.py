@@ -56,18 +56,18 @@ def parser_for(operation: AnyOperation, *, greedy: bool = False) -> argparse.Arg
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
-    for name, field in operation.request_model.model_fields.items():
+    for name, field in operation.request.model_fields.items():
         _add_field(parser, name, field, greedy)
     common = parser.add_argument_group("for every command")
     common.add_argument("-C", dest="common directory", metavar="DIR", help="The project's folder.")
     common.add_argument("--as", dest="common user", metavar="USER", default=OPERATOR, help="Whom to act as.")
     common.add_argument("--tenant", dest="common tenant", metavar="NAME", default=DEFAULT_TENANT, help="Their tenant.")
-    if "url" in operation.request_model.model_fields:
+    if "url" in operation.request.model_fields:
         parser.set_defaults(**{"common url": None})
     else:
         common.add_argument("--url", dest="common url", metavar="URL", help="A server to ask, with COUNTERFOIL_TOKEN.")
     common.add_argument("--json", dest="common json", action="store_true", help="Print one JSON value.")
-    own_flags = {flag for name, field in operation.request_model.model_fields.items() for flag in _flags(name, field)}
+    own_flags = {flag for name, field in operation.request.model_fields.items() for flag in _flags(name, field)}
     if (operation.confirm or operation.effect is Effect.DESTRUCTIVE) and "--yes" not in own_flags:
         parser.add_argument("--yes", dest="common yes", action="store_true", help="Do not ask first.")
     return parser
@@ -78,7 +78,7 @@ def spell(operation: AnyOperation, request: Contract) -> list[str]:
     flags: list[str] = []
     positionals: list[str] = []
     for name, value in request.model_dump(mode="json", exclude_unset=True).items():
-        field = operation.request_model.model_fields[name]
+        field = operation.request.model_fields[name]
         if JsonText() in field.metadata:
             words = [jsontext.encode(value).decode()]
         elif isinstance(value, bool):

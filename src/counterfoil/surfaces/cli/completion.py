@@ -60,7 +60,7 @@ def candidates(words: list[str], typed: str, previous: str | None) -> list[str]:
 
     from counterfoil.surfaces.cli.arguments import choices_of, parser_for
 
-    actions, fields = parser_for(operation)._actions, operation.request_model.model_fields
+    actions, fields = parser_for(operation)._actions, operation.request.model_fields
     taking = [action for action in actions if previous in action.option_strings and action.nargs != 0]
     if not taking and typed.startswith("-"):
         return [flag for action in actions for flag in action.option_strings]

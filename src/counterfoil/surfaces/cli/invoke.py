@@ -30,7 +30,7 @@ def invoke(operation: AnyOperation, arguments: list[str], *, whole_process: bool
     validate(operation, fields)
     if operation.confirm and not (common.yes or fields.get("dry_run") or fields.get("confirm")):
         _confirm(operation.confirm)
-    if "confirm" in operation.request_model.model_fields:  # Its handler needs to be told, whatever the surface.
+    if "confirm" in operation.request.model_fields:  # Its handler needs to be told, whatever the surface.
         fields["confirm"] = True
     if whole_process and common.url is None:
         _ = registry.binding_of(operation).handler  # Imports it.

@@ -42,7 +42,7 @@ class Failure(View):
 def document(operations: Mapping[str, AnyOperation]) -> dict[str, Any]:
     models: list[tuple[Any, JsonSchemaMode]] = [(Failure, "serialization")]
     for each in operations.values():
-        models += [(each.request_model, "validation"), (each.result, "serialization")]
+        models += [(each.request, "validation"), (each.result, "serialization")]
     refs, definitions = models_json_schema(list(dict.fromkeys(models)), ref_template="#/components/schemas/{model}")
     failures = {status: {"$ref": f"#/components/responses/{status}"} for status in _FAILURES}
 
@@ -55,7 +55,7 @@ def document(operations: Mapping[str, AnyOperation]) -> dict[str, Any]:
             "tags": [operation.name.partition(".")[0]],
             "security": [] if operation.exposure is Exposure.PUBLIC else [{"bearer": [operation.scope]}],
             "parameters": [] if operation.effect is Effect.READ else [_KEY],
-            "requestBody": _json(refs[operation.request_model, "validation"], example=example),
+            "requestBody": _json(refs[operation.request, "validation"], example=example),
             "responses": {"200": result, **failures},
             "x-effect": operation.effect,
         }

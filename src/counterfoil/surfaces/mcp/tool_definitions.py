@@ -32,11 +32,11 @@ def name_of(operation: AnyOperation) -> str:
 
 def needs_key(operation: AnyOperation, switches: Switches) -> bool:
     """Whether it starts a run that may act. Clients re-issue lost requests, and with no key each would start one."""
-    return "key" in operation.request_model.model_fields and not switches.reads_only(operation)
+    return "key" in operation.request.model_fields and not switches.reads_only(operation)
 
 
 def of_operation(operation: AnyOperation, switches: Switches, *, as_task: bool) -> Tool:
-    reads, schema = switches.reads_only(operation), _schema(operation.request_model, "validation")
+    reads, schema = switches.reads_only(operation), _schema(operation.request, "validation")
     result: type[BaseModel] = operation.result
     if needs_key(operation, switches):
         schema = {**schema, "required": [*schema.get("required", ()), "key"]}
@@ -86,7 +86,7 @@ def single(operations: Sequence[AnyOperation], switches: Switches) -> Tool:
     choices: list[dict[str, Any]] = []
     definitions: dict[str, Any] = {}
     for each in operations:
-        schema = dict(_schema(each.request_model, "validation"))
+        schema = dict(_schema(each.request, "validation"))
         definitions |= schema.pop("$defs", {})
         schema["properties"] = {"operation": {"const": each.name}, **schema["properties"]}
         choices.append({**schema, "description": each.summary, "required": ["operation", *schema.get("required", ())]})
