@@ -157,7 +157,7 @@ def _operations() -> Iterator[Item]:
         yield f"command {registry.command_of(name)}", [name, *common]
         yield f"operation {name}", [operation.effect, operation.exposure, operation.scope, *roles, f"@{result['name']}"]
         yield from _fields("out", result["name"], operation.result)
-        for field, facts in _fields("in", name, operation.request_model):
+        for field, facts in _fields("in", name, operation.request):
             own = field.startswith(f"in {name}.")
             yield field, [*(spelled[field.rpartition(".")[2]] if own else []), *facts]
 

@@ -98,9 +98,7 @@ def _commands() -> Iterator[str]:
         )
         if operation.name in UPLOADED:
             access = f"With `--url`, it uses `knowledge.upload`.{who}"
-        actions = [
-            action for action in parser_for(operation)._actions if action.dest in operation.request_model.model_fields
-        ]
+        actions = [action for action in parser_for(operation)._actions if action.dest in operation.request.model_fields]
         lines = [
             f"- `{' '.join(filter(None, [*action.option_strings[:1], action.metavar]))}`: {action.help}"
             for action in actions

@@ -74,7 +74,8 @@ def test_a_restored_run_that_had_since_made_its_refund_does_nothing_by_itself(wo
     restored = world.restore(str(file), overwrite=True)
 
     assert (restored.held, restored.warnings) == (2, [])
-    world.approvals.approve(id=waiting.approvals[0].id)
+    with pytest.raises(counterfoil.Conflict, match="already cancelled"):
+        world.approvals.approve(id=waiting.approvals[0].id)
     fire_due(world.services.runtime)
     for run in (queued, waiting):
         found = world.runs.wait(id=run.id)

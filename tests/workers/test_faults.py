@@ -19,13 +19,13 @@ on_postgres = pytest.mark.parametrize("database_url", ["postgres"], indirect=Tru
 DIE_AFTER_THE_TOOL = "from counterfoil.kernel import crash_points; crash_points.kill_at(1, 'after_tool')"
 FREEZE_BEFORE_SENDING = """
     import os, signal
-    from counterfoil.runs.engine.steps import Flight
-    start = Flight.start
+    from counterfoil.runs.engine.steps import StepPool
+    start = StepPool.start
     def frozen_first(self, steps, **options):
         if any(step.unwanted for step in steps):
             os.kill(os.getpid(), signal.SIGSTOP)
         start(self, steps, **options)
-    Flight.start = frozen_first
+    StepPool.start = frozen_first
 """
 
 

@@ -30,10 +30,16 @@ def download(page, name, path):
     return path
 
 
+def wait_for_go(ctx):
+    wait_for_file("go")
+
+
+def record_receipt(ctx):
+    ctx.record(receipt_id="re_77")
+
+
 def test_a_request_in_chat_is_approved_by_a_second_user_and_its_export_verifies(shop, open_as, tmp_path):
-    shop.stock(
-        approval=MANAGERS, before=lambda ctx: wait_for_file("go"), after=lambda ctx: ctx.record(receipt_id="re_77")
-    )
+    shop.stock(approval=MANAGERS, before=wait_for_go, after=record_receipt)
     shop.knowledge.upload("policy.md", text="Refunds are allowed for 30 days.", allow=["everyone"])
     script = [call("knowledge.search", query="refunds"), REFUND_A1, "It is **refunded**."]
     shop.configure(script, agent={"tools": ["refund", "knowledge.search"]})

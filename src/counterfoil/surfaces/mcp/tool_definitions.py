@@ -36,7 +36,7 @@ def needs_key(operation: AnyOperation, switches: Switches) -> bool:
 
 
 def of_operation(operation: AnyOperation, switches: Switches, *, as_task: bool) -> Tool:
-    reads, schema = switches.reads_only(operation), _schema(operation.request, "validation")
+    reads, schema = switches.reads_only(operation), _request_schema(operation)
     result: type[BaseModel] = operation.result
     if needs_key(operation, switches):
         schema = {**schema, "required": [*schema.get("required", ()), "key"]}
@@ -86,7 +86,7 @@ def single(operations: Sequence[AnyOperation], switches: Switches) -> Tool:
     choices: list[dict[str, Any]] = []
     definitions: dict[str, Any] = {}
     for each in operations:
-        schema = dict(_schema(each.request, "validation"))
+        schema = dict(_request_schema(each))
         definitions |= schema.pop("$defs", {})
         schema["properties"] = {"operation": {"const": each.name}, **schema["properties"]}
         choices.append({**schema, "description": each.summary, "required": ["operation", *schema.get("required", ())]})
@@ -126,6 +126,11 @@ def _without_header_hints(schema: Any) -> Any:
 
 def _with_key(schema: dict[str, Any]) -> dict[str, Any]:
     return {**schema, "properties": {**schema.get("properties", {}), KEY: _KEY_SCHEMA}}
+
+
+def _request_schema(operation: AnyOperation) -> dict[str, Any]:
+    request: type[BaseModel] = operation.request
+    return _schema(request, "validation")
 
 
 @cache

@@ -20,11 +20,11 @@ from counterfoil.kernel.errors import Unavailable
 from counterfoil.kernel.text import prose
 from counterfoil.tools.interface import Errored, OutcomeUnknown, ToolContext, ToolError
 from counterfoil.tools.mcp.config import Program, Server
-from counterfoil.tools.mcp.listing import usable_page
 from counterfoil.tools.mcp.results import value_of
 from counterfoil.tools.mcp.sampling import Sampler, refusal
 from counterfoil.tools.mcp.stdio import stdio_transport
 from counterfoil.tools.mcp.streamable_http import http_transport, never_sent
+from counterfoil.tools.mcp.tool_list_filter import usable_page
 from counterfoil.tools.mcp.transport_state import Link
 from counterfoil.tools.secret_masking import masked
 

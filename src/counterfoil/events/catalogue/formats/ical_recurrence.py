@@ -43,7 +43,7 @@ def occurrences(entries: Sequence[icalendar.Component], starts: Sequence[date]) 
             for at in times_of(series, "EXDATE"):  # A date alone excepts the whole day.
                 event.add("EXDATE", _wall(at, zone, hour) if isinstance(at, datetime) else _wall(at, zone, hour).date())
         calendar.add_component(event)
-    for found in recurring_ical_events.of(calendar).after(min([*walls, *added]).date()):
+    for found in recurring_ical_events.of(calendar).after(datetime.combine(min([*walls, *added]), time.min)):
         index, wall = values_of(found, "X-INDEX")[0], values_of(found, "DTSTART")[0].dt
         at = wall.replace(year=wall.year - _YEAR_SHIFT, tzinfo=zone)
         if wall == walls[index]:
