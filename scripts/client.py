@@ -105,7 +105,7 @@ class Module:
 
     def _method(self, operation: Operation) -> str:
         verb = operation.name.partition(".")[2]
-        fields, positional = operation.request.model_fields, positional_fields(operation.request_model)
+        fields, positional = operation.request.model_fields, positional_fields(operation.request)
         parameters = ["self", *(self._parameter(name, fields[name]) for name in positional)]
         if keywords := [self._parameter(name, field) for name, field in fields.items() if name not in positional]:
             parameters += ["*", *keywords]
