@@ -1,14 +1,16 @@
 """A conversation held with the public entry points alone, as a run holds one."""
 
+import asyncio
 from dataclasses import replace
 from pathlib import Path
 
 from counterfoil.kernel.jsontext import encode
-from counterfoil.models.client import ask
+from counterfoil.models.client import ask, retrieve
 from counterfoil.models.contract import AssistantMessage, OfferedTool, Reply
 from counterfoil.models.formats.registry import wire_for
 from counterfoil.project.model_settings import ModelSettings
 from counterfoil.testing.provider import Status
+from counterfoil.tools import event_loop
 
 APIS = ["openai-chat", "openai-responses", "anthropic"]
 WEATHER = OfferedTool(
@@ -50,14 +52,33 @@ class Conversation:
         return self._splice(self.wire.results([(c.id, c.problem is not None) for c in calls]), [text] * len(calls))
 
     def ask(self, **options):
+        return event_loop.run(self.asking(**options))
+
+    async def asking(self, **options):
         self.heard = []
         options = {"on_text": self.heard.append} | options
-        outcome = ask(self.settings, self.body, step=self.step, taken_ids=self.taken_ids, **options)
+        outcome = await ask(self.settings, self.body, step=self.step, taken_ids=self.taken_ids, **options)
         if isinstance(outcome, Reply):
             self.messages.append(outcome.fragment)
             self.taken_ids |= {call.id for call in outcome.said.calls}
             self.step += 1
         return outcome
+
+    def retrieve(self, response_id, **options):
+        return event_loop.run(retrieve(self.settings, response_id, taken_ids=self.taken_ids, **options))
+
+    def abandon(self):
+        """Ask for a background reply, cancel the call once it has an id, and return that."""
+
+        async def until_acknowledged():
+            ids = asyncio.Queue()
+            call = asyncio.create_task(self.asking(on_response_id=ids.put))
+            try:
+                return await ids.get()
+            finally:
+                call.cancel()
+
+        return event_loop.run(until_acknowledged())
 
     def _splice(self, glue, texts):
         pieces = [*map(encode, texts), b""]

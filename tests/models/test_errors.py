@@ -1,15 +1,14 @@
+import asyncio
 import socket
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
 
 from counterfoil.kernel.errors import Invalid
-from counterfoil.models.client import check_ready, retrieve
+from counterfoil.models.client import check_ready
 from counterfoil.models.contract import Reply
 from counterfoil.models.http import response_body
-from counterfoil.testing.provider import Cut, Drop, Hang, LoopbackProvider, Status
+from counterfoil.testing.provider import Cut, Drop, Hang, Status
 from counterfoil.testing.script import call
 from tests.models.conversation import Conversation, sse
 
@@ -164,27 +163,19 @@ def test_a_time_out_after_sending_is_lost(provider):
     assert (failure.kind, failure.code) == ("lost", "provider_timeout")
 
 
-def test_stop_frees_a_thread_that_waits_on_a_reused_connection(provider):
-    talk, stop = Conversation.at(provider.url, "openai-chat"), threading.Event()
-    talk.ask()
-    provider.fail_next(Hang())
-    with ThreadPoolExecutor() as pool:
-        waiting = pool.submit(talk.ask, stop=stop)
-        provider.wait_for(2)
-        stop.set()
-        failure = waiting.result(timeout=10)
-
-    assert (failure.kind, failure.code) == ("lost", "model_call_stopped")
-    assert talk.ask(stop=stop).kind == "transient"
-    assert len(provider.requests) == 2
+def test_a_time_out_before_sending_has_lost_nothing():
+    with socket.create_server(("127.0.0.1", 0)) as silent:  # It never answers the TLS handshake.
+        failure = Conversation.at(f"https://127.0.0.1:{silent.getsockname()[1]}/v1", "anthropic").ask(timeout=SOON)
+    assert (failure.kind, failure.code) == ("transient", "provider_timeout")
 
 
-def test_what_a_callback_raises_is_not_mistaken_for_the_networks_fault(provider):
-    def closed_pipe(_):
-        raise BrokenPipeError
+@pytest.mark.parametrize("error", [BrokenPipeError, TimeoutError])
+def test_what_a_callback_raises_is_not_mistaken_for_the_networks_fault(provider, error):
+    def failing(_):
+        raise error
 
-    with pytest.raises(BrokenPipeError):
-        Conversation.at(provider.url, "openai-chat").ask(on_text=closed_pipe)
+    with pytest.raises(error):
+        Conversation.at(provider.url, "openai-chat").ask(on_text=failing)
 
 
 def background(provider, stream):
@@ -192,24 +183,23 @@ def background(provider, stream):
 
 
 def test_a_background_id_is_given_first_and_fetches_the_reply_without_asking_again(provider, stream):
-    talk, stop, ids = background(provider, stream), threading.Event(), []
+    talk = background(provider, stream)
     provider.fail_next(Hang())
 
-    failure = talk.ask(stop=stop, on_response_id=lambda found: (ids.append(found), stop.set()))
-    assert (failure.kind, ids) == ("lost", ["resp_1"])
-    assert retrieve(talk.settings, "resp_1", taken_ids=set(), timeout=SOON).code == "provider_timeout"
+    assert talk.abandon() == "resp_1"
+    assert talk.retrieve("resp_1", timeout=SOON).code == "provider_timeout"
 
     provider.release()
     provider.fail_next(Status(503), Drop())
-    reply = retrieve(talk.settings, "resp_1", taken_ids=set())
+    reply = talk.retrieve("resp_1")
     assert (reply.said.text, reply.response_id) == ("Hello there.", "resp_1")
     assert [request.method for request in provider.requests].count("POST") == 1
 
 
 def test_a_background_reply_is_awaited_and_heard_once(provider, stream):
-    talk, ids = background(provider, stream), []
-    assert talk.ask(on_response_id=ids.append).said.text == "".join(talk.heard) == "Hello there."
-    assert ids == ["resp_1"]
+    talk, ids = background(provider, stream), asyncio.Queue()
+    assert talk.ask(on_response_id=ids.put).said.text == "".join(talk.heard) == "Hello there."
+    assert (ids.get_nowait(), ids.empty()) == ("resp_1", True)
 
 
 def test_a_background_stream_that_breaks_is_finished_by_polling(provider):
@@ -232,20 +222,7 @@ def test_a_background_stream_that_breaks_is_finished_by_polling(provider):
 )
 def test_only_a_response_that_is_known_to_have_failed_is_transient(provider, faults, kind):
     provider.fail_next(*faults)
-    assert retrieve(background(provider, True).settings, "resp_9", taken_ids=set()).kind == kind
-
-
-def test_two_hundred_calls_are_in_flight_at_once_and_each_gets_its_own_reply():
-    with LoopbackProvider(lambda request: request.json["messages"][-1]["content"]) as provider:
-        talks = [Conversation.at(provider.url, "openai-chat").user(str(n)) for n in range(200)]
-        provider.fail_next(*[Hang()] * 200)
-        with ThreadPoolExecutor(200) as pool:
-            outcomes = pool.map(Conversation.ask, talks)
-            try:
-                provider.wait_for(200)
-            finally:
-                provider.release()
-            assert [outcome.said.text for outcome in outcomes] == [str(n) for n in range(200)]
+    assert background(provider, True).retrieve("resp_9").kind == kind
 
 
 def test_a_connection_is_reused_and_one_closed_while_idle_is_not_a_failure(provider, api, stream):

@@ -2,11 +2,9 @@
 
 import json
 import os
-import threading
 
 import pytest
 
-from counterfoil.models.client import retrieve
 from counterfoil.models.contract import Reply
 from counterfoil.models.selection import choose
 from counterfoil.project.model_settings import ModelSettings
@@ -48,6 +46,4 @@ def test_a_structured_answer_fits_its_schema(api):
 
 def test_an_abandoned_background_reply_is_retrieved():
     talk = Conversation(hosted("openai-responses", background=True), tools=()).user("What is the capital of France?")
-    ids, stop = [], threading.Event()
-    talk.ask(stop=stop, on_response_id=lambda found: (ids.append(found), stop.set()))
-    assert "Paris" in retrieve(talk.settings, ids[0], taken_ids=set()).said.text
+    assert "Paris" in talk.retrieve(talk.abandon()).said.text

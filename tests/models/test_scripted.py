@@ -67,11 +67,11 @@ def test_a_bad_script_is_refused_with_the_place(script, words):
 
 def test_the_scripted_model_imports_no_http_client():
     program = """
-import sys
+import asyncio, sys
 from counterfoil.models import client, selection
 from counterfoil.project.model_settings import ModelSettings
-client.ask(ModelSettings(api="scripted"), b"", step=0, taken_ids=set())
-print({"httpx2", "ssl", "openai", "anthropic"} & set(sys.modules))
+asyncio.run(client.ask(ModelSettings(api="scripted"), b"", step=0, taken_ids=set()))
+print({"httpx2", "h11", "openai", "anthropic"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
 

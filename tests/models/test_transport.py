@@ -3,9 +3,11 @@
 import base64
 import gzip
 import http.client
+import select
 import socket
 import ssl
 import threading
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 
@@ -14,7 +16,6 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from counterfoil.models.http import connection
 from counterfoil.testing.provider import Drop, Hang, LoopbackProvider
 from tests.models.conversation import Conversation
 
@@ -23,9 +24,10 @@ from tests.models.conversation import Conversation
 def certificate(tmp_path):
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
     name = x509.Name.from_rfc4514_string("CN=loopback")
+    names = [x509.IPAddress(ip_address("127.0.0.1")), x509.DNSName("model.invalid")]
     signed = (
         x509.CertificateBuilder(name, name, key.public_key(), 1, now - timedelta(days=1), now + timedelta(days=1))
-        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]), critical=False)
+        .add_extension(x509.SubjectAlternativeName(names), critical=False)
         .sign(key, hashes.SHA256())
     )
     pem, path = serialization.Encoding.PEM, tmp_path / "loopback.pem"
@@ -35,16 +37,19 @@ def certificate(tmp_path):
 
 
 @pytest.fixture
-def secure(certificate):
+def context(certificate):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(certificate)
+    return context
+
+
+@pytest.fixture
+def secure(context):
     provider = LoopbackProvider(["Hello there."])
     provider._server.socket = context.wrap_socket(provider._server.socket, server_side=True)
     provider.url = provider.url.replace("http:", "https:")
-    connection._tls.cache_clear()
     with provider:
         yield provider
-    connection._tls.cache_clear()
 
 
 def test_nothing_is_sent_to_a_server_whose_certificate_is_not_trusted(secure):
@@ -61,6 +66,24 @@ def test_a_private_authority_can_be_trusted_and_a_call_over_tls_can_be_cut_short
     failure = talk.user("Again").ask(timeout=timedelta(milliseconds=200))
     assert (failure.kind, failure.code) == ("lost", "provider_timeout")
     assert talk.ask().said.text == "Hello there."
+
+
+def test_long_messages_cross_tls_whole_on_one_connection(secure, certificate, monkeypatch, stream):
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    secure.script = lambda request: request.json["messages"][-1]["content"]
+    talk = Conversation.at(secure.url, "openai-chat", stream=stream)
+    for text in ("é" * 100_000, "Short"):
+        assert talk.user(text).ask().said.text == text
+    secure.disconnect()
+    assert talk.user("Again").ask().said.text == "Again"
+    first, second, third = (request.client_port for request in secure.requests)
+    assert first == second != third
+
+
+def test_a_trusted_certificate_for_another_name_is_refused(secure, certificate, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    failure = Conversation.at(secure.url.replace("127.0.0.1", "localhost"), "openai-chat").ask()
+    assert (failure.code, secure.requests) == ("provider_untrusted", [])
 
 
 @pytest.fixture
@@ -89,6 +112,41 @@ def test_the_environments_proxy_carries_calls_to_other_hosts_and_never_to_this_o
 def test_a_proxy_that_refuses_a_tunnel_has_lost_nothing(proxy):
     failure = Conversation.at("https://model.invalid/v1", "openai-chat").ask()
     assert (failure.kind, failure.code) == ("transient", "provider_unreachable")
+
+
+def tunnelling(port, context):
+    """The port of a proxy that joins its first client to `port`, and a list for the head that the client sends."""
+    listener, heads = socket.create_server(("127.0.0.1", 0)), []
+
+    def serve():
+        with listener:
+            client = listener.accept()[0]
+        client = context.wrap_socket(client, server_side=True) if context else client
+        with client, socket.create_connection(("127.0.0.1", port)) as server, suppress(OSError):
+            heads.append(client.recv(1 << 16))
+            client.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+            while data := (source := select.select([client, server], [], [])[0][0]).recv(1 << 16):
+                (server if source is client else client).sendall(data)
+
+    threading.Thread(target=serve, daemon=True).start()
+    return listener.getsockname()[1], heads
+
+
+@pytest.mark.usefixtures("proxy")
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_a_tunnel_keeps_the_proxys_password_and_the_key_apart(secure, context, certificate, monkeypatch, scheme):
+    port, heads = tunnelling(secure._server.server_address[1], context if scheme == "https" else None)
+    monkeypatch.setenv("https_proxy", f"{scheme}://me:pass@127.0.0.1:{port}")
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    monkeypatch.setenv("MY_KEY", "sk-1")
+
+    reply = Conversation.at(f"https://model.invalid:{port}/v1", "openai-chat", api_key_env="MY_KEY").ask()
+
+    assert reply.said.text == "Hello there."
+    assert heads[0].startswith(b"CONNECT model.invalid:%d " % port)
+    assert (base64.b64encode(b"me:pass") in heads[0], b"sk-1" in heads[0]) == (True, False)
+    [sent] = secure.requests
+    assert (sent.headers["authorization"], sent.headers["proxy-authorization"]) == ("Bearer sk-1", None)
 
 
 def test_a_proxys_password_goes_to_the_proxy_and_one_that_cannot_be_used_is_named(proxy, monkeypatch):

@@ -1,56 +1,58 @@
 """Sends one request to a model. Whatever the network or the provider does comes back as a `Reply` or a `Failure`."""
 
-import threading
-from collections.abc import Callable, Set
+from collections.abc import Awaitable, Callable, Set
 from datetime import timedelta
 
 from counterfoil.kernel.errors import Invalid
 from counterfoil.models.contract import Failure, Reply
 from counterfoil.models.credentials import Credentials
 from counterfoil.models.deadline import Deadline
+from counterfoil.net.offload import preload
 from counterfoil.project.folder import Folder
 from counterfoil.project.model_settings import ModelSettings
 
+STOPPED = Failure("lost", "model_call_stopped", "The model call was stopped.")
+"""What to record of an attempt that was cancelled. The provider may have had the request."""
 
-def ask(
+
+async def ask(
     settings: ModelSettings,
     body: bytes,
     *,
     step: int,
     taken_ids: Set[str],
     on_text: Callable[[str], None] | None = None,
-    on_response_id: Callable[[str], None] | None = None,
-    stop: threading.Event | None = None,
+    on_response_id: Callable[[str], Awaitable[None]] | None = None,
     timeout: timedelta | None = None,
     folder: Folder | None = None,
 ) -> Reply | Failure:
     """Send exactly `body`, and wait for the reply.
 
     `step` is how many replies the run has had, and `taken_ids` are the call ids in its conversation. `on_text` gets
-    the text as it arrives, and `on_response_id` the id of a background response as soon as there is one. Both run on
-    the calling thread, and what they raise is passed on. `stop` abandons the attempt, and `timeout` caps all of it.
+    the text as it arrives, and `on_response_id` the id of a background response as soon as there is one. What they
+    raise is passed on. `timeout` caps the whole attempt, and cancelling the task abandons it and closes its connection.
     `folder` is the project, whose settings have the values of a pinned model's headers.
     """
-    deadline = Deadline(settings.timeout if timeout is None else timeout, stop)
-    if deadline.expired():
+    deadline = Deadline(settings.timeout if timeout is None else timeout)
+    if not deadline.seconds_left():
         return deadline.failure(sent=False)
     if settings.api == "scripted":
         from counterfoil.models.scripted import answer
 
-        return answer(settings, body, step, taken_ids, deadline, on_text)
+        return await answer(settings, body, step, taken_ids, deadline, on_text)
     if isinstance(credentials := _credentials(settings, folder), Failure):
         return credentials
+    await preload("counterfoil.models.http.attempt")
     from counterfoil.models.http.attempt import Attempt
 
-    return Attempt(settings, credentials, taken_ids, deadline, on_text, on_response_id).send(body)
+    return await Attempt(settings, credentials, taken_ids, deadline, on_text, on_response_id).send(body)
 
 
-def retrieve(
+async def retrieve(
     settings: ModelSettings,
     response_id: str,
     *,
     taken_ids: Set[str],
-    stop: threading.Event | None = None,
     timeout: timedelta | None = None,
     folder: Folder | None = None,
 ) -> Reply | Failure:
@@ -60,18 +62,18 @@ def retrieve(
     """
     if isinstance(credentials := _credentials(settings, folder), Failure):
         return credentials
+    await preload("counterfoil.models.http.attempt")
     from counterfoil.models.http.attempt import Attempt
 
-    deadline = Deadline(settings.timeout if timeout is None else timeout, stop)
-    return Attempt(settings, credentials, taken_ids, deadline).poll(response_id)
+    deadline = Deadline(settings.timeout if timeout is None else timeout)
+    return await Attempt(settings, credentials, taken_ids, deadline).poll(response_id)
 
 
 def check_ready(settings: ModelSettings, folder: Folder | None = None) -> None:
     """Raise `Invalid` unless this process has the model's key or cloud library and, given the project, its headers."""
     if settings.api != "scripted":
-        Credentials(
-            settings if folder else settings.model_copy(update={"headers": dict.fromkeys(settings.headers, "")}), folder
-        )
+        known = settings if folder else settings.model_copy(update={"headers": dict.fromkeys(settings.headers, "")})
+        Credentials(known, folder).require_library()
 
 
 def _credentials(settings: ModelSettings, folder: Folder | None) -> Credentials | Failure:

@@ -3,9 +3,10 @@
 All of it is read when a request is sent. A pinned model says only where to look.
 """
 
+import asyncio
 import os
 import re
-import threading
+from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 
 from counterfoil.kernel.env_variables import Secrets
@@ -21,8 +22,10 @@ _KEY_HEADERS = {"authorization", "x-api-key", "api-key"}
 _REFERENCE = re.compile(r"\[models\.(?P<table>.*)\]", re.S)
 
 _signers: dict[str, Signer] = {}
-_signing_in = threading.Lock()
+_signing_threads: dict[str, ThreadPoolExecutor] = {}
+"""One thread for each cloud, so that however many calls wait, a token is refreshed once and holds up no other cloud."""
 os.register_at_fork(after_in_child=_signers.clear)
+os.register_at_fork(after_in_child=_signing_threads.clear)
 
 
 def without_header_values(settings: ModelSettings, table: str) -> ModelSettings:
@@ -32,7 +35,7 @@ def without_header_values(settings: ModelSettings, table: str) -> ModelSettings:
 
 class Credentials:
     def __init__(self, settings: ModelSettings, folder: Folder | None) -> None:
-        """Raises `Invalid` if this process lacks something. It asks nothing of the network."""
+        """Raises `Invalid` if this process lacks a key or a header. It does not block."""
         self._settings = settings
         self._provider = provider = provider_of(settings)
         self._secrets = Secrets()
@@ -50,20 +53,30 @@ class Credentials:
         elif self._headers.keys() & _KEY_HEADERS:
             self.advice = "Check the headers in the model's table."
         elif provider.cloud is not None:
-            self._require(provider.cloud)
             self._cloud = provider.cloud
             self.advice = f"Check that the account may use {settings.model}. {provider.cloud.hint}"
 
-    def headers_for(self, request: Outgoing) -> Headers | Failure:
+    def require_library(self) -> None:
+        """Import the cloud's library, if one is needed. That is slow. Raises `Invalid` if it is not installed."""
+        try:
+            if self._cloud is not None:
+                import_module(self._cloud.module)
+        except ImportError:
+            error = missing_extra(self._provider.name, f"Signing in to {self._provider.name} with no key")
+            raise Invalid(error.code, error.message, error.hint) from None
+
+    async def headers_for(self, request: Outgoing) -> Headers | Failure:
         """All of a request's headers, signed afresh."""
         headers = {**request.headers, **self._headers}
         if self._cloud is None:
             return headers
         name = self._provider.name
+        if name not in _signing_threads:
+            _signing_threads.setdefault(name, ThreadPoolExecutor(1, f"counterfoil-{name}"))
         try:
-            with _signing_in:
-                signer = _signers[name] = _signers.get(name) or self._cloud.signer()
-            signed = signer.sign(self._settings, request._replace(headers=headers))
+            signed = await asyncio.get_running_loop().run_in_executor(
+                _signing_threads[name], self._sign, self._cloud, request._replace(headers=headers)
+            )
         except Invalid as error:
             return Failure("refused", error.code, error.message, error.hint)
         except NoCredentials:
@@ -83,6 +96,12 @@ class Credentials:
 
     def hide(self, text: str) -> str:
         return self._secrets.hide(text)
+
+    def _sign(self, cloud: Cloud, request: Outgoing) -> Headers:
+        if (signer := _signers.get(self._provider.name)) is None:
+            self.require_library()
+            signer = _signers[self._provider.name] = cloud.signer()
+        return signer.sign(self._settings, request)
 
     def _key(self, variable: str) -> str:
         key = os.environ.get(variable, "").strip()  # A key read from a file often keeps its line ending.
@@ -107,10 +126,3 @@ class Credentials:
             raise Invalid("invalid_header", f"{user} holds a line break, or is not ASCII.", "Correct its value.")
         self._secrets.add(value)
         return value
-
-    def _require(self, cloud: Cloud) -> None:
-        try:
-            import_module(cloud.module)
-        except ImportError:
-            error = missing_extra(self._provider.name, f"Signing in to {self._provider.name} with no key")
-            raise Invalid(error.code, error.message, error.hint) from None

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -11,6 +11,7 @@ from counterfoil.project.model_settings import Api, ModelSettings
 
 Json: TypeAlias = dict[str, Any]
 Headers: TypeAlias = dict[str, str]
+Get: TypeAlias = Callable[[str], Awaitable[Json | None]]
 
 
 class Outgoing(NamedTuple):
@@ -22,7 +23,7 @@ class Outgoing(NamedTuple):
 
 
 class Signer(Protocol):
-    """A cloud's own credentials, which its library finds and refreshes. One serves all of a process's threads."""
+    """A cloud's own credentials, which its library finds and refreshes. Only one thread uses it, and it may block."""
 
     def sign(self, settings: ModelSettings, request: Outgoing) -> Headers:
         """The headers that authenticate `request`."""
@@ -91,7 +92,7 @@ class Provider:
     """Whether it refuses an empty assistant message, and a user's message straight after a tool's result."""
 
     # What it gives.
-    cut_prompt: Callable[[ModelSettings, bytes, int, Callable[[str], Json | None]], bool] | None = None
+    cut_prompt: Callable[[ModelSettings, bytes, int, Get], Awaitable[bool]] | None = None
     """Whether it silently dropped part of a request, given the body, the tokens that it read, and a way to GET."""
     priced_as: str | None = None
     """Its id in genai-prices."""

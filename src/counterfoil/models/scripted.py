@@ -110,7 +110,7 @@ def turn_at(script: Sequence[object], step: int) -> Turn:
     return Turn(text=f"This is the scripted model, and {reason}.")
 
 
-def answer(
+async def answer(
     settings: ModelSettings,
     body: bytes,
     step: int,
@@ -121,7 +121,7 @@ def answer(
     if isinstance(settings.script, str):
         raise TypeError("the script's file must be read before the model is asked")
     turn = turn_at(settings.script or (), step).played(step, body)
-    if turn.delay and not deadline.wait(turn.delay.total_seconds()):
+    if turn.delay and not await deadline.wait(turn.delay.total_seconds()):
         return deadline.failure(sent=True)
     reply = wire_for(settings).reply({"choices": [turn.as_chat_choice()]}, CallSanitizer(taken_ids, any_name=True))
     if on_text and reply.said.text:

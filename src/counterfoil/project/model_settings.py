@@ -57,7 +57,7 @@ class ModelSettings(Record):
     `ollama` or `generic`. It gives the address, the credentials and the quirks. By default, told from `base_url`."""
     base_url: HttpUrl | None = None
     """By default, the hosted API. Redirects are not followed. `HTTPS_PROXY`, `NO_PROXY` and `SSL_CERT_FILE` apply.
-    A proxy must be an `http://` one."""
+    A proxy must be an `http://` or `https://` one."""
     api_key_env: Variable | None = None
     """The variable that holds the key, which is never stored. The default is the provider's usual variable. A server
     that is not a known provider's gets a key only if this names one."""

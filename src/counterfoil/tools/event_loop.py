@@ -1,6 +1,7 @@
 """The one event loop, on which async tools and MCP clients run while the rest of the runtime stays synchronous."""
 
 import asyncio
+import os
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
@@ -35,6 +36,15 @@ def loop() -> asyncio.AbstractEventLoop:
             _loop.set_default_executor(_Executor(max_workers=256, thread_name_prefix="counterfoil-async"))
             threading.Thread(target=_loop.run_forever, name="counterfoil-async", daemon=True).start()
         return _loop
+
+
+def _forget_loop() -> None:
+    """A forked child has no thread to run its parent's loop."""
+    global _loop, _starting
+    _loop, _starting = None, threading.Lock()
+
+
+os.register_at_fork(after_in_child=_forget_loop)
 
 
 def run(work: Coroutine[Any, Any, T], stop: threading.Event | None = None) -> T:

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import AsyncIterable, Callable, Sequence
 
 from counterfoil.kernel.jsontext import encode
 from counterfoil.models import families
@@ -119,14 +119,14 @@ class MessagesWire:
         kept = [block for block in blocks if not block["type"].endswith("thinking")]
         return fragment if kept == blocks else _fragment(kept)
 
-    def gather(self, events: Iterable[Json], on_text: Callable[[str], None]) -> Json:
+    async def gather(self, events: AsyncIterable[Json], on_text: Callable[[str], None]) -> Json:
         document: Json = {}
         usage: Json = {}
         blocks: list[Json] = []
         places: dict[int, int] = {}  # A server that reuses an index has still begun another block.
         finished = 0
         pieces: dict[tuple[int, str], list[str]] = defaultdict(list)
-        for event in events:
+        async for event in events:
             match kind := field(event, "type", str):
                 case "message_start":
                     document = field(event, "message", dict)

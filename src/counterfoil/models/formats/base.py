@@ -1,6 +1,6 @@
 """What the wire formats share: how a request is written, and how a provider's JSON is read without trusting it."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping
 from typing import Any, Protocol, TypeVar
 
 from counterfoil.kernel.jsontext import encode, portable
@@ -39,7 +39,7 @@ class CallFormat(WireFormat, Protocol):
     def headers(self) -> dict[str, str]:
         """Those that the format requires, apart from credentials."""
 
-    def gather(self, events: Iterable[Json], on_text: Callable[[str], None]) -> Json:
+    async def gather(self, events: AsyncIterable[Json], on_text: Callable[[str], None]) -> Json:
         """Fold a stream into the document that the API would have sent unstreamed."""
 
     def reply(self, document: Json, sanitizer: CallSanitizer) -> Reply: ...

@@ -1,7 +1,7 @@
 """OpenAI Chat Completions, as OpenAI and the many servers that copy it speak it."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import AsyncIterable, Callable, Sequence
 
 from counterfoil.models import families
 from counterfoil.models.call_sanitizer import CallSanitizer, portable
@@ -108,14 +108,14 @@ class ChatWire:
             return {"role": "assistant", "content": text or None, "tool_calls": calls}
         return {"role": "assistant", "content": _EMPTY_REPLY if self._provider.strict_turns and not text else text}
 
-    def gather(self, events: Iterable[Json], on_text: Callable[[str], None]) -> Json:
+    async def gather(self, events: AsyncIterable[Json], on_text: Callable[[str], None]) -> Json:
         document: Json = {}
         pieces: dict[str, list[str]] = {key: [] for key in ("content", "refusal", *_THINKING)}
         calls = _StreamedCalls()
         details: list[Json] = []
         ending: Json = {}
         closed = counted = False
-        for event in events:
+        async for event in events:
             closed = event is DONE
             counted = counted if closed else bool(event.get("usage") and not event.get("choices"))
             if event.get("error"):

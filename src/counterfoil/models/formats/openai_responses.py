@@ -1,7 +1,7 @@
 """OpenAI Responses, used without server-side state: every request carries the whole history, reasoning included."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import AsyncIterable, Callable, Sequence
 
 from counterfoil.models import families
 from counterfoil.models.call_sanitizer import CallSanitizer, portable
@@ -82,10 +82,10 @@ class ResponsesWire:
     def unbound(self, fragment: bytes) -> bytes:
         return fragment
 
-    def gather(self, events: Iterable[Json], on_text: Callable[[str], None]) -> Json:
+    async def gather(self, events: AsyncIterable[Json], on_text: Callable[[str], None]) -> Json:
         finished: list[Json] = []
         midway = False
-        for event in events:
+        async for event in events:
             match kind := field(event, "type", str):
                 case "response.output_text.delta" | "response.refusal.delta":
                     on_text(field(event, "delta", str))

@@ -1,6 +1,8 @@
 """One attempt at a provider over HTTP, from the request's bytes to a reply or a failure."""
 
-from collections.abc import Callable, Iterable, Iterator, Set
+import asyncio
+from collections.abc import AsyncGenerator, Awaitable, Callable, Set
+from contextlib import aclosing, suppress
 from dataclasses import replace
 from urllib.parse import quote
 
@@ -14,12 +16,12 @@ from counterfoil.models.formats.base import EndedEarly, Json, Malformed, Reporte
 from counterfoil.models.formats.openai_responses import PENDING_STATUSES
 from counterfoil.models.formats.registry import wire_for
 from counterfoil.models.http import response_body
-from counterfoil.models.http.connection import NetworkError, address_of
-from counterfoil.models.http.pool import exchange
 from counterfoil.models.provider import Outgoing
 from counterfoil.models.providers import provider_of
 from counterfoil.models.selection import base_url
 from counterfoil.models.think_tags import ThinkingFilter
+from counterfoil.net.address import Address, address_of
+from counterfoil.net.exchange import Exchange, NetworkError
 from counterfoil.project.model_settings import ModelSettings
 
 _HEADERS = {"content-type": "application/json", "accept-encoding": "identity", "user-agent": "counterfoil"}
@@ -37,7 +39,7 @@ class Attempt:
         taken_ids: Set[str],
         deadline: Deadline,
         on_text: Callable[[str], None] | None = None,
-        on_response_id: Callable[[str], None] | None = None,
+        on_response_id: Callable[[str], Awaitable[None]] | None = None,
     ) -> None:
         self._settings, self._provider, self._format = settings, provider_of(settings), wire_for(settings)
         self._credentials = credentials
@@ -55,28 +57,28 @@ class Attempt:
         self._response_id: str | None = None
         self._request_id: str | None = None
 
-    def send(self, body: bytes) -> Reply | Failure:
-        found = self._fetch(self._address, body)
+    async def send(self, body: bytes) -> Reply | Failure:
+        found = await self._fetch(self._address, body)
         # The provider carries on with a background response whether or not this connection lasts.
         if self._response_id and (found.kind == "lost" if isinstance(found, Failure) else _is_pending(found)):
-            return self.poll(self._response_id)
+            return await self.poll(self._response_id)
         outcome = self._concluded(found)
         cut_prompt = self._provider.cut_prompt
         read = outcome.usage.input if isinstance(outcome, Reply) and outcome.usage else 0
-        if cut_prompt and read and cut_prompt(self._settings, body, read, self._get):
+        if cut_prompt and read and await cut_prompt(self._settings, body, read, self._get):
             return self._diagnosis.cut_prompt(read)
         return outcome
 
-    def _get(self, address: str) -> Json | None:
-        found = self._fetch(address, None)
+    async def _get(self, address: str) -> Json | None:
+        found = await self._fetch(address, None)
         return None if isinstance(found, Failure) else found
 
-    def poll(self, response_id: str) -> Reply | Failure:
+    async def poll(self, response_id: str) -> Reply | Failure:
         """Wait for a background response. It exists, so no failure to fetch it is `transient`."""
         self._response_id = response_id
         pause, failures = _FIRST_POLL_SECONDS, 0
         while True:
-            found = self._fetch(f"{self._address}/{quote(response_id, safe='')}", None)
+            found = await self._fetch(f"{self._address}/{quote(response_id, safe='')}", None)
             if not isinstance(found, Failure):
                 if not _is_pending(found):
                     return self._concluded(found)
@@ -88,66 +90,75 @@ class Attempt:
             elif (failures := failures + 1) == _FAILED_POLLS:
                 return self._concluded(replace(found, kind="lost"))
             asked = found.retry_after.total_seconds() if isinstance(found, Failure) and found.retry_after else 0
-            if not self._deadline.wait(max(pause, asked)):
+            if not await self._deadline.wait(max(pause, asked)):
                 return self._concluded(self._deadline.failure(sent=True))
             pause = min(pause * 2, _SLOWEST_POLL_SECONDS)
 
-    def _fetch(self, address: str, body: bytes | None) -> Json | Failure:
+    async def _fetch(self, address: str, body: bytes | None) -> Json | Failure:
+        """POST `body`, or GET when there is none."""
         if (url := address_of(f"{address}?{self._query}" if self._query else address)) is None:
             return Failure("refused", "invalid_base_url", f"{address} is not an address.", "Correct the base_url.")
+        with Exchange(url, keep_alive=True) as exchange:
+            try:
+                async with asyncio.timeout(self._deadline.seconds_left()) as limit:
+                    return await self._exchange(exchange, url, body, limit)
+            except TimeoutError:
+                if not limit.expired():  # A callback raised it.
+                    raise
+                return self._deadline.failure(sent=exchange.sent)
+            except NetworkError as error:
+                return self._diagnosis.of_network(str(error), sent=exchange.sent)
+            except EndedEarly:
+                return self._diagnosis.lost("it ended early")
+            except (Malformed, Reported) as error:
+                return self._unusable(error)
+            except response_body.Oversized:
+                return self._diagnosis.oversized(response_body.MAX_REPLY_BYTES)
+
+    async def _exchange(
+        self, exchange: Exchange, url: Address, body: bytes | None, limit: asyncio.Timeout
+    ) -> Json | Failure:
+        """`limit` is lifted once the outcome is known, so that waiting for the last bytes cannot lose it."""
         whole_url = f"{url.origin.scheme}://{url.origin.authority}{url.target}"
-        headers = self._credentials.headers_for(Outgoing(whole_url, _HEADERS | self._format.headers(), body))
+        headers = await self._credentials.headers_for(Outgoing(whole_url, _HEADERS | self._format.headers(), body))
         if isinstance(headers, Failure):
             return headers
-        try:
-            with exchange(url, headers, body, self._deadline) as response:
-                given_id = response.headers.get("x-request-id") or response.headers.get("request-id")
-                self._request_id = self._request_id or label(given_id)
-                if response.status in (401, 403):
-                    self._credentials.rejected()
-                if not 200 <= response.status < 300:
-                    error = response_body.error_body(response)
-                    return self._diagnosis.of_status(response.status, response.headers, error)
-                return self._read(response_body.Body(response))
-        except NetworkError as error:
-            if self._deadline.expired():
-                return self._deadline.failure(sent=error.sent)
-            return self._diagnosis.of_network(error.cause, sent=error.sent)
-        except EndedEarly:
-            return (
-                self._deadline.failure(sent=True)
-                if self._deadline.expired()
-                else self._diagnosis.lost("it ended early")
-            )
-        except (Malformed, Reported) as error:
-            return self._unusable(error)
-        except response_body.Oversized:
-            return self._diagnosis.oversized(response_body.MAX_REPLY_BYTES)
-
-    def _read(self, body: response_body.Body) -> Json | Failure:
-        if not body.is_stream:
-            document = body.document()
-            self._note_id(document)
+        response = await exchange.send("GET" if body is None else "POST", headers, body)
+        given_id = response.headers.get("x-request-id") or response.headers.get("request-id")
+        self._request_id = self._request_id or label(given_id)
+        if response.status in (401, 403):
+            self._credentials.rejected()
+        if not 200 <= response.status < 300:
+            limit.reschedule(None)
+            said = await response_body.error_body(response, self._deadline.seconds_left())
+            return self._diagnosis.of_status(response.status, response.headers, said)
+        reply = response_body.Body(response)
+        if not await reply.is_stream():
+            document = await reply.document()
+            await self._note_id(document)
             return document
         try:
-            document = self._format.gather(self._noting_id(body.events()), self._text.add)
+            async with aclosing(self._noting_id(reply) if self._background else reply.events()) as events:
+                document = await self._format.gather(events, self._text.add)
         except Malformed as error:
             return self._diagnosis.lost(f"one of its events is damaged, since {error}")
-        self._deadline.shorten(_DRAIN_SECONDS)  # A server may hold the stream open after its last event.
-        body.drain()
+        limit.reschedule(None)
+        with suppress(TimeoutError):  # A server may hold the stream open after its last event.
+            async with asyncio.timeout(min(_DRAIN_SECONDS, self._deadline.seconds_left())):
+                await reply.drain()
         return document
 
-    def _noting_id(self, events: Iterable[Json]) -> Iterator[Json]:
-        for event in events:
-            if self._background:
-                self._note_id(field(event, "response", dict))
-            yield event
+    async def _noting_id(self, reply: response_body.Body) -> AsyncGenerator[Json]:
+        async with aclosing(reply.events()) as events:
+            async for event in events:
+                await self._note_id(field(event, "response", dict))
+                yield event
 
-    def _note_id(self, document: Json) -> None:
+    async def _note_id(self, document: Json) -> None:
         if self._background and self._response_id is None and (found := label(document.get("id"))):
             self._response_id = found
             if self._on_response_id:
-                self._on_response_id(found)
+                await self._on_response_id(found)
 
     def _concluded(self, found: Json | Failure) -> Reply | Failure:
         try:

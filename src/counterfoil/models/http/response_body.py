@@ -1,12 +1,17 @@
 """Reads a response's body as one JSON document or as a stream of events, whichever it turns out to be."""
 
-import zlib
-from collections.abc import Iterator
-from itertools import chain
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from counterfoil.kernel.jsontext import BadJson, decode
 from counterfoil.models.formats.base import DONE, EndedEarly, Json, Malformed
-from counterfoil.models.http.connection import NetworkError, Response
+from counterfoil.net.exchange import NetworkError, Response
+from counterfoil.net.offload import preload
+
+if TYPE_CHECKING:
+    import httpx2
 
 MAX_REPLY_BYTES = 64 << 20
 """A stream spends some 300 bytes on each token, so this leaves room for the longest replies that models make."""
@@ -20,20 +25,26 @@ class Oversized(Exception):
 
 
 class Body:
-    """Servers ignore `stream`, and mislabel what they send, so the first byte decides how a body is read."""
-
     def __init__(self, response: Response) -> None:
         self._response = response
-        chunks = _bounded(response)
-        first = next(filter(None, (chunk.lstrip(_PADDING) for chunk in chunks)), b"")
-        self._chunks = chain([first], chunks)
-        if first.startswith(b"<"):
-            raise Malformed("it is a web page")
-        labelled = response.headers.get("content-type", "").lower().startswith("text/event-stream")
-        self.is_stream = not first.startswith(b"{") and (labelled or first.startswith((b"d", b"e", b":")))
+        self._size = 0
+        self._first = b""
+        self._events: AsyncIterator[httpx2.ServerSentEvent] | None = None
 
-    def document(self) -> Json:
-        text = b"".join(self._chunks).decode(errors="replace")
+    async def is_stream(self) -> bool:
+        """Call this first. Servers ignore `stream`, and mislabel what they send, so the first byte decides."""
+        while not self._first and (chunk := await self._read()):
+            self._first = chunk.lstrip(_PADDING)
+        if self._first.startswith(b"<"):
+            raise Malformed("it is a web page")
+        labelled = self._response.headers.get("content-type", "").lower().startswith("text/event-stream")
+        return not self._first.startswith(b"{") and (labelled or self._first.startswith((b"d", b"e", b":")))
+
+    async def document(self) -> Json:
+        chunks = [self._first]
+        while chunk := await self._read():
+            chunks.append(chunk)
+        text = b"".join(chunks).decode(errors="replace")
         try:
             return _object(text)
         except Malformed:
@@ -42,17 +53,19 @@ class Body:
                 raise EndedEarly from None
             raise
 
-    def events(self) -> Iterator[Json]:
+    async def events(self) -> AsyncGenerator[Json]:
         """Each event's data. One that cannot be read is an error: skipping it could change a call's arguments."""
+        await preload("httpx2")
         import httpx2
 
         relabelled = httpx2.Response(
             200,
             headers={"content-type": "text/event-stream"},
-            content=chain(self._chunks, [b"\n\n"]),  # Some servers omit the blank line after the last event.
+            content=self._chunks(),
             request=httpx2.Request("GET", "/"),
         )
-        for event in httpx2.EventSource(relabelled, max_event_size=None):
+        self._events = aiter(httpx2.EventSource(relabelled, max_event_size=None))
+        async for event in self._events:
             if (data := event.data.strip()) == "[DONE]":
                 yield DONE
                 return
@@ -60,46 +73,35 @@ class Body:
                 found = _object(data)
                 yield {"error": found} if event.event == "error" and "error" not in found else found
 
-    def drain(self) -> None:
-        """Read to the end, so that the connection can be used again. The reply is whole whatever happens here."""
-        try:
-            for _ in self._chunks:
-                pass
-        except (NetworkError, Oversized):
-            pass
+    async def drain(self) -> None:
+        """Read a stream to its end, so that the connection can be used again. The reply is whole whatever happens."""
+        if self._events is not None:
+            with suppress(NetworkError, Oversized):
+                async for _ in self._events:
+                    pass
+
+    async def _chunks(self) -> AsyncIterator[bytes]:
+        yield self._first
+        while chunk := await self._read():
+            yield chunk
+        yield b"\n\n"  # Some servers omit the blank line after the last event.
+
+    async def _read(self) -> bytes:
+        chunk = await self._response.read()
+        self._size += len(chunk)
+        if self._size > MAX_REPLY_BYTES:
+            raise Oversized
+        return chunk
 
 
-def error_body(response: Response) -> bytes:
+async def error_body(response: Response, seconds: float) -> bytes:
     """As much of an error's body as is worth reading. The status stands even if the rest never comes."""
     found = b""
-    try:
-        for chunk in _decoded(response):
-            if len(found := found + chunk) > _MAX_ERROR_BYTES:
-                break
-    except NetworkError:
-        pass
+    with suppress(NetworkError, TimeoutError):
+        async with asyncio.timeout(seconds):
+            while len(found) <= _MAX_ERROR_BYTES and (chunk := await response.read()):
+                found += chunk
     return found[:_MAX_ERROR_BYTES]
-
-
-def _bounded(response: Response) -> Iterator[bytes]:
-    size = 0
-    for chunk in _decoded(response):
-        if (size := size + len(chunk)) > MAX_REPLY_BYTES:
-            raise Oversized
-        yield chunk
-
-
-def _decoded(response: Response) -> Iterator[bytes]:
-    """We ask for no compression, but a proxy may add it."""
-    if response.headers.get("content-encoding", "").lower() not in ("gzip", "deflate"):
-        yield from response.chunks()
-        return
-    inflating = zlib.decompressobj(zlib.MAX_WBITS | 32)
-    try:
-        for chunk in response.chunks():
-            yield inflating.decompress(chunk)
-    except zlib.error as error:
-        raise NetworkError(error, sent=True) from None
 
 
 def _object(text: str) -> Json:

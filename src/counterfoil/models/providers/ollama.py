@@ -3,9 +3,8 @@
 import json
 import os
 import re
-from collections.abc import Callable
 
-from counterfoil.models.provider import Json, Provider
+from counterfoil.models.provider import Get, Provider
 from counterfoil.models.think_tags import without_thinking
 from counterfoil.project.model_settings import ModelSettings
 
@@ -26,7 +25,7 @@ def _base_url(settings: ModelSettings) -> str:
     return f"{scheme or 'http'}://{authority}{(slash + path).rstrip('/').removesuffix('/v1')}/v1"
 
 
-def _cut_prompt(settings: ModelSettings, body: bytes, tokens_read: int, get: Callable[[str], Json | None]) -> bool:
+async def _cut_prompt(settings: ModelSettings, body: bytes, tokens_read: int, get: Get) -> bool:
     """Compares the tokens that Ollama read with an estimate of those sent, and that with the model's context size."""
     request = json.loads(body)
     texts = _texts([request.get(key) for key in ("system", "instructions", "messages", "input")])
@@ -34,15 +33,15 @@ def _cut_prompt(settings: ModelSettings, body: bytes, tokens_read: int, get: Cal
     likely = (len(text) + len(json.dumps(request.get("tools", "")))) // _CHARACTERS_PER_TOKEN
     if likely <= tokens_read:
         return False
-    if (size := _context_size(settings, get)) is None:
+    if (size := await _context_size(settings, get)) is None:
         return tokens_read * _MOST_CHARACTERS_PER_TOKEN < len(text)
     # Text that is dense in tokens overflows sooner. But a count may also be low because the rest was cached.
     return size < likely or (size < 2 * likely and tokens_read < len(_AT_LEAST_A_TOKEN.findall(text)))
 
 
-def _context_size(settings: ModelSettings, get: Callable[[str], Json | None]) -> int | None:
+async def _context_size(settings: ModelSettings, get: Get) -> int | None:
     """The size that the model is loaded with, which depends on the server's memory and settings."""
-    loaded = (get(f"{_base_url(settings).rstrip('/').removesuffix('/v1')}/api/ps") or {}).get("models")
+    loaded = (await get(f"{_base_url(settings).rstrip('/').removesuffix('/v1')}/api/ps") or {}).get("models")
     for model in loaded if isinstance(loaded, list) else ():
         match model:
             case {"name": name, "context_length": int(size)} if name in (settings.model, f"{settings.model}:latest"):

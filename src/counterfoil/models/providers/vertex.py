@@ -1,7 +1,6 @@
 """Google Cloud's Vertex AI, with Application Default Credentials: Claude, and Gemini and others in OpenAI's formats."""
 
 import os
-import threading
 from urllib.parse import quote
 
 from counterfoil.models.families import CLOUD_ANTHROPIC_VERSION, is_claude
@@ -34,12 +33,10 @@ class _ApplicationDefault:
         except DefaultCredentialsError:
             raise NoCredentials from None
         self._transport = Request()
-        self._refreshing = threading.Lock()
 
     def sign(self, settings: ModelSettings, request: Outgoing) -> Headers:
         headers: Headers = {}
-        with self._refreshing:
-            self._credentials.before_request(self._transport, "POST", request.url, headers)  # type: ignore[no-untyped-call]
+        self._credentials.before_request(self._transport, "POST", request.url, headers)  # type: ignore[no-untyped-call]
         return headers
 
 

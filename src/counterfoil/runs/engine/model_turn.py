@@ -1,9 +1,12 @@
 """Calls the model for a run. Each attempt is reserved and recorded before it is sent. Failures retry or fall back."""
 
+import asyncio
 import random
 import re
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
+from concurrent.futures import CancelledError
+from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
@@ -38,6 +41,7 @@ from counterfoil.runs.state.waits import Wait
 from counterfoil.runs.storage import daily_spend
 from counterfoil.runs.storage.access import OWNER_GONE, owner_of
 from counterfoil.runs.storage.writer import RunSnapshot, RunWriter
+from counterfoil.tools import event_loop
 
 FIRST_BACKOFF = timedelta(milliseconds=500)
 LONGEST_BACKOFF = timedelta(seconds=30)
@@ -122,13 +126,17 @@ class ModelTurns:
                 response_ids.append(reference)
 
         def work(stop: threading.Event) -> list[Outcome]:
-            options: dict[str, Any] = {"taken_ids": taken_ids, "stop": stop, "timeout": timeout}
+            options: dict[str, Any] = {"taken_ids": taken_ids, "timeout": timeout}
             options["folder"] = self._lease.runtime.folder
             result: Reply | Failure = CRASHED
             if body is not None:
-                result = provider.ask(model, body, step=step, on_text=show, on_response_id=acknowledge, **options)
+                told: dict[str, Any] = {
+                    "on_text": show,
+                    "on_response_id": lambda id: asyncio.to_thread(acknowledge, id),
+                }
+                result = wait_for(provider.ask(model, body, step=step, **options, **told), stop)
             if isinstance(result, Failure) and result.kind == "lost" and response_ids and not stop.is_set():
-                fetched = provider.retrieve(model, response_ids[-1], **options)
+                fetched = wait_for(provider.retrieve(model, response_ids[-1], **options), stop)
                 result = fetched if isinstance(fetched, Reply) else result
             crash_points.point("after_model")
             if isinstance(result, Failure) or aside:
@@ -141,6 +149,16 @@ class ModelTurns:
 
     def _show(self, text: str) -> None:
         self._lease.observe(Text(text))
+
+
+def wait_for(attempt: Coroutine[Any, Any, Reply | Failure], stop: threading.Event | None) -> Reply | Failure:
+    if stop is not None and stop.is_set():
+        attempt.close()
+        return replace(provider.STOPPED, kind="transient")
+    try:
+        return event_loop.run(attempt, stop)
+    except CancelledError:
+        return provider.STOPPED
 
 
 def reserve(writer: RunWriter, folder: Folder, model: ModelSettings, size: int, **what: Any) -> Attempt | Error:

@@ -61,9 +61,8 @@ def sample(
         step, time_left = run.step, run.ledger.time_left(writer.manifest.limits)
 
     timeout = min(model.timeout, time_left or model.timeout)
-    result = provider.ask(
-        model, body, step=step, taken_ids=frozenset(), stop=stop, timeout=timeout, folder=context.folder
-    )
+    asking = provider.ask(model, body, step=step, taken_ids=frozenset(), timeout=timeout, folder=context.folder)
+    result = model_turn.wait_for(asking, stop)
     crash_points.point("after_model")
     with context.commit() as writer:
         model_turn.record_outcome(writer, number=attempt.request.number, result=result)
