@@ -2,10 +2,12 @@
 
 import subprocess
 import time
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
 from counterfoil.kernel.caller import OnBehalf
+from counterfoil.tools import event_loop
 from counterfoil.tools.interface import ToolContext
 
 
@@ -37,6 +39,11 @@ def context(host=None, /, **arguments):
         credential=OnBehalf("usr_1", None),
         host=host or Host(),
     )
+
+
+def blocking(tool):
+    """An async tool, with an `invoke` that waits for it and cancels it as a run does."""
+    return replace(tool, invoke=lambda ctx: event_loop.run(tool.invoke(ctx), ctx.stop))
 
 
 def eventually(condition):

@@ -1,4 +1,8 @@
+import asyncio
+import base64
 import gzip
+import socket
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -10,7 +14,7 @@ from counterfoil.kernel.errors import Invalid
 from counterfoil.project.settings import ToolSettings
 from counterfoil.tools.http import MAX_RESPONSE_BYTES, http_tool
 from counterfoil.tools.interface import DidNotHappen, Errored, Happened, OutcomeUnknown, ToolError
-from tests.support.calling import context, eventually
+from tests.support.calling import blocking, context, eventually
 from tests.support.service import DROP, HANG, Service
 
 SECRET = "s3cret-t0ken-value"
@@ -25,7 +29,7 @@ def service(monkeypatch):
 
 def tool(service, path="/refunds?key=${SHOP_TOKEN}", **settings):
     settings.setdefault("headers", {"Authorization": "Bearer ${SHOP_TOKEN}"})
-    return http_tool("refund", ToolSettings(url=service.url + path, **settings))
+    return blocking(http_tool("refund", ToolSettings(url=service.url + path, **settings)))
 
 
 def failure(kind, function, ctx):
@@ -176,6 +180,59 @@ def test_stopping_a_call_ends_it_as_unknown(service):
         eventually(lambda: service.received)
         ctx.stop.set()
         assert "stopped" in call.result()
+
+
+def test_a_call_that_is_stopped_while_it_connects_did_not_happen():
+    with socket.create_server(("127.0.0.1", 0)) as silent, ThreadPoolExecutor(1) as pool:
+        refund = blocking(http_tool("refund", ToolSettings(url=f"https://127.0.0.1:{silent.getsockname()[1]}/")))
+        call = pool.submit(failure, ToolError, refund.invoke, ctx := context())
+        with silent.accept()[0]:
+            ctx.stop.set()
+            assert "before it was sent" in call.result()
+
+
+def test_calls_that_wait_hold_no_thread_and_cancelling_one_closes_its_connection():
+    async def main():
+        peers = asyncio.Queue()
+        async with await asyncio.start_server(lambda *peer: peers.put_nowait(peer), "127.0.0.1", 0) as server:
+            refund = http_tool("refund", ToolSettings(url=f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/"))
+            before = set(threading.enumerate())
+            calls = [asyncio.create_task(refund.invoke(context())) for _ in range(20)]
+            held = [await peers.get() for _ in calls]
+            for reader, _ in held:
+                await reader.readuntil(b"{}")
+            assert set(threading.enumerate()) <= before
+            for call in calls:
+                call.cancel()
+            for reader, writer in held:
+                assert await reader.read() == b""
+                writer.close()
+            assert all(call.cancelled() for call in calls)
+
+    asyncio.run(main())
+
+
+def test_the_environments_proxy_carries_calls_to_other_hosts_and_never_to_this_one(service, monkeypatch):
+    with Service() as proxy:
+        monkeypatch.setenv("http_proxy", proxy.url)
+        monkeypatch.setenv("no_proxy", "")
+        tool(service, "/near").invoke(context())
+        blocking(http_tool("refund", ToolSettings(url="http://shop.invalid/far"))).invoke(context())
+    assert [sent.target for sent in proxy.received + service.received] == ["http://shop.invalid/far", "/near"]
+
+
+def test_a_password_that_a_variable_puts_in_the_url_is_sent_as_basic_credentials(service, monkeypatch):
+    monkeypatch.setenv("SHOP", service.url.replace("http://", "me:p%40ss@"))
+    blocking(http_tool("refund", ToolSettings(url="http://${SHOP}/refunds"))).invoke(context())
+    [sent] = service.received
+    assert sent.headers["Authorization"] == "Basic " + base64.b64encode(b"me:p@ss").decode()
+    assert sent.headers["Host"] == service.url.removeprefix("http://")
+
+
+def test_a_compressed_result_is_read_whole(service):
+    rows = list(range(100_000))
+    service.answer = 200, gzip.compress(str(rows).encode()), {"Content-Encoding": "gzip", "X-Name": "Zoë"}
+    assert tool(service).invoke(context()) == rows
 
 
 def test_a_call_that_could_not_be_sent_did_not_happen_but_such_a_status_query_settles_nothing(service, monkeypatch):

@@ -17,7 +17,7 @@ from counterfoil.tools.mcp import connection, stdio
 from counterfoil.tools.mcp.config import config_digest
 from counterfoil.tools.mcp.servers import McpServers
 from counterfoil.tools.mcp.transport_state import MAX_MESSAGE_BYTES
-from tests.support.calling import Host, context, eventually, is_running
+from tests.support.calling import Host, blocking, context, eventually, is_running
 from tests.support.mcp_servers import LEGACY, MODERN, RAW, behave, configure, raw, received
 from tests.support.service import DROP, Service
 
@@ -44,7 +44,7 @@ def servers(root):
 
 
 def listed(servers, **settings):
-    return servers.tools("raw", McpSettings(**settings))
+    return [blocking(tool) for tool in servers.tools("raw", McpSettings(**settings))]
 
 
 def act(servers, **arguments):
@@ -382,6 +382,14 @@ def test_an_http_failure_is_unknown_and_the_call_is_not_sent_again(root, remote,
     assert cause in failure(OutcomeUnknown, act, servers)
     [call] = remote.calls()
     assert (call.headers["Authorization"], call.target) == (f"Bearer {SECRET}", f"/mcp?key={SECRET}")
+
+
+def test_a_server_on_this_machine_is_not_reached_through_a_proxy(remote, servers, monkeypatch):
+    with Service() as proxy:
+        monkeypatch.setenv("http_proxy", proxy.url)
+        monkeypatch.setenv("no_proxy", "")
+        assert act(servers)["pid"]
+    assert (proxy.received, len(remote.calls())) == ([], 1)
 
 
 def test_a_lost_session_is_renewed_for_a_listing_but_a_call_is_only_refused(remote, servers):

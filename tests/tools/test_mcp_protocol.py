@@ -11,7 +11,7 @@ from counterfoil.project.settings import McpSettings
 from counterfoil.tools.interface import Errored, OutcomeUnknown
 from counterfoil.tools.mcp import connection
 from counterfoil.tools.mcp.servers import McpServers
-from tests.support.calling import Host, context, eventually
+from tests.support.calling import Host, blocking, context, eventually
 from tests.support.mcp_servers import LEGACY, MODERN, SHOP, configure
 
 
@@ -36,7 +36,7 @@ def tools(request, revision, url, tmp_path_factory):
     configure(root, shop=SHOP if request.param == "stdio" else {"type": "http", "url": url})
     servers = McpServers(Folder.find(root))
     yield lambda **settings: {
-        tool.spec.name.removeprefix("mcp:shop."): tool
+        tool.spec.name.removeprefix("mcp:shop."): blocking(tool)
         for tool in servers.tools("shop", McpSettings(**{"sampling": True} | settings))
     }
     servers.close()

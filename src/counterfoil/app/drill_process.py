@@ -7,6 +7,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
 from importlib import import_module
+from inspect import iscoroutinefunction
 from typing import Any
 
 from counterfoil.admin.drill.trial_log import CallEnding, Ending, Orders, note
@@ -46,7 +47,12 @@ class _Child:
             note(self.orders.scratch, "returned", ctx.call_id)
             return result
 
-        return replace(tool, invoke=invoke)
+        async def invoke_async(ctx: ToolContext) -> Any:
+            result = await tool.invoke(ctx)
+            note(self.orders.scratch, "returned", ctx.call_id)
+            return result
+
+        return replace(tool, invoke=invoke_async if iscoroutinefunction(tool.invoke) else invoke)
 
     def obey(self) -> None:
         orders = self.orders

@@ -1,6 +1,10 @@
-"""Tools that counterfoil.toml declares with a `url`. Each attempt is one request: never retried, never redirected."""
+"""Tools that counterfoil.toml declares with a `url`. Each attempt is one request: never retried, never redirected.
 
-from concurrent.futures import CancelledError
+Each request has a new connection. One that crossed a server's closing of an idle connection would be an unknown
+outcome, and that costs more than a handshake.
+"""
+
+import asyncio
 from dataclasses import dataclass, field
 from functools import partial
 from http import HTTPStatus
@@ -9,6 +13,8 @@ from typing import TYPE_CHECKING, Any
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.digests import json_digest
 from counterfoil.kernel.errors import Invalid
+from counterfoil.net.address import Address, address_of, basic_credentials
+from counterfoil.net.offload import preload
 from counterfoil.project.settings import ToolSettings
 from counterfoil.tools import event_loop
 from counterfoil.tools.http_request import Request, call_request, check_templates, status_request
@@ -21,7 +27,6 @@ if TYPE_CHECKING:
     import httpx2
 
 MAX_RESPONSE_BYTES = 4 * 1024 * 1024
-CONNECT_SECONDS = 10.0
 
 # HTTP defines these as turning a request away for its credentials, its form or its rate, before it is acted on.
 _REJECTED_STATUSES = {401, 405, 407, 411, 412, 413, 414, 415, 417, 421, 425, 426, 428, 429, 431}
@@ -31,6 +36,7 @@ _ERRORS = {status for status in HTTPStatus if 400 <= status < 500} - _REJECTED_S
 _REQUEST_IDS = ("request-id", "x-request-id", "x-amzn-requestid", "x-amz-request-id", "x-correlation-id")
 _RECEIPTS = ("receipt-id", "x-receipt-id")
 _LONGEST_REFERENCE = 500
+_STOPPED = "The call was stopped before it was sent."
 
 
 @dataclass
@@ -72,22 +78,13 @@ def http_tool(name: str, settings: ToolSettings) -> Tool:
     return Tool(spec=spec, invoke=partial(_invoke, name, settings), reconcile=reconcile)
 
 
-def never_connected(error: BaseException | None) -> bool:
-    """Whether an httpx2 error means that no byte of the request can have reached the service."""
-    import httpx2
-
-    return isinstance(
-        error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError | httpx2.UnsupportedProtocol
-    )
-
-
-def _invoke(name: str, settings: ToolSettings, ctx: ToolContext) -> Any:
+async def _invoke(name: str, settings: ToolSettings, ctx: ToolContext) -> Any:
     try:
         request = call_request(name, settings, ctx)
     except Invalid as error:
         raise ToolError(str(error)) from None
     service = f"The service behind {name}"
-    reply, result = _exchange(request, ctx, service), None
+    reply, result = await _exchange(request, ctx, service), None
     try:
         if reply.status in _REJECTED_STATUSES | _ERRORS:
             said = _error_text(reply, request)
@@ -96,14 +93,15 @@ def _invoke(name: str, settings: ToolSettings, ctx: ToolContext) -> Any:
         result = _result(service, reply, request)
         return result
     finally:
-        _record(ctx, request, reply, result)
+        if references := _references(request, reply, result):
+            await asyncio.to_thread(ctx.record, **references)
 
 
 def _reconcile(name: str, settings: ToolSettings, ctx: ToolContext) -> Happened | DidNotHappen:
     service = f"The status URL of {name}"
     try:
         request = status_request(name, settings, ctx)
-        reply = _exchange(request, ctx, service)
+        reply = event_loop.run(_exchange(request, ctx, service), ctx.stop)
     except (Invalid, ToolError) as error:  # That the query did not happen says nothing of the call.
         raise OutcomeUnknown(str(error)) from None
     if reply.status == HTTPStatus.NOT_FOUND:
@@ -119,45 +117,57 @@ def _reconcile(name: str, settings: ToolSettings, ctx: ToolContext) -> Happened 
     return Happened(result)
 
 
-def _exchange(request: Request, ctx: ToolContext, service: str) -> _Reply:
-    """Raises `ToolError` only if nothing was sent."""
+async def _exchange(request: Request, ctx: ToolContext, service: str) -> _Reply:
+    """Raises `ToolError` only if nothing was sent. When `ctx.stop` cancels it, it returns as much as had come."""
+    reply, exchange = _Reply(), None
+    try:
+        await preload("counterfoil.net.exchange")
+        await preload("httpx2")
+        import httpx2
+
+        from counterfoil.net.exchange import Exchange, NetworkError
+
+        address, headers = _address_and_headers(request, service)
+        if ctx.cancelled:
+            raise ToolError(_STOPPED)
+        try:
+            with Exchange(address, keep_alive=False) as exchange:
+                response = await exchange.send(request.method, headers, request.body)
+                reply.head = httpx2.Response(response.status, headers=httpx2.Headers(response.headers, "utf-8"))
+                while len(reply.body) <= MAX_RESPONSE_BYTES and (chunk := await response.read()):
+                    reply.body += chunk
+        except NetworkError as error:
+            # Only the kind of error is told, since its text may quote the host, or a secret that the service echoed.
+            if not (exchange and exchange.begun):
+                message = f"{service} could not be reached ({error.kind}), so nothing was sent."
+                hint = "Check its address and certificate, any proxy, and that it is running."
+                raise ToolError(f"{message} {hint}") from None
+            reply.broken = f"broke off the exchange ({error.kind})"
+    except asyncio.CancelledError:
+        if not ctx.stop.is_set():
+            raise
+        if not (exchange and exchange.begun):
+            raise ToolError(_STOPPED) from None
+        reply.broken = "had not finished answering when the call was stopped"
+    if len(reply.body) > MAX_RESPONSE_BYTES:
+        reply.broken = f"sent more than {MAX_RESPONSE_BYTES:,} bytes"
+    return reply
+
+
+def _address_and_headers(request: Request, service: str) -> tuple[Address, dict[str, str | bytes]]:
     import httpx2
-
-    reply = _Reply()
-
-    async def send() -> None:
-        headers = [(header.encode(), value) for header, value in request.headers.items()]
-        async with (
-            client,
-            client.stream(request.method, url, headers=headers, content=request.body) as reply.head,
-        ):
-            async for chunk in reply.head.aiter_bytes():
-                reply.body += chunk
-                if len(reply.body) > MAX_RESPONSE_BYTES:
-                    reply.broken = f"sent more than {MAX_RESPONSE_BYTES:,} bytes"
-                    return
 
     try:
         url = httpx2.URL(request.url)
-    except httpx2.InvalidURL:
-        raise ToolError(f"{service} has a URL that is too long or not valid, so nothing was sent.") from None
-    try:
-        client = httpx2.AsyncClient(timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS), follow_redirects=False)
-    except (ImportError, OSError, ValueError, httpx2.InvalidURL):
-        raise ToolError("The proxy or certificate variables in the environment cannot be used.") from None
-    if ctx.cancelled:
-        raise ToolError("The call was stopped before it was sent.")
-    try:
-        event_loop.run(send(), ctx.stop)
-    except CancelledError:
-        reply.broken = "had not finished answering when the call was stopped"
-    except (httpx2.InvalidURL, httpx2.HTTPError) as error:
-        # Only the kind of error is told, since its text may quote the URL or a header.
-        if never_connected(error):
-            message = f"{service} could not be reached ({type(error).__name__}), so nothing was sent."
-            raise ToolError(f"{message} Check its address and certificate, and that it is running.") from None
-        reply.broken = f"broke off the exchange ({type(error).__name__})"
-    return reply
+        address = address_of(f"{url.scheme}://{url.netloc.decode()}")
+    except (httpx2.InvalidURL, UnicodeError):
+        address = None
+    if address is None:
+        raise ToolError(f"{service} has a URL that is too long or not valid, so nothing was sent.")
+    headers: dict[str, str | bytes] = {"accept-encoding": "gzip", **request.headers}
+    if url.userinfo:
+        headers["authorization"] = basic_credentials(url.username, url.password)
+    return address._replace(target=url.raw_path.decode()), headers
 
 
 def _result(service: str, reply: _Reply, request: Request) -> Any:
@@ -191,7 +201,7 @@ def _error_text(reply: _Reply, request: Request) -> str:
     return "" if reply.broken else masked(request.secrets.hide(reply.text))
 
 
-def _record(ctx: ToolContext, request: Request, reply: _Reply, result: object) -> None:
+def _references(request: Request, reply: _Reply, result: object) -> dict[str, str]:
     fields = result if isinstance(result, dict) else {}
     in_body = next((str(fields[name]) for name in RECEIPT_FIELDS if type(fields.get(name)) in (str, int)), "")
     found = {
@@ -199,4 +209,4 @@ def _record(ctx: ToolContext, request: Request, reply: _Reply, result: object) -
         "receipt_id": reply.header(*_RECEIPTS) or in_body,
         "status_ref": reply.header("location"),
     }
-    ctx.record(**{name: request.secrets.hide(value)[:_LONGEST_REFERENCE] for name, value in found.items() if value})
+    return {name: request.secrets.hide(value)[:_LONGEST_REFERENCE] for name, value in found.items() if value}

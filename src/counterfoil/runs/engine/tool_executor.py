@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
+from inspect import iscoroutinefunction
 from typing import Any, Literal, TypedDict
 
 from counterfoil.journal.entries import PartRef
@@ -22,6 +23,7 @@ from counterfoil.runs.engine.tool_preflight import has_post_hooks, live_tool
 from counterfoil.runs.state import entries as e
 from counterfoil.runs.storage.contents import as_text
 from counterfoil.runs.storage.writer import RunWriter
+from counterfoil.tools import event_loop
 from counterfoil.tools.hooks import HookOutcome, load_hooks
 from counterfoil.tools.interface import Described, DidNotHappen, Errored, Happened, OutcomeUnknown, Tool, ToolError
 from counterfoil.tools.schemas import Schema
@@ -85,7 +87,7 @@ def invoke(runtime: Runtime, call_info: CallSnapshot, tool: Tool, attempt: int, 
     def attempt_once(stop: threading.Event) -> Outcome:
         ctx = call_info.context(stop, unwanted)
         try:
-            result = tool.invoke(ctx)
+            result = event_loop.run(tool.invoke(ctx), stop) if iscoroutinefunction(tool.invoke) else tool.invoke(ctx)
         except ToolError as refusal:
             return finished("failed", str(refusal) or "The tool refused.")
         except Errored as error:

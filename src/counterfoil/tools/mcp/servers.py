@@ -1,7 +1,6 @@
 """A project's MCP servers: started on first use, kept between calls, and replaced when they die or change."""
 
 import asyncio
-from concurrent.futures import CancelledError
 from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class McpServers:
-    """Safe to use from any thread but the event loop's, since its state is touched only on that loop."""
+    """Its state is touched only on the event loop. Await its tools there, and call its methods from other threads."""
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
@@ -58,15 +57,17 @@ class McpServers:
         if self._alive:
             event_loop.run(self._close())
 
-    def _invoke(self, server: Server, tool: "types.Tool", settings: McpSettings, ctx: ToolContext) -> Any:
+    async def _invoke(self, server: Server, tool: "types.Tool", settings: McpSettings, ctx: ToolContext) -> Any:
         try:
             if self.entry_digest(server.name) != server.digest:
                 raise ToolError(f"The entry for '{server.name}' in .mcp.json changed before the call was sent.")
         except Error as error:
             raise ToolError(str(error)) from None
         try:
-            return event_loop.run(self._call(server, tool, settings, ctx), ctx.stop)
-        except CancelledError:
+            return await self._call(server, tool, settings, ctx)
+        except asyncio.CancelledError:
+            if not ctx.stop.is_set():
+                raise
             raise OutcomeUnknown(f"{server} had not answered when the call to {tool.name} was stopped.") from None
 
     async def _list(self, server: Server, settings: McpSettings) -> "list[types.Tool]":
@@ -91,6 +92,8 @@ class McpServers:
             except Unavailable as error:
                 raise ToolError(str(error)) from None
             except asyncio.CancelledError:
+                if not ctx.stop.is_set():
+                    raise
                 raise ToolError(f"The call was stopped while the MCP server '{server.name}' was starting.") from None
             now = connection.listed.get(tool.name)
             if now is None or _spec(server, tool, settings).changes_in(_spec(server, now, settings)):

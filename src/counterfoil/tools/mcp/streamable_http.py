@@ -7,11 +7,13 @@ from typing import Any
 import httpx2
 from mcp.client.streamable_http import streamable_http_client
 
-from counterfoil.tools.http import CONNECT_SECONDS, never_connected
+from counterfoil.kernel.loopback import may_use_proxy
+from counterfoil.net.streams import CONNECT_SECONDS, tls_context
 from counterfoil.tools.mcp.config import Endpoint
 from counterfoil.tools.mcp.transport_state import MAX_MESSAGE_BYTES, TOO_LARGE, Link
 
 _CLOSE_SECONDS = 2.0
+_NEVER_CONNECTED = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError, httpx2.UnsupportedProtocol)
 
 
 class _BoundedStream(httpx2.AsyncByteStream):
@@ -43,6 +45,8 @@ async def http_transport(endpoint: Endpoint, state: Link) -> AsyncIterator[Any]:
         httpx2.AsyncClient(
             headers={"accept-encoding": "identity"} | endpoint.headers,
             timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
+            verify=await tls_context(),
+            trust_env=may_use_proxy(httpx2.URL(endpoint.url).host),
             max_redirects=0,  # The SDK would otherwise send a call again after a 307.
             event_hooks={"response": [inspect]},
         ) as client,
@@ -59,7 +63,7 @@ async def http_transport(endpoint: Endpoint, state: Link) -> AsyncIterator[Any]:
 def never_sent(error: BaseException) -> bool:
     """A GET that cannot connect is the SDK trying to resume the answer to a message that did arrive."""
     cause = error.__cause__
-    return isinstance(cause, httpx2.RequestError) and never_connected(cause) and cause.request.method == "POST"
+    return isinstance(cause, _NEVER_CONNECTED) and cause.request.method == "POST"
 
 
 def _problem_with(response: httpx2.Response) -> str | None:
