@@ -14,11 +14,12 @@ from counterfoil.context.manifest import Manifest
 from counterfoil.context.model_pinning import pin_model
 from counterfoil.context.pinning import Pinned, limits_of, pin_tools
 from counterfoil.journal import objects
-from counterfoil.kernel import jsontext, waiter
+from counterfoil.kernel import jsontext
 from counterfoil.kernel.caller import Caller
 from counterfoil.kernel.errors import Conflict, Forbidden, Invalid, missing_extra
 from counterfoil.kernel.operation import Call
-from counterfoil.kernel.progress import Notice, Observer, notices_only
+from counterfoil.kernel.progress import Notice, notices_only
+from counterfoil.kernel.waiter import Deferred, Waiter
 from counterfoil.knowledge.contract import SEARCH, Hits
 from counterfoil.knowledge.documents import readable
 from counterfoil.knowledge.tables import revisions
@@ -26,9 +27,10 @@ from counterfoil.models.client import check_ready
 from counterfoil.project.folder import Folder
 from counterfoil.project.settings import AgentSettings, AnswerSettings
 from counterfoil.runs.contract.runs import RunView
-from counterfoil.runs.engine.admission import NewRun
+from counterfoil.runs.engine.admission import Admission, NewRun
 from counterfoil.runs.engine.runtime import Runtime
-from counterfoil.runs.handlers import control, start
+from counterfoil.runs.handlers import start
+from counterfoil.runs.handlers.wait import start_and_wait
 from counterfoil.search.analyzer import query_terms
 from counterfoil.search.index_reader import Reader
 from counterfoil.search.ranking import best, bm25, coverage
@@ -44,23 +46,23 @@ _LINE_OVERHEAD = 80
 def standard(
     runtime: Runtime,
     caller: Caller,
-    observe: Observer,
+    waiter: Waiter,
     call: Call,
     evidence: Sequence[EvidenceSource],
     request: AskModel,
-) -> RunView:
+) -> Deferred[RunView]:
     def gather(entries: Entries, settings: AnswerSettings) -> Brief:
         found: Hits = call("knowledge.search", query=request.question, limit=_PASSAGES, collection=request.collection)
         if found.warning:
-            observe(Notice(f"Warning: {found.warning}"))
+            waiter.observe(Notice(f"Warning: {found.warning}"))
         return _best_passages(found, entries, request.question, settings.max_prompt_bytes)
 
-    return _answer(runtime, caller, observe, evidence, request, "standard", gather)
+    return _answer(runtime, caller, waiter, evidence, request, "standard", gather)
 
 
 def rlm(
-    runtime: Runtime, caller: Caller, observe: Observer, evidence: Sequence[EvidenceSource], request: AskModel
-) -> RunView:
+    runtime: Runtime, caller: Caller, waiter: Waiter, evidence: Sequence[EvidenceSource], request: AskModel
+) -> Deferred[RunView]:
     def gather(entries: Entries, settings: AnswerSettings) -> Brief:
         check_sandbox()
         with runtime.store.read(caller) as tx:
@@ -70,7 +72,7 @@ def rlm(
         limits = {"delegations": settings.max_delegations, "sandbox": settings.sandbox}
         return Brief.model_validate({"engine": "rlm", "sources": sources, "opening": opening} | limits)
 
-    return _answer(runtime, caller, observe, evidence, request, "rlm", gather)
+    return _answer(runtime, caller, waiter, evidence, request, "rlm", gather)
 
 
 def switched_off(folder: Folder, engine: Engine) -> Conflict | None:
@@ -94,21 +96,21 @@ def draft_of(manifest: Manifest, brief: Brief, question: str, options: dict[str,
 def _answer(
     runtime: Runtime,
     caller: Caller,
-    observe: Observer,
+    waiter: Waiter,
     evidence: Sequence[EvidenceSource],
     request: AskModel,
     engine: Engine,
     gather: Callable[[Entries, AnswerSettings], Brief],
-) -> RunView:
+) -> Deferred[RunView]:
     _check_allowed(runtime.folder, caller, engine)
     options = {"engine": engine, "collection": request.collection}
     with runtime.store.read(caller) as tx:
-        id = start.repeat_of(tx, request.key, request.question, options)
-    if id is None:
+        admission: Admission | str | None = start.repeat_of(tx, request.key, request.question, options)
+    if admission is None:
         manifest = _pin(runtime.folder, engine)
         if manifest.model and waiter.driven_here(waited_for=not request.detach):
             check_ready(manifest.model, runtime.folder)
-        entries = [] if request.collection else [each for source in evidence for each in source.entries(observe)]
+        entries = [] if request.collection else [each for source in evidence for each in source.entries(waiter.observe)]
         brief = gather(entries, runtime.folder.settings().answers)
 
         def draft(tx: Tx) -> NewRun:
@@ -117,8 +119,10 @@ def _answer(
             kept = objects.publish(tx, "catalogues", 1, jsontext.encode(entries)) if used else None
             return draft_of(manifest, brief.model_copy(update={"catalogue": kept}), request.question, options)
 
-        id = start.accept_once(runtime, caller, request.key, request.question, options, draft)
-    return control.wait_and_view(runtime, caller, id, notices_only(observe), detach=request.detach)
+        admission = start.accept_once(runtime, caller, request.key, request.question, options, draft)
+    return start_and_wait(
+        runtime, caller, waiter, admission, detach=request.detach, observe=notices_only(waiter.observe)
+    )
 
 
 def _check_allowed(folder: Folder, caller: Caller, engine: Engine) -> None:

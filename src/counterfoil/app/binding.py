@@ -18,6 +18,7 @@ from counterfoil.kernel.progress import Observer
 
 if TYPE_CHECKING:
     from counterfoil.app.services import Services
+    from counterfoil.kernel.waiter import Deferred, Waiter
     from counterfoil.store.transactions import Tx
 
 R = TypeVar("R", bound=BaseModel)
@@ -31,14 +32,20 @@ class Context(Generic[Q, M_co]):
 
     request: Q
     credential: Credential
-    observe: Observer
+    waiter: Waiter
     call: Call
+    begin: Call
+    """As `call`, for an operation that waits for a run: it gives a future."""
     _tx: Tx | None = None
     _caller: Caller | None = None
 
     def admit(self, tx: Tx, caller: Caller) -> None:
         self._tx, self._caller = tx, caller
         tx.caller = caller
+
+    @property
+    def observe(self) -> Observer:
+        return self.waiter.observe
 
     @property
     def caller(self: Context[Any, Authenticated]) -> Caller:
@@ -75,5 +82,5 @@ class Binding:
         return self._handler
 
 
-def bind(operation: Operation[Q, R, M_co], handler: Callable[[Services, Context[Q, M_co]], R]) -> Binding:
+def bind(operation: Operation[Q, R, M_co], handler: Callable[[Services, Context[Q, M_co]], R | Deferred[R]]) -> Binding:
     return Binding(operation, handler)

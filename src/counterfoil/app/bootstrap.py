@@ -118,7 +118,10 @@ class ProjectServices:
 
     @lazy
     def runtime(self) -> Runtime:
+        from counterfoil.runs.engine.process_lock import ProcessLock
         from counterfoil.runs.engine.runtime import Runtime
+        from counterfoil.runs.engine.watcher import Watcher
+        from counterfoil.store.committer import Committer
 
         return Runtime(
             self.folder,
@@ -128,6 +131,9 @@ class ProjectServices:
             partial(dispatch, self),
             self.consumers,
             self._kind,
+            committer := Committer(self.store),
+            Watcher(self.store, committer),
+            ProcessLock(self.folder),
             self.tracer,
         )
 
@@ -238,6 +244,8 @@ class ProjectServices:
                 vars(self).pop(name, None)
 
     def close(self) -> None:
+        if "runtime" in vars(self):
+            self.runtime.close()  # First, since its runs use everything else.
         self._open.close()
 
     def _kind(self, name: RunKind, context: RunContext) -> Kind:

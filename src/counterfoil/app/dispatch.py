@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Coroutine, Mapping
+from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
@@ -15,8 +16,10 @@ from counterfoil.app.services import Services
 from counterfoil.kernel.caller import Credential, Local
 from counterfoil.kernel.contract import Contract, problems
 from counterfoil.kernel.errors import Error, Forbidden, Invalid, Unavailable, suggest
+from counterfoil.kernel.event_loop import blocking
 from counterfoil.kernel.operation import AnyOperation, Effect, Exposure, Operation, Transactional, Unauthenticated
 from counterfoil.kernel.progress import Observer, guarded, unobserved
+from counterfoil.kernel.waiter import BlockingWaiter, Deferred, Waiter
 
 if TYPE_CHECKING:
     from counterfoil.store.transactions import Tx
@@ -24,6 +27,8 @@ if TYPE_CHECKING:
 R = TypeVar("R", bound=BaseModel)
 Send: TypeAlias = Callable[[Credential, AnyOperation, Mapping[str, Any], Observer, str | None], Any]
 """`dispatch` with its services, or what sends the same call to a server."""
+Begin: TypeAlias = Callable[[Credential, AnyOperation, Mapping[str, Any], Waiter, str | None], Any]
+"""The same for `begin`."""
 
 
 def dispatch(
@@ -34,18 +39,41 @@ def dispatch(
     observe: Observer = unobserved,
     key: str | None = None,
 ) -> R:
-    """With a `key`, a write that is sent again takes effect once."""
+    """Block until the operation is done. With a `key`, a write that is sent again takes effect once."""
+    waiter = BlockingWaiter(guarded(observe))
+    result = begin(services, credential, operation, fields, waiter, key)
+    return waiter.result(result) if isinstance(result, Future) else result
+
+
+def begin(
+    services: Services,
+    credential: Credential,
+    operation: Operation[Any, R, Any],
+    fields: Mapping[str, Any],
+    waiter: Waiter,
+    key: str | None = None,
+) -> R | Future[R]:
+    """Do the part of an operation that blocks. If the rest is to wait for a run, that goes on without this thread."""
     if operation.exposure is Exposure.LOCAL and not isinstance(credential, Local):
         raise local_only(operation)
-    observe = guarded(observe)
     if key is not None:
         fields, key = _route_key(operation, fields, key)
 
     def call(name: str, /, **fields: Any) -> Any:
-        return dispatch(services, credential, registry.find(name), fields, observe)
+        return dispatch(services, credential, registry.find(name), fields, waiter.observe)
 
-    context = Context[Contract, Any](validate(operation, fields), credential, observe, call)
-    handle: Callable[[], R] = partial(registry.binding_of(operation).handler, services, context)
+    def begin_another(name: str, /, **fields: Any) -> Any:
+        return begin(services, credential, registry.find(name), fields, waiter)
+
+    context = Context[Contract, Any](validate(operation, fields), credential, waiter, call, begin_another)
+    result = _handle(services, operation, context, key)
+    return waiter.start(result) if isinstance(result, Coroutine) else result
+
+
+def _handle(
+    services: Services, operation: Operation[Any, R, Any], context: Context[Any, Any], key: str | None
+) -> R | Deferred[R]:
+    handle: Callable[[], R | Deferred[R]] = partial(registry.binding_of(operation).handler, services, context)
     if operation.mode is Unauthenticated:
         return handle()
     if key is not None:
@@ -91,8 +119,12 @@ def _route_key(operation: AnyOperation, fields: Mapping[str, Any], key: str) -> 
 
 
 def _handle_once(
-    services: Services, operation: Operation[Any, R, Any], context: Context[Any, Any], key: str, handle: Callable[[], R]
-) -> R:
+    services: Services,
+    operation: Operation[Any, R, Any],
+    context: Context[Any, Any],
+    key: str,
+    handle: Callable[[], Any],
+) -> R | Deferred[R]:
     """A transactional handler commits with its key and its reply. For any other, the key is committed first."""
     from counterfoil.app.idempotency import IdempotentCall
 
@@ -103,17 +135,32 @@ def _handle_once(
             return earlier
         if operation.mode is Transactional:
             return once.finish(tx, handle())
-    try:
-        result = handle()
-    except Error as error:
+
+    def failed(error: Error) -> None:
         if error.refusal:
             with services.store.write(context.caller) as tx:
                 once.refused(tx)
+
+    def done(result: R) -> R:
+        # The work is done, so the caller must hear of it. The key stays bound even if the reply cannot be kept.
+        with suppress(Unavailable), services.store.write(context.caller) as tx:
+            once.finish(tx, result)
+        return result
+
+    async def when_done(rest: Deferred[R]) -> R:
+        try:
+            result = await rest
+        except Error as error:
+            await blocking(failed, error)
+            raise
+        return await blocking(done, result)
+
+    try:
+        result = handle()
+    except Error as error:
+        failed(error)
         raise
-    # The work is done, so the caller must hear of it. The key stays bound even if the reply cannot be kept.
-    with suppress(Unavailable), services.store.write(context.caller) as tx:
-        once.finish(tx, result)
-    return result
+    return when_done(result) if isinstance(result, Coroutine) else done(result)
 
 
 def _admit(tx: Tx, operation: AnyOperation, context: Context[Any, Any]) -> None:

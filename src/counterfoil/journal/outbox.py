@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeAlias
 
-from sqlalchemy import ColumnElement, Row, Select, and_, or_, select
+from sqlalchemy import ColumnElement, Row, Select, and_, bindparam, or_, select
 
 from counterfoil.journal.contract import ListMessages, MessageView, OneMessage
 from counterfoil.journal.tables import outbox
@@ -18,6 +18,7 @@ from counterfoil.kernel.caller import Caller
 from counterfoil.kernel.contract import Page
 from counterfoil.kernel.errors import Error, Unavailable
 from counterfoil.kernel.ids import new_id
+from counterfoil.store.prepared_statements import Prepared
 from counterfoil.store.queries import find_by_prefix, newest_first
 from counterfoil.store.transactions import Store, Tx
 
@@ -26,6 +27,7 @@ FIRST_BACKOFF = timedelta(seconds=2)
 CLAIM = timedelta(seconds=60)
 """How long a consumer has a message to itself. If its process dies, another gets the message after this."""
 
+_ABOUT = Prepared(select(outbox.c.id).where(outbox.c.subject == bindparam("subject")))
 _NO_ANSWER = "The process that took it did not finish with it."
 
 
@@ -51,6 +53,10 @@ def post(tx: Tx, tenant: str, topic: str, subject: str) -> None:
 def settle(tx: Tx, message: Message) -> bool:
     """Take a message out of the outbox. Of all who ever try, one gets `True`."""
     return bool(tx.execute(outbox.delete().where(outbox.c.id == message.id)).rowcount)
+
+
+def has_messages(tx: Tx, subject: str) -> bool:
+    return bool(tx.run(_ABOUT, {"subject": subject}))
 
 
 def drain(

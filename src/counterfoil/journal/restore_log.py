@@ -10,9 +10,8 @@ Its table, its file, its options and the manual all call it the ledger.
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any
-from weakref import WeakKeyDictionary
 
-from sqlalchemy import event, select
+from sqlalchemy import select
 
 from counterfoil.journal.restore_log_file import LedgerFile, Note
 from counterfoil.journal.tables import restore_log as table
@@ -23,8 +22,6 @@ RUN_WROTE = "run.wrote"
 """A run, or a descendant of it, is about to send a write."""
 LONGEST_TRANSACTION = timedelta(minutes=1)
 """How long after its own time a note is still expected to commit."""
-
-_unwritten: WeakKeyDictionary[Tx, list[Note]] = WeakKeyDictionary()
 
 
 def attach(store: Store, file: LedgerFile) -> None:
@@ -40,10 +37,7 @@ def note(tx: Tx, tenant: str, kind: str, *acts: Mapping[str, Any], owner: str | 
     common = {"tenant": tenant, "at": tx.now, "kind": kind, "writer": file.writer, "owner": owner}
     notes = [Note.model_validate({"id": new_id("led"), "data": data, **common}) for data in acts]
     insert(tx, notes)
-    if tx not in _unwritten:
-        pending = _unwritten[tx] = []
-        event.listen(tx.connection, "commit", lambda _: file.append(pending))
-    _unwritten[tx] += notes
+    tx.before_commit(file.append, notes)
 
 
 def insert(tx: Tx, notes: Sequence[Note]) -> None:

@@ -52,8 +52,22 @@ def record_act(tx: Tx, keys: Keyring, entry: Entry) -> None:
 
 def record_closing(chain: Chain, keys: Keyring) -> None:
     """State that a chain is complete as it now stands."""
+    record(chain.tx, keys, chain.tenant, _closed(chain))
+
+
+def list_run(chain: Chain, keys: Keyring, *, ended: bool) -> None:
+    """State that a run's chain has been begun, or is complete, once the rest of the transaction has been written."""
+    chain.tx.write_last(_list_runs, (keys, chain.tenant, _closed(chain) if ended else ChainOpened(chain=chain.id)))
+
+
+def _closed(chain: Chain) -> ChainClosed:
     assert chain.hash is not None
-    record(chain.tx, keys, chain.tenant, ChainClosed(chain=chain.id, length=chain.length, hash=chain.hash))
+    return ChainClosed(chain=chain.id, length=chain.length, hash=chain.hash)
+
+
+def _list_runs(tx: Tx, listed: list[tuple[Keyring, str, ChainOpened | ChainClosed]]) -> None:
+    for keys, tenant, entry in listed:
+        record(tx, keys, tenant, entry)
 
 
 def _with_receipt(tx: Tx, begun: dict[str, Any]) -> dict[str, Any]:

@@ -1,47 +1,103 @@
-"""How a call waits for a run. A server's calls leave the driving to workers, and stop once nobody is listening."""
+"""A call that waits for a run. The waiting is a coroutine on the engine's loop, and holds no thread of its own."""
 
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Coroutine
+from concurrent.futures import Future, wait
+from contextvars import copy_context
+from queue import SimpleQueue
+from typing import Any, TypeAlias, TypeVar
+
+from counterfoil.kernel.event_loop import ENGINE, Job, Wakeup
+from counterfoil.kernel.progress import Event, Observer, unobserved
+from counterfoil.kernel.shutdown import Shutdown
+from counterfoil.kernel.threads import ThreadPool
+
+INTERRUPT_GRACE_SECONDS = 2.0
+
+T = TypeVar("T")
+Deferred: TypeAlias = Coroutine[Any, Any, T]
+"""What a handler returns in place of its result, when the rest of its work is to wait for a run."""
+
+STEP_THREADS = ThreadPool("step")
+"""Where `def` tools and checks run. The engine bounds how many runs use it at once."""
 
 
 class Waiter:
-    """How a call waits for a run. This base class is that of a local call, which drives the run itself."""
+    """One call's side of a wait: who is told of progress, whether it drives the run, and when it gives up."""
 
-    drives = True
-    """Whether the call may drive a run on its own thread."""
-    has_worker = False
-    """Whether this process drives the runs that are queued here, even those that nobody waits for."""
+    def __init__(self, observe: Observer = unobserved, *, drives: bool = True, has_worker: bool = False) -> None:
+        self.drives = drives
+        """Whether it drives the run that it waits for. A server's calls leave that to workers."""
+        self.has_worker = has_worker
+        """Whether this process drives the runs that are queued here, even those that nobody waits for."""
+        self.nested = STEP_THREADS.is_current()
+        """A tool made the call. It must not queue for capacity behind the run that is waiting for it."""
+        self.shutdown = Shutdown()
+        self.observe = observe
+        self.ended = False
+        self._wakeup = Wakeup()
 
-    def pause(self, run: str, seconds: float) -> bool:
-        time.sleep(seconds)
-        return True
+    def driven_here(self, *, waited_for: bool) -> bool:
+        """Whether it falls to this process to drive the run that is being accepted."""
+        return self.has_worker or (self.drives and waited_for)
+
+    def start(self, rest: Deferred[T]) -> Future[T]:
+        return Job(ENGINE.get(), rest, copy_context())
+
+    def wake(self) -> None:
+        self._wakeup.set()
+
+    def end(self) -> None:
+        """Stop waiting, and answer with the run as it stands. The run goes on."""
+        self.ended = True
+        self.wake()
+
+    async def pause(self, seconds: float) -> bool:
+        """Sleep until woken, for `seconds` at most. `False` means: stop waiting."""
+        if not (self.ended or self.shutdown.issued):
+            with self.shutdown.waking(self.wake):
+                await self._wakeup.wait(seconds)
+        self.raise_if_interrupted()
+        return not (self.ended or self.shutdown.issued)
+
+    def raise_if_interrupted(self) -> None:
+        if self.shutdown.interrupted:
+            raise KeyboardInterrupt
 
 
-_LOCAL = Waiter()
-_current = ContextVar("waiter", default=_LOCAL)
+class BlockingWaiter(Waiter):
+    """The waiter of a blocking call. Its observer runs on the calling thread, where it can hold up no run."""
 
+    def __init__(self, observe: Observer = unobserved) -> None:
+        super().__init__(observe if observe is unobserved else self._relay)
+        self._observer = observe
+        self._events: SimpleQueue[Event | None] | None = None
 
-@contextmanager
-def as_waiter(waiter: Waiter) -> Iterator[None]:
-    before = _current.set(waiter)
-    try:
-        yield
-    finally:
-        _current.reset(before)
+    def start(self, rest: Deferred[T]) -> Future[T]:
+        self._events = self._events or SimpleQueue()
+        return super().start(rest)
 
+    def result(self, job: Future[T]) -> T:
+        """Block until a job from `start` is done. On Ctrl-C the run is held first, and a second cuts that short."""
+        events = self._events
+        assert events is not None
+        job.add_done_callback(lambda _: events.put(None))
+        for grace in (INTERRUPT_GRACE_SECONDS, 0, None):
+            try:
+                while not (job.done() and events.empty()):
+                    if event := events.get():
+                        self._observer(event)
+                break
+            except KeyboardInterrupt:
+                if grace is None:
+                    raise
+                self.shutdown.issue(grace, interrupted=True)
+            except BaseException:  # Such as the SystemExit of a signal's handler. The run is handed back.
+                self.shutdown.issue(0)
+                wait([job], INTERRUPT_GRACE_SECONDS)
+                raise
+        result = job.result()
+        self.raise_if_interrupted()
+        return result
 
-def may_drive() -> bool:
-    return _current.get().drives
-
-
-def driven_here(*, waited_for: bool) -> bool:
-    """Whether it falls to this process to drive the run that is being accepted."""
-    waiter = _current.get()
-    return waiter.has_worker or (waiter.drives and waited_for)
-
-
-def pause(run: str, seconds: float) -> bool:
-    """Sleep between two looks at a run. `False` means: stop waiting, and answer with the run as it stands."""
-    return _current.get().pause(run, seconds)
+    def _relay(self, event: Event) -> None:
+        (self._events.put if self._events else self._observer)(event)

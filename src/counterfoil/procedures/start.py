@@ -5,7 +5,7 @@ from sqlalchemy import func, select
 from counterfoil.context.pinning import pin_tools
 from counterfoil.kernel.caller import Caller
 from counterfoil.kernel.errors import Conflict
-from counterfoil.kernel.progress import Observer
+from counterfoil.kernel.waiter import Deferred, Waiter
 from counterfoil.procedures import validation, versions
 from counterfoil.procedures.contract import EvaluateProcedure, Procedure, RunProcedure
 from counterfoil.procedures.run_kind import Brief
@@ -13,27 +13,30 @@ from counterfoil.procedures.tables import evaluations
 from counterfoil.procedures.validation import Operations
 from counterfoil.runs.contract.approvals_and_calls import signature
 from counterfoil.runs.contract.runs import RunView
-from counterfoil.runs.engine.admission import NewRun
+from counterfoil.runs.engine.admission import Admission, NewRun
 from counterfoil.runs.engine.runtime import Runtime
-from counterfoil.runs.handlers import control, start
+from counterfoil.runs.handlers import start
+from counterfoil.runs.handlers.wait import start_and_wait
 from counterfoil.runs.storage.writer import RunWriter
 from counterfoil.store.transactions import Tx
 from counterfoil.tools.schemas import Schema
 
 
-def run(runtime: Runtime, caller: Caller, observe: Observer, operations: Operations, request: RunProcedure) -> RunView:
-    id = _admit(runtime, caller, operations, request)
-    return control.wait_and_view(runtime, caller, id, observe, detach=request.detach)
+def run(
+    runtime: Runtime, caller: Caller, waiter: Waiter, operations: Operations, request: RunProcedure
+) -> Deferred[RunView]:
+    admission = _admit(runtime, caller, operations, request)
+    return start_and_wait(runtime, caller, waiter, admission, detach=request.detach)
 
 
 def evaluate(
-    runtime: Runtime, caller: Caller, observe: Observer, operations: Operations, request: EvaluateProcedure
-) -> RunView:
+    runtime: Runtime, caller: Caller, waiter: Waiter, operations: Operations, request: EvaluateProcedure
+) -> Deferred[RunView]:
     Schema(request.expect or {}, "expect")
-    return run(runtime, caller, observe, operations, request)
+    return run(runtime, caller, waiter, operations, request)
 
 
-def _admit(runtime: Runtime, caller: Caller, operations: Operations, request: RunProcedure) -> str:
+def _admit(runtime: Runtime, caller: Caller, operations: Operations, request: RunProcedure) -> Admission | str:
     evaluating = isinstance(request, EvaluateProcedure)
     prompt = signature(request.name, dict(sorted(request.input.items())))
     options = request.model_dump(mode="json", exclude={"input", "key", "detach"})

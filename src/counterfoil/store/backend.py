@@ -18,6 +18,8 @@ class Backend(Protocol):
     """The database as a message may name it, with no password."""
     path: Path | None
     """Its file, if it is one."""
+    writers: int
+    """How many write transactions of one process are worth having open at once."""
 
     def exists(self) -> bool:
         """Whether connecting would find a database, rather than make one."""
@@ -45,8 +47,8 @@ class Backend(Protocol):
     def announce(self, connection: Connection) -> None:
         """Wake those who are `listening`, when this transaction commits."""
 
-    def listening(self) -> AbstractContextManager[Callable[[float], bool]]:
-        """A function that waits up to some seconds for an announcement. It may miss one, or wake for none."""
+    def listening(self) -> AbstractContextManager[Callable[[], bool]]:
+        """A function that says whether there has been an announcement since it was last called. It may be wrong."""
 
     def guest(self, name: str) -> AbstractContextManager[tuple[Engine, str | None]]:
         """An engine, and a schema if there can be one, for a library that keeps tables of its own in this database."""

@@ -1,7 +1,6 @@
 """PostgreSQL, through psycopg 3."""
 
 import re
-import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import UTC, datetime
@@ -26,6 +25,7 @@ _CHANNEL = "counterfoil"
 
 class Postgres:
     path: Path | None = None
+    writers = 4
 
     def __init__(self, url: URL, annex: str | None = None) -> None:
         self.name = url.set(query={}).render_as_string(hide_password=True) + (f" ({annex})" if annex else "")
@@ -73,23 +73,23 @@ class Postgres:
         connection.exec_driver_sql(f"NOTIFY {_CHANNEL}")
 
     @contextmanager
-    def listening(self) -> Iterator[Callable[[float], bool]]:
+    def listening(self) -> Iterator[Callable[[], bool]]:
         connection: psycopg.Connection[Any] | None = None
 
-        def wait(seconds: float) -> bool:
+        def announced() -> bool:
             nonlocal connection
             try:
                 if connection is None or connection.closed:
                     arguments, options = self.engine.dialect.create_connect_args(self.engine.url)
                     connection = psycopg.connect(*arguments, **options, autocommit=True)
                     connection.execute(f"LISTEN {_CHANNEL}")
-                return bool(list(connection.notifies(timeout=seconds, stop_after=1)))
+                    return True  # Something may have been missed.
+                return bool(list(connection.notifies(timeout=0)))
             except psycopg.Error:
-                time.sleep(seconds)
                 return False
 
         try:
-            yield wait
+            yield announced
         finally:
             if connection is not None:
                 connection.close()

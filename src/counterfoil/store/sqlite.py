@@ -25,7 +25,6 @@ BUSY_TIMEOUT_SECONDS = 60.0
 READER_PATIENCE_SECONDS = 1.0
 PAGE_BYTES = 2048
 """A commit adds a few hundred bytes to each of a dozen pages, and writes and syncs every one of them whole."""
-POLL_SECONDS = 0.05
 VERSION = sqlite3.sqlite_version
 
 _ERASURE_LOCK_TIMEOUT_SECONDS = 600.0
@@ -34,6 +33,8 @@ _ZEROED = 1
 
 
 class Sqlite:
+    writers = 1
+
     def __init__(self, path: Path | None) -> None:
         """With no path, a database in memory."""
         self.path = path
@@ -93,7 +94,7 @@ class Sqlite:
         """Listeners see every commit."""
 
     @contextmanager
-    def listening(self) -> Iterator[Callable[[float], bool]]:
+    def listening(self) -> Iterator[Callable[[], bool]]:
         seen: object = None
 
         def version() -> object:
@@ -101,18 +102,15 @@ class Sqlite:
                 return cursor.execute("PRAGMA data_version").fetchall()
             return None
 
-        def wait(seconds: float) -> bool:
+        def changed() -> bool:
             nonlocal seen
-            before, deadline = seen, time.monotonic() + seconds
-            while seen == before and time.monotonic() < deadline:
-                time.sleep(POLL_SECONDS)
-                seen = version()
+            before, seen = seen, version()
             return seen != before
 
         with self.engine.connect() as connection:
             cursor: Any = connection.connection.cursor()
             seen = version()
-            yield wait
+            yield changed
 
     @contextmanager
     def guest(self, name: str) -> Iterator[tuple[Engine, str | None]]:

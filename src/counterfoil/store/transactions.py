@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 from sqlalchemy import Connection, CursorResult, Executable, Table, make_url
-from sqlalchemy.exc import ArgumentError
+from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from counterfoil.kernel import crash_points
 from counterfoil.kernel.caller import Caller
@@ -16,7 +16,10 @@ from counterfoil.kernel.clock import Clock
 from counterfoil.kernel.errors import Invalid
 from counterfoil.store import migrate
 from counterfoil.store.backend import Backend, explained, transaction
-from counterfoil.store.prepared_statements import Prepared, Values
+from counterfoil.store.prepared_statements import Prepared, Values, cursor_of
+
+T = TypeVar("T")
+_Postponed: TypeAlias = dict[Callable[..., None], list[Any]]
 
 
 class Tx:
@@ -30,6 +33,8 @@ class Tx:
         self._backend = backend
         self._clock = clock
         self._now: datetime | None = None
+        self._last_writes: _Postponed = {}
+        self._before_commit: _Postponed = {}
 
     @property
     def now(self) -> datetime:
@@ -57,6 +62,40 @@ class Tx:
     def announce(self) -> None:
         """Tell workers to look for work as soon as this commits, rather than at their next round."""
         self._backend.announce(self.connection)
+
+    def write_last(self, write: Callable[["Tx", list[T]], None], item: T) -> None:
+        """Have `write` called once, with all its items, after the other statements. It is for locks that come last."""
+        self._last_writes.setdefault(write, []).append(item)
+
+    def before_commit(self, act: Callable[[list[T]], None], items: list[T]) -> None:
+        """Have `act` called once, with its items from all who share this commit, when only the commit is left."""
+        self._before_commit.setdefault(act, []).extend(items)
+
+    @contextmanager
+    def savepoint(self, caller: Caller | None) -> Iterator["Tx"]:
+        """A transaction inside this one, with its own caller and time. If the block raises, only it is undone."""
+        inner = Tx(self.connection, self._backend, self._clock)
+        if caller is not None:
+            inner.caller = caller
+        with cursor_of(self.connection) as cursor:
+            cursor.execute("SAVEPOINT job")
+            try:
+                yield inner
+                inner.finish_own_writes()
+            except DBAPIError:
+                raise
+            except BaseException:
+                cursor.execute("ROLLBACK TO job")
+                cursor.execute("RELEASE job")
+                raise
+            cursor.execute("RELEASE job")
+        for act, items in inner._before_commit.items():
+            self.before_commit(act, items)
+
+    def finish_own_writes(self) -> None:
+        while self._last_writes:
+            write, items = self._last_writes.popitem()
+            write(self, items)
 
 
 class Store:
@@ -99,7 +138,10 @@ class Store:
         """Commits when the block ends, and rolls back if it raises. Keep it short, and never nest it."""
         with self._transaction(caller, write=True) as tx:
             yield tx
+            tx.finish_own_writes()
             crash_points.point("before_commit")
+            for act, items in tx._before_commit.items():
+                act(items)
         crash_points.point("after_commit")
 
     def version(self) -> str | None:

@@ -103,15 +103,11 @@ class ToolContext:
 
 @dataclass(frozen=True, kw_only=True)
 class Tool:
-    """A tool that this process can call. Its blocking functions run on worker threads, outside any transaction."""
+    """A tool that this process can call. Its functions run outside any transaction, on threads unless async."""
 
     spec: ToolSpec
     invoke: Callable[[ToolContext], Any]
-    """Returns a JSON value. The run enforces the time-out, and then sets `ToolContext.stop`.
-
-    It may be a coroutine function. That is awaited on `event_loop.loop()`, and cancelled after `stop` is set. It may
-    then raise `ToolError` or `OutcomeUnknown` in place of `CancelledError`, to say whether the call had left.
-    """
+    """Returns a JSON value, and may be async. At the time-out the run sets `ToolContext.stop`, and cancels it."""
     prepare: Callable[[dict[str, Any]], dict[str, Any]] | None = None
     """Applies coercion and defaults, or raises `ToolError`. Without it, the input schema does."""
     check: Callable[[ToolContext], object] | None = None

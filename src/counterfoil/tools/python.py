@@ -15,6 +15,7 @@ from counterfoil.kernel.clock import parse_duration
 from counterfoil.kernel.contract import problems
 from counterfoil.kernel.errors import Invalid
 from counterfoil.project.settings import ToolEffect
+from counterfoil.tools.event_loop import result_of
 from counterfoil.tools.interface import Tool, ToolContext
 from counterfoil.tools.predicate_fingerprints import fingerprint
 from counterfoil.tools.signatures import Signature, unwrapped
@@ -189,12 +190,19 @@ def _build(
         checks=check is not None,
         reconciles=reconcile is not None,
     )
+
+    async def awaited(ctx: ToolContext) -> Any:
+        return await function(**signature.keywords(ctx))
+
+    def called(ctx: ToolContext) -> Any:
+        return result_of(function(**signature.keywords(ctx)), ctx.stop)
+
     return Tool(
         spec=spec,
         prepare=signature.prepare,
-        invoke=lambda ctx: _finished(function(**signature.keywords(ctx)), ctx),
-        check=check and (lambda ctx: _finished(check(ctx), ctx)),
-        reconcile=reconcile and (lambda ctx: _finished(reconcile(ctx), ctx)),
+        invoke=awaited if inspect.iscoroutinefunction(function) else called,
+        check=check and (lambda ctx: result_of(check(ctx), ctx.stop)),
+        reconcile=reconcile and (lambda ctx: result_of(reconcile(ctx), ctx.stop)),
         when=when,
     )
 
@@ -203,11 +211,3 @@ def _defining(function: Callable[..., Any]) -> object:
     """What holds the docstring of a partial, or of an object that can be called."""
     inner = unwrapped(function)[0]
     return inner if inner.__doc__ or inspect.isroutine(inner) else vars(type(inner)).get("__call__", inner)
-
-
-def _finished(result: object, ctx: ToolContext) -> object:
-    if not inspect.iscoroutine(result):
-        return result
-    from counterfoil.tools import event_loop
-
-    return event_loop.run(result, ctx.stop)

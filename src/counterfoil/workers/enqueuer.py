@@ -47,8 +47,8 @@ class Enqueuer:
 
     def _follow(self, stop: threading.Event) -> None:
         last_round = not_before = float("-inf")
-        notified = False
-        with self._runtime.store.backend.listening() as wait:
+        notified, announced = False, threading.Event()
+        with self._runtime.watcher.listening(announced.set):
             while not stop.is_set():
                 began = time.monotonic()
                 round_due = began >= last_round + (QUIET_ROUND_SECONDS if self._quiet else ROUND_SECONDS)
@@ -64,7 +64,9 @@ class Enqueuer:
                     self._quiet = False
                     self._queue.wake()
                 next_second = ROUND_SECONDS - (time.monotonic() - last_round) % ROUND_SECONDS
-                notified |= wait(BUSY_SECONDS if notified or self._executor.busy() else next_second)
+                if announced.wait(BUSY_SECONDS if notified or self._executor.busy() else next_second):
+                    announced.clear()
+                    notified = True
 
     def _enqueue_due(self, *, reap: bool) -> bool:
         """Offer a batch of due runs, and with `reap`, take back what dead workers had. True means: look again."""

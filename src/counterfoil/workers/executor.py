@@ -8,10 +8,12 @@ from contextlib import contextmanager
 from sqlalchemy import select
 
 from counterfoil.kernel.errors import Corrupt
+from counterfoil.kernel.event_loop import ENGINE, Job
+from counterfoil.kernel.shutdown import Shutdown
 from counterfoil.models.client import check_ready
 from counterfoil.observability import logs
 from counterfoil.runs.engine import quarantine
-from counterfoil.runs.engine.driver import Shutdown, drive
+from counterfoil.runs.engine.driver import Driver
 from counterfoil.runs.engine.lease import may_take
 from counterfoil.runs.engine.process_lock import live_workers
 from counterfoil.runs.engine.runtime import Runtime
@@ -102,7 +104,12 @@ class Executor:
         began = time.monotonic()
         logs.info("run.taken", run=run_id)
         with self._runtime.drafts.observing(run_id) as observe:
-            drive(self._runtime, run_id, observe, self.shutdown)
+
+            async def drive() -> None:
+                with Driver(self._runtime, run_id, observe, self.shutdown) as driver:
+                    await driver.drive()
+
+            Job(ENGINE.get(), drive()).result()
         with self._changed:
             self.taken += 1
             self._postponed.pop(run_id, None)

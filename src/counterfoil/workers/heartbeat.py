@@ -28,7 +28,7 @@ class Heartbeat:
         self.id = new_id("wrk")
         self.leaving = False
         self._runtime = runtime
-        self._holder = process_lock.ProcessLock(runtime.folder)
+        self._holder = runtime.process_lock.holder()
         self._row = {"host": socket.gethostname(), "pid": os.getpid(), "holder": self._holder.token, "queue": queue}
 
     def renew(self, lease: timedelta) -> None:
@@ -43,7 +43,7 @@ class Heartbeat:
         try:
             self.renew(timedelta())
         finally:
-            process_lock.forget(self._runtime.folder, self._holder.token)
+            self._holder.needed = False
             self._holder.release()
 
 
@@ -71,8 +71,7 @@ def require_trusted_key(tx: Tx, keys: Keyring) -> None:
 
 def queues_in_use(runtime: Runtime) -> set[str]:
     """Forgets the workers that have long been silent, and names the queues of the rest."""
+    process_lock.sweep(runtime.folder)
     with runtime.store.write() as tx:
-        forgotten = workers.delete().where(workers.c.expires_at < tx.now - RETENTION).returning(workers.c.holder)
-        for token in list[str](tx.execute(forgotten).scalars()):
-            process_lock.forget(runtime.folder, token)
+        tx.execute(workers.delete().where(workers.c.expires_at < tx.now - RETENTION))
         return set(tx.execute(select(workers.c.queue)).scalars())

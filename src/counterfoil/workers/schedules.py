@@ -19,12 +19,12 @@ from counterfoil.kernel import jsontext
 from counterfoil.kernel.contract import Page, Paged
 from counterfoil.kernel.errors import Error, Forbidden, Unavailable
 from counterfoil.kernel.ids import new_id
-from counterfoil.kernel.progress import unobserved
+from counterfoil.kernel.waiter import Waiter
 from counterfoil.observability import logs
 from counterfoil.project.folder import Folder
 from counterfoil.runs.contract.runs import START, StartRun
 from counterfoil.runs.engine.runtime import Runtime
-from counterfoil.runs.handlers.start import admit_agent
+from counterfoil.runs.handlers.start import admit_agent, enqueue
 from counterfoil.runs.storage.access import may_act
 from counterfoil.runs.storage.contents import ContentErased, Contents
 from counterfoil.store.queries import find_by_prefix, newest_first
@@ -127,7 +127,7 @@ def _start(runtime: Runtime, schedule: Schedule) -> str:
         raise _cannot_run("The schedule's owner")
     owner = replace(owner, issuers=tuple(schedule.issuers or ()))
     request = StartRun(prompt=prompt, agent=schedule.agent, key=f"{schedule.id}@{to_ticks(schedule.next_at)}")
-    return admit_agent(runtime, owner, unobserved, request, drives=False)
+    return enqueue(runtime, admit_agent(runtime, owner, Waiter(), request, waited_for=False)).result()
 
 
 def _advance(tx: Tx, schedule: Schedule, **more: Any) -> bool:

@@ -10,10 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx2
 import jsonschema_rs
 import pytest
+from counterfoil.surfaces.shared.run_watcher import RunWatcher, Watch
 
 import counterfoil
 from counterfoil.surfaces.shared import async_dispatcher
-from counterfoil.surfaces.shared.run_watcher import RunWatcher, Watch
 from tests.support.serving import bearer, server_process, serving
 
 

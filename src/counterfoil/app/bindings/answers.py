@@ -12,15 +12,15 @@ else:
     start = LazyModule("counterfoil.answers.start")
 
 BINDINGS = (
-    bind(contract.ASK, lambda app, ctx: ask.ask(ctx.call, app.folder, app.evidence_sources, ctx.request)),
+    bind(contract.ASK, lambda app, ctx: ask.ask(ctx.call, ctx.begin, app.folder, app.evidence_sources, ctx.request)),
     bind(
         contract.STANDARD,
         lambda app, ctx: start.standard(
-            app.runtime, ctx.caller, ctx.observe, ctx.call, app.evidence_sources, ctx.request
+            app.runtime, ctx.caller, ctx.waiter, ctx.call, app.evidence_sources, ctx.request
         ),
     ),
     bind(
         contract.RLM,
-        lambda app, ctx: start.rlm(app.runtime, ctx.caller, ctx.observe, app.evidence_sources, ctx.request),
+        lambda app, ctx: start.rlm(app.runtime, ctx.caller, ctx.waiter, app.evidence_sources, ctx.request),
     ),
 )

@@ -18,9 +18,9 @@ BINDINGS = (
     bind(contract.SHOW, lambda app, ctx: versions.show(ctx.tx, ctx.request)),
     bind(
         contract.EVALUATE,
-        lambda app, ctx: start.evaluate(app.runtime, ctx.caller, ctx.observe, app.operations, ctx.request),
+        lambda app, ctx: start.evaluate(app.runtime, ctx.caller, ctx.waiter, app.operations, ctx.request),
     ),
     bind(contract.PROMOTE, lambda app, ctx: versions.promote(ctx.tx, app.keys, ctx.request)),
     bind(contract.RETIRE, lambda app, ctx: versions.retire(ctx.tx, app.keys, ctx.request)),
-    bind(contract.RUN, lambda app, ctx: start.run(app.runtime, ctx.caller, ctx.observe, app.operations, ctx.request)),
+    bind(contract.RUN, lambda app, ctx: start.run(app.runtime, ctx.caller, ctx.waiter, app.operations, ctx.request)),
 )

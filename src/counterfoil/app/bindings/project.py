@@ -13,6 +13,6 @@ else:
     worker_command = LazyModule("counterfoil.workers.worker_command")
 
 BINDINGS = (
-    bind(contract.RUN, lambda app, ctx: control.run(app.runtime, ctx.caller, ctx.observe, ctx.request)),
+    bind(contract.RUN, lambda app, ctx: control.run(app.runtime, ctx.caller, ctx.waiter, ctx.request)),
     bind(contract.WORKER, lambda app, ctx: worker_command.work(app.runtime, app.chores, ctx.request)),
 )

@@ -22,6 +22,7 @@ from counterfoil.kernel.errors import Error, Invalid, Throttled, Unauthenticated
 from counterfoil.kernel.loopback import LOOPBACK
 from counterfoil.kernel.operation import AnyOperation, Exposure
 from counterfoil.kernel.progress import Notice, Observer, guarded, unobserved
+from counterfoil.kernel.waiter import Waiter
 from counterfoil.project.atomic_write import write_atomically
 from counterfoil.project.folder import Folder
 from counterfoil.runs.contract.runs import WATCH, Export, RunEvent
@@ -61,6 +62,16 @@ class Remote:
 
     def close(self) -> None:
         self._http.close()
+
+    def begin(
+        self,
+        credential: Credential,
+        operation: AnyOperation,
+        fields: Mapping[str, Any],
+        waiter: Waiter,
+        key: str | None,
+    ) -> Any:
+        return self.send(credential, operation, fields, waiter.observe, key)
 
     def send(
         self,

@@ -9,8 +9,8 @@ from counterfoil.context.pinning import Choices, Pinned
 from counterfoil.journal import chains, tenant_chain
 from counterfoil.journal.entries import PartRef
 from counterfoil.journal.keys import Keyring
-from counterfoil.journal.tenant_chain import ChainOpened
 from counterfoil.kernel import jsontext
+from counterfoil.kernel.caller import Caller
 from counterfoil.kernel.errors import Conflict
 from counterfoil.runs.conversation import history
 from counterfoil.runs.conversation.inherit import Inheritance
@@ -46,8 +46,23 @@ class NewRun:
     brief_sources: Sequence[str] = ()
 
 
-def accept(tx: Tx, keys: Keyring, id: str, new_run: NewRun) -> str:
-    """Write a new run of the caller's, and queue it."""
+@dataclass(frozen=True)
+class Admission:
+    """A run that has been pinned, and is yet to be written."""
+
+    id: str
+    caller: Caller
+    write: Callable[[Tx], RunSnapshot]
+    """Raises `AlreadyStarted` if the same request turns out to have made a run."""
+
+
+@dataclass
+class AlreadyStarted(Exception):
+    id: str
+
+
+def accept(tx: Tx, keys: Keyring, id: str, new_run: NewRun) -> RunSnapshot:
+    """Write a new run of the caller's, and queue it. Announce it, unless it is taken in the same commit."""
     caller, manifest = tx.caller, new_run.pinned.manifest
     chains.create(tx, caller.tenant, id)
     with chains.extend(tx, keys, id) as chain:
@@ -91,8 +106,9 @@ def accept(tx: Tx, keys: Keyring, id: str, new_run: NewRun) -> str:
         tx, writer.run, agent=manifest.agent, thread=new_run.thread, turn=new_run.turn, priority=priority
     ):
         raise thread_busy("another run has just joined it")
-    tenant_chain.record(tx, keys, caller.tenant, ChainOpened(chain=id))
-    return id
+    tenant_chain.list_run(chain, keys, ended=False)
+    writer.snapshot.length, writer.snapshot.hash = chain.length, chain.hash
+    return writer.snapshot
 
 
 def thread_busy(why: str) -> Conflict:

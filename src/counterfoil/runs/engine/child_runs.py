@@ -66,7 +66,9 @@ def start(keys: Keyring, writer: RunWriter, call: Call, new_run: NewRun, place: 
         priority = writer.tx.execute(select(runs.c.priority).where(runs.c.id == run.id)).scalar_one()
         parent = e.Parent(run=run.id, call=call.id, depth=depth, limits=limits)
         new_run = replace(new_run, options={"priority": priority}, links={"parent": parent})
-        writer.add(e.ChildStarted(call=call.id, child=accept(writer.tx, keys, new_id("run"), new_run), place=place))
+        child = accept(writer.tx, keys, new_id("run"), new_run).run
+        writer.add(e.ChildStarted(call=call.id, child=child.id, place=place))
+        writer.tx.announce()
 
 
 def wait_for_child(runtime: Runtime, writer: RunWriter) -> Stop | None:

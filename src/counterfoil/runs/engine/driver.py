@@ -1,124 +1,159 @@
 """The loop that executes a run: record what the last steps found, decide the next, commit both, and start them."""
 
+import asyncio
 import time
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from math import inf
+from typing import Any, Self
 
 from counterfoil.kernel.errors import Corrupt, Error, Invalid, Unavailable
+from counterfoil.kernel.event_loop import Wakeup
 from counterfoil.kernel.progress import Observer
+from counterfoil.kernel.shutdown import Shutdown
 from counterfoil.runs.conversation.history import add_results
 from counterfoil.runs.engine import child_runs, finish
+from counterfoil.runs.engine.admission import Admission
 from counterfoil.runs.engine.kinds import Kind
 from counterfoil.runs.engine.lease import Lease, Replaced
 from counterfoil.runs.engine.model_turn import ModelTurns
 from counterfoil.runs.engine.runtime import Runtime
 from counterfoil.runs.engine.steps import MODEL, Step, StepPool, Stop
 from counterfoil.runs.engine.tool_scheduler import ToolScheduler
+from counterfoil.runs.engine.watcher import Renewal, Watch
 from counterfoil.runs.state.ledger import OverLimit
 from counterfoil.runs.state.states import State
 from counterfoil.runs.storage.contents import ContentErased
 from counterfoil.runs.storage.writer import RunSnapshot, RunWriter
+from counterfoil.store.transactions import Tx
 
-POLL_SECONDS = 0.5
-INTERRUPT_GRACE_SECONDS = 2.0
+RETRY_PAUSE_SECONDS = 0.5
 DATABASE_RETRY_SECONDS = 60.0
 
 
-@dataclass
-class Shutdown:
-    """Tells drivers to stop. They begin no more steps, wait for those under way, and requeue their runs."""
+class Driver:
+    """Carries one run on, until it stops or another driver replaces this one. It lives on the engine's loop."""
 
-    deadline: float | None = None
-
-    def issue(self, grace: float) -> None:
-        """A step that outlasts `grace` seconds is given up, as if its process had died."""
-        self.deadline = min(time.monotonic() + grace, self.deadline or float("inf"))
-
-    @property
-    def issued(self) -> bool:
-        return self.deadline is not None
-
-    @property
-    def overdue(self) -> bool:
-        return self.deadline is not None and time.monotonic() >= self.deadline
-
-
-def drive(runtime: Runtime, run_id: str, observe: Observer, shutdown: Shutdown | None = None) -> None:
-    """Take a run, if it can be taken, and carry it on until it stops or another driver replaces this one.
-
-    If this process lacks something that the run needs, such as a key, the run goes back to the queue and the error
-    is raised. On Ctrl-C the run is held.
-    """
-    lease = Lease(runtime, run_id, observe)
-    driver = _Driver(lease, shutdown or Shutdown())
-    try:
-        with suppress(Replaced):
-            driver.go()
-    except KeyboardInterrupt:
-        with suppress(Replaced):
-            driver.interrupt()
-        raise
-    finally:
-        driver.close()
-        lease.release()
-
-
-class _Driver:
-    def __init__(self, lease: Lease, shutdown: Shutdown) -> None:
-        self.lease = lease
+    def __init__(
+        self, runtime: Runtime, run_id: str, observe: Observer, shutdown: Shutdown, *, nested: bool = False
+    ) -> None:
+        """A `nested` run is one that a tool is waiting for. That tool's slot covers its threads."""
+        self.lease = Lease(runtime, run_id, observe)
         self.shutdown = shutdown
-        self.locked_at = 0.0
-        self.pool = StepPool(lease.holder)
+        self._wakeup = Wakeup()
+        slots = asyncio.Semaphore() if nested else runtime.capacity.threads
+        self.pool = StepPool(self.lease.holder, slots, self._wakeup)
+        self.tool_scheduler = ToolScheduler(self.lease, self.pool, self.kind)
+        self.model_turns = ModelTurns(self.lease, self.pool, self.tool_scheduler.preflight_at_once)
         self._kind: Kind | None = None
-        self.tool_scheduler = ToolScheduler(lease, self.pool, self.kind)
-        self.model_turns = ModelTurns(lease, self.pool, self.tool_scheduler.preflight_at_once)
+        self._decided: list[Step] | Stop | None = None
+        self._locked_at = 0.0
+        self._length_seen: float = 0
+        """Of the run's chain, by the watcher. If it is more than ours, someone else has added to the run."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.pool.abandon()
+        if self._kind:
+            self._kind.close()
+        self.lease.release()
+        self.lease.runtime.watcher.nudge()
 
     def kind(self, snapshot: RunSnapshot) -> Kind:
         self._kind = self._kind or self.lease.runtime.kinds(snapshot.run.accepted.run_kind, self.lease.context)
         return self._kind
 
-    def close(self) -> None:
-        self.pool.close()
-        if self._kind:
-            self._kind.close()
+    async def admit(self, admission: Admission) -> None:
+        """Accept the run, take it and record its first intent, all in one commit. `drive` then acts on that."""
+        self._decided = await self.lease.commit(self._turn, admission)
 
-    def go(self) -> None:
-        while True:
-            decided = self._commit_with_retry()
-            if isinstance(decided, Stop):
-                if decided.state is State.QUEUED and decided.problem:
-                    raise decided.problem
-                return
-            self.pool.start(decided, since=self.locked_at)
-            self._wait()
-            if self.shutdown.overdue:
-                self.pool.abandon()
+    async def drive(self) -> None:
+        """If this process lacks something that the run needs, such as a key, the run is requeued and that is raised."""
+        lease, watcher = self.lease, self.lease.runtime.watcher
+        with (
+            suppress(Replaced),
+            self.shutdown.waking(self._wakeup.set),
+            watcher.watching(Watch([lease.run_id], self._see)),
+            watcher.renewing(Renewal(lease.run_id, lease.holder.token, lease.duration, self._renewal_missed)),
+        ):
+            decided = await self._commit_with_retry() if self._decided is None else self._decided
+            self._decided = None
+            while not isinstance(decided, Stop):
+                await self.pool.start(decided, since=self._locked_at)
+                del decided  # It holds a whole request.
+                await self._wait()
+                if self.shutdown.interrupted:
+                    return await self._hold_as_interrupted()
+                if self.shutdown.overdue:
+                    self.pool.abandon()
+                decided = await self._commit_with_retry()
+            if decided.state is State.QUEUED and decided.problem:
+                raise decided.problem
 
-    def interrupt(self) -> None:
+    def _see(self, _: Tx, row: Any) -> None:
+        if row.length > max(self.lease.length, self._length_seen):
+            self._length_seen = row.length
+            self._wakeup.set()
+
+    def _renewal_missed(self) -> None:
+        self._length_seen = inf
+        self._wakeup.set()
+
+    async def _wait(self) -> None:
+        """Until there is something to commit."""
+        while self.pool and not self.pool.collect():
+            if self.shutdown.overdue or self.shutdown.interrupted or self._length_seen > self.lease.length:
+                break
+            await self._sleep()
+        self._length_seen = 0
+
+    async def _sleep(self) -> None:
+        seconds = min(self.pool.deadline, self.shutdown.deadline or inf) - time.monotonic()
+        await self._wakeup.wait(None if seconds == inf else seconds)
+
+    async def _hold_as_interrupted(self) -> None:
         self.pool.stop()
-        give_up = time.monotonic() + INTERRUPT_GRACE_SECONDS
-        with suppress(KeyboardInterrupt):  # A second Ctrl-C only cuts the grace short.
-            while self.pool and time.monotonic() < give_up:
-                self.pool.wait(0.05)
+        while self.pool and not self.shutdown.overdue:
+            await self._sleep()
+            self.pool.collect()
         self.pool.abandon()
-        with self.lease.commit() as writer:
+
+        def hold(writer: RunWriter) -> None:
             if writer.run.state is State.RUNNING:
                 self._record_outcomes(writer)
                 writer.move(State.HELD, finish.INTERRUPTED)
 
-    def _commit(self) -> list[Step] | Stop:
-        with self.lease.commit() as writer:
-            self.locked_at = time.monotonic()
-            if writer.run.state is not State.RUNNING:
-                raise Replaced  # Our last commit stopped the run, though we never heard that it went through.
-            self._record_outcomes(writer)
-            decided = self._decide(writer)
-            if isinstance(decided, Stop):
-                if self.pool:
-                    decided = []  # What is under way is recorded first. The reason to stop will still be there.
-                else:
-                    finish.stop(writer, self._with_advice(writer, decided))
-        self.pool.outcomes.clear()
+        await self.lease.commit(hold)
+
+    async def _commit_with_retry(self) -> list[Step] | Stop:
+        """A result in hand is worth waiting out a restart of the database for."""
+        give_up = time.monotonic() + DATABASE_RETRY_SECONDS
+        while True:
+            try:
+                decided = await self.lease.commit(self._turn)
+            except Unavailable as error:
+                if error.code != "database_unavailable" or time.monotonic() > give_up or self.shutdown.overdue:
+                    raise
+                await asyncio.sleep(RETRY_PAUSE_SECONDS)
+            else:
+                self.pool.outcomes.clear()
+                return decided
+
+    def _turn(self, writer: RunWriter) -> list[Step] | Stop:
+        """What one commit records. It runs on the committer's thread, and nothing is acted on until it is durable."""
+        self._locked_at = time.monotonic()
+        if writer.run.state is not State.RUNNING:
+            raise Replaced  # Our last commit stopped the run, though we never heard that it went through.
+        self._record_outcomes(writer)
+        if self.shutdown.interrupted:
+            return []
+        decided = self._decide(writer)
+        if isinstance(decided, Stop):
+            if self.pool:
+                return []  # What is under way is recorded first. The reason to stop will still be there.
+            finish.stop(writer, self._with_advice(writer, decided))
         return decided
 
     def _with_advice(self, writer: RunWriter, stop: Stop) -> Stop:
@@ -174,19 +209,3 @@ class _Driver:
         if self.shutdown.issued:
             return Stop(State.QUEUED)
         return self.tool_scheduler.advance(writer) if run.open_calls else self.model_turns.advance(writer)
-
-    def _commit_with_retry(self) -> list[Step] | Stop:
-        """A result in hand is worth waiting out a restart of the database for."""
-        give_up = time.monotonic() + DATABASE_RETRY_SECONDS
-        while True:
-            try:
-                return self._commit()
-            except Unavailable as error:
-                if error.code != "database_unavailable" or time.monotonic() > give_up or self.shutdown.overdue:
-                    raise
-                time.sleep(POLL_SECONDS)
-
-    def _wait(self) -> None:
-        pause = min(POLL_SECONDS, self.lease.length.total_seconds() / 6)
-        while self.pool and not (self.pool.wait(pause) or self.shutdown.overdue or self.lease.needs_commit()):
-            pass

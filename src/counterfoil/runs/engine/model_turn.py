@@ -1,12 +1,9 @@
 """Calls the model for a run. Each attempt is reserved and recorded before it is sent. Failures retry or fall back."""
 
-import asyncio
 import random
 import re
 import threading
-from collections.abc import Callable, Coroutine, Sequence
-from concurrent.futures import CancelledError
-from dataclasses import replace
+from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
@@ -16,6 +13,7 @@ from counterfoil.kernel import crash_points
 from counterfoil.kernel.caller import Caller
 from counterfoil.kernel.digests import digest
 from counterfoil.kernel.errors import Error
+from counterfoil.kernel.event_loop import ENGINE
 from counterfoil.kernel.ids import new_id
 from counterfoil.kernel.progress import Text
 from counterfoil.models import client as provider
@@ -32,7 +30,7 @@ from counterfoil.project.model_settings import ModelSettings
 from counterfoil.runs.conversation import history, prepare, summary
 from counterfoil.runs.conversation.withholding import Withheld
 from counterfoil.runs.engine.lease import Lease
-from counterfoil.runs.engine.steps import MODEL, Outcome, Step, StepPool, Stop
+from counterfoil.runs.engine.steps import MODEL, OnLoop, Outcome, Step, StepPool, Stop
 from counterfoil.runs.state import entries as e
 from counterfoil.runs.state import ledger
 from counterfoil.runs.state.fold import Attempt
@@ -41,13 +39,12 @@ from counterfoil.runs.state.waits import Wait
 from counterfoil.runs.storage import daily_spend
 from counterfoil.runs.storage.access import OWNER_GONE, owner_of
 from counterfoil.runs.storage.writer import RunSnapshot, RunWriter
-from counterfoil.tools import event_loop
 
 FIRST_BACKOFF = timedelta(milliseconds=500)
 LONGEST_BACKOFF = timedelta(seconds=30)
 LONGEST_RETRY_AFTER = timedelta(hours=24)
 
-Preflight = Callable[[RunSnapshot, Caller, Sequence[tuple[e.Proposal, ProposedCall]]], list[Outcome]]
+Preflight = Callable[[RunSnapshot, Caller, Sequence[tuple[e.Proposal, ProposedCall]]], Awaitable[list[Outcome]]]
 
 _FAULTS_OF_THE_REQUEST = ("provider_refused", "reply_too_large", THINKING_REJECTED)
 """These do not show that a model is down."""
@@ -56,7 +53,7 @@ CRASHED = Failure("lost", REPLY_UNRECORDED, "The run stopped before the model's 
 
 class ModelTurns:
     def __init__(self, lease: Lease, pool: StepPool, preflight: Preflight) -> None:
-        """`screen` vets a reply's calls on the spot, so that the reply and their intents can share a commit."""
+        """`preflight` vets a reply's calls on the spot, so that the reply and their intents can share a commit."""
         self._lease = lease
         self._pool = pool
         self._preflight = preflight
@@ -119,46 +116,31 @@ class ModelTurns:
         timeout = model.timeout if time_left is None or body is None else min(model.timeout, time_left)
         response_ids = [attempt.response_id] if attempt.response_id else []
 
-        def acknowledge(response_id: str) -> None:
+        async def acknowledge(response_id: str) -> None:
             if reference := _reference(response_id):
-                with self._lease.commit() as writer:
-                    writer.add(e.ModelAcknowledged(number=number, response_id=reference))
+                acknowledged = e.ModelAcknowledged(number=number, response_id=reference)
+                await self._lease.commit(lambda writer: writer.add(acknowledged))
                 response_ids.append(reference)
 
-        def work(stop: threading.Event) -> list[Outcome]:
-            options: dict[str, Any] = {"taken_ids": taken_ids, "timeout": timeout}
-            options["folder"] = self._lease.runtime.folder
+        async def work(_: threading.Event) -> list[Outcome]:
+            options: dict[str, Any] = {"taken_ids": taken_ids, "timeout": timeout, "folder": self._lease.runtime.folder}
             result: Reply | Failure = CRASHED
             if body is not None:
-                told: dict[str, Any] = {
-                    "on_text": show,
-                    "on_response_id": lambda id: asyncio.to_thread(acknowledge, id),
-                }
-                result = wait_for(provider.ask(model, body, step=step, **options, **told), stop)
-            if isinstance(result, Failure) and result.kind == "lost" and response_ids and not stop.is_set():
-                fetched = wait_for(provider.retrieve(model, response_ids[-1], **options), stop)
+                result = await provider.ask(model, body, step=step, on_text=show, on_response_id=acknowledge, **options)
+            if isinstance(result, Failure) and result.kind == "lost" and response_ids:
+                fetched = await provider.retrieve(model, response_ids[-1], **options)
                 result = fetched if isinstance(fetched, Reply) else result
             crash_points.point("after_model")
-            if isinstance(result, Failure) or aside:
+            if isinstance(result, Failure) or aside or not result.said.calls:
                 return [partial(record_outcome, number=number, result=result)]
             proposed = [(_proposal(snapshot, call), call) for call in result.said.calls]
             replied = partial(record_outcome, number=number, result=result, calls=tuple(each for each, _ in proposed))
-            return [replied, *self._preflight(snapshot, owner, proposed)]
+            return [replied, *await self._preflight(snapshot, owner, proposed)]
 
-        return Step(MODEL, work)
+        return Step(MODEL, OnLoop(ENGINE.get(), work))
 
     def _show(self, text: str) -> None:
         self._lease.observe(Text(text))
-
-
-def wait_for(attempt: Coroutine[Any, Any, Reply | Failure], stop: threading.Event | None) -> Reply | Failure:
-    if stop is not None and stop.is_set():
-        attempt.close()
-        return replace(provider.STOPPED, kind="transient")
-    try:
-        return event_loop.run(attempt, stop)
-    except CancelledError:
-        return provider.STOPPED
 
 
 def reserve(writer: RunWriter, folder: Folder, model: ModelSettings, size: int, **what: Any) -> Attempt | Error:

@@ -1,12 +1,12 @@
 """The steps that run a tool: the call itself, its status query, and the hooks that follow its result."""
 
+import inspect
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
-from inspect import iscoroutinefunction
 from typing import Any, Literal, TypedDict
 
 from counterfoil.journal.entries import PartRef
@@ -18,14 +18,23 @@ from counterfoil.runs.engine.kinds import RunContext
 from counterfoil.runs.engine.lease import Replaced
 from counterfoil.runs.engine.runtime import Runtime
 from counterfoil.runs.engine.sampling import sample
-from counterfoil.runs.engine.steps import Outcome, Step
+from counterfoil.runs.engine.steps import OnLoop, Outcome, Step
 from counterfoil.runs.engine.tool_preflight import has_post_hooks, live_tool
 from counterfoil.runs.state import entries as e
 from counterfoil.runs.storage.contents import as_text
 from counterfoil.runs.storage.writer import RunWriter
 from counterfoil.tools import event_loop
 from counterfoil.tools.hooks import HookOutcome, load_hooks
-from counterfoil.tools.interface import Described, DidNotHappen, Errored, Happened, OutcomeUnknown, Tool, ToolError
+from counterfoil.tools.interface import (
+    Described,
+    DidNotHappen,
+    Errored,
+    Happened,
+    OutcomeUnknown,
+    Tool,
+    ToolContext,
+    ToolError,
+)
 from counterfoil.tools.schemas import Schema
 from counterfoil.tools.secret_masking import diagnostic_of, masked
 from counterfoil.tools.toolbox import Changed
@@ -84,20 +93,17 @@ def invoke(runtime: Runtime, call_info: CallSnapshot, tool: Tool, attempt: int, 
 
         return record
 
-    def attempt_once(stop: threading.Event) -> Outcome:
-        ctx = call_info.context(stop, unwanted)
-        try:
-            result = event_loop.run(tool.invoke(ctx), stop) if iscoroutinefunction(tool.invoke) else tool.invoke(ctx)
-        except ToolError as refusal:
-            return finished("failed", str(refusal) or "The tool refused.")
-        except Errored as error:
-            if call_info.spec.effect == "read":
-                return finished("failed", str(error))
-            return finished("errored", f"{EFFECT_UNKNOWN} {error}")
-        except Suspended as suspension:
-            return suspension.outcome
-        except BaseException as error:
-            return partial(unknown, cause="exception", **_described("It", error))
+    def raised(error: BaseException) -> Outcome:
+        if isinstance(error, ToolError):
+            return finished("failed", str(error) or "The tool refused.")
+        if isinstance(error, Errored):
+            reads = call_info.spec.effect == "read"
+            return finished("failed", str(error)) if reads else finished("errored", f"{EFFECT_UNKNOWN} {error}")
+        if isinstance(error, Suspended):
+            return error.outcome
+        return partial(unknown, cause="exception", **_described("It", error))
+
+    def returned(result: Any, ctx: ToolContext) -> Outcome:
         try:
             text, structured = _usable(result, call_info)
         except Exception as error:  # Serialising runs the tool's code too, if it returned a generator.
@@ -105,11 +111,25 @@ def invoke(runtime: Runtime, call_info: CallSnapshot, tool: Tool, attempt: int, 
         more = {"quotes": tuple(dict.fromkeys(ctx.quoted)), "hooks_due": has_post_hooks(runtime, call_info.spec)}
         return finished("succeeded", text, structured=structured, **more)
 
-    def work(stop: threading.Event) -> list[Outcome]:
-        outcome = attempt_once(stop)
+    def on_thread(stop: threading.Event) -> list[Outcome]:
+        ctx = call_info.context(stop, unwanted)
+        try:
+            outcome = returned(tool.invoke(ctx), ctx)
+        except BaseException as error:
+            outcome = raised(error)
         crash_points.point("after_tool")
         return [outcome]
 
+    async def on_loop(stop: threading.Event) -> list[Outcome]:
+        ctx = call_info.context(stop, unwanted)
+        try:
+            outcome = returned(await event_loop.with_its_threads(tool.invoke(ctx)), ctx)
+        except BaseException as error:
+            outcome = raised(error)
+        crash_points.point("after_tool")
+        return [outcome]
+
+    work = OnLoop(event_loop.loop(), on_loop) if inspect.iscoroutinefunction(tool.invoke) else on_thread
     late = partial(unknown, cause="timeout", detail=f"It did not answer within {format_duration(timeout)}.")
     return Step(call_info.call_id, work, timeout, late, None if call_info.spec.effect == "read" else unwanted)
 

@@ -54,30 +54,34 @@ class ToolScheduler:
         self._changed: dict[str, Changed] = {}
         self._not_retried: set[str] = set()
 
-    def preflight_at_once(
+    async def preflight_at_once(
         self, snapshot: RunSnapshot, owner: Caller, proposed: Sequence[tuple[e.Proposal, ProposedCall]]
     ) -> list[Outcome]:
         """Vet those calls of a fresh reply that need no waiting. The rest get steps once the reply is recorded."""
-        outcomes: list[Outcome] = []
+        verdicts: dict[str, PreflightResult] = {}
         for place, (proposal, call) in enumerate(proposed):
-            spec = snapshot.manifest.tool(proposal.tool)
-            verdict: PreflightResult
             if call.problem:
-                verdict = Refused(call.problem)
+                verdicts[proposal.call] = Refused(call.problem)
             elif place >= MAX_CALLS_PER_REPLY:
-                verdict = Refused(f"One reply may make {MAX_CALLS_PER_REPLY} calls at most. Make this one again.")
-            elif spec is None:
+                why = f"One reply may make {MAX_CALLS_PER_REPLY} calls at most. Make this one again."
+                verdicts[proposal.call] = Refused(why)
+            elif proposal.tool is None:
                 names = [each.wire_name for each in snapshot.manifest.tools]
-                verdict = Refused(f"There is no tool {call.name[:100]}. {suggest(call.name[:100], names)}")
-            elif tool_preflight.needs_no_io(self._runtime, spec):
-                call_info = self._snapshot_call(snapshot, owner, proposal)
-                verdict = tool_preflight.preflight(self._runtime, call_info, threading.Event(), proposed=call.arguments)
-            else:
-                continue
-            outcomes.append(
-                partial(self._record_preflight, call_id=proposal.call, attempts=0, first=True, verdict=verdict)
-            )
-        return outcomes
+                why = f"There is no tool {call.name[:100]}. {suggest(call.name[:100], names)}"
+                verdicts[proposal.call] = Refused(why)
+
+        def vet_the_rest() -> None:
+            for proposal, call in proposed:
+                if proposal.call not in verdicts:
+                    info = self._snapshot_call(snapshot, owner, proposal)
+                    if tool_preflight.needs_no_io(self._runtime, info.spec):
+                        verdicts[proposal.call] = tool_preflight.preflight(
+                            self._runtime, info, threading.Event(), proposed=call.arguments
+                        )
+
+        await self._pool.if_thread_free(vet_the_rest)
+        record = partial(partial, self._record_preflight, attempts=0, first=True)
+        return [record(call_id=each.call, verdict=verdicts[each.call]) for each, _ in proposed if each.call in verdicts]
 
     def recover(self, writer: RunWriter) -> None:
         for call in writer.run.open_calls:

@@ -9,7 +9,9 @@ from counterfoil.journal.entries import Actor, damaged
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.caller import Caller
 from counterfoil.kernel.errors import Conflict, Error, Forbidden, Interrupted, Invalid
-from counterfoil.kernel.progress import Observer, unobserved
+from counterfoil.kernel.event_loop import blocking
+from counterfoil.kernel.progress import unobserved
+from counterfoil.kernel.waiter import Deferred, Waiter
 from counterfoil.runs.contract.approvals_and_calls import (
     ApprovalView,
     ApproveCall,
@@ -22,7 +24,7 @@ from counterfoil.runs.engine import approval_gate, unknown_outcome
 from counterfoil.runs.engine.runtime import Runtime
 from counterfoil.runs.engine.tool_executor import reconciled_result
 from counterfoil.runs.handlers import calls, lists
-from counterfoil.runs.handlers.control import wait_until_stopped
+from counterfoil.runs.handlers.wait import RunWait
 from counterfoil.runs.state.entries import ApprovalDecided, CallResolved
 from counterfoil.runs.state.fold import Approval
 from counterfoil.runs.state.states import State
@@ -33,26 +35,30 @@ from counterfoil.runs.storage.writer import RunWriter, edit_run
 from counterfoil.store.transactions import Tx
 
 
-def approve(runtime: Runtime, caller: Caller, observe: Observer, request: ApproveCall) -> ApprovalView:
+def approve(runtime: Runtime, caller: Caller, waiter: Waiter, request: ApproveCall) -> Deferred[ApprovalView]:
     approval, owner = _decide(runtime, caller, request.id, "approved", None)
-    # An approver may see the call and the request that led to it, but not the rest of the run.
-    observe = observe if may_read(caller, owner) else unobserved
     with runtime.store.read() as tx:
         root = run_tree.root_of(tx, approval.run)
-    if approval.state == "expired":
-        if not request.detach:
-            with suppress(Error):
-                wait_until_stopped(runtime, root, observe)
-        raise _expired(approval.id)
-    if request.detach:
-        return approval
-    try:
-        wait_until_stopped(runtime, root, observe)
-    except KeyboardInterrupt:
-        raise Interrupted(_now(runtime, caller, approval.id)) from None
-    except Error as error:
-        raise type(error)(error.code, f"The approval is recorded. {error.message}", error.hint) from error
-    return _now(runtime, caller, approval.id)
+    # An approver may see the call and the request that led to it, but not the rest of the run.
+    wait = RunWait(runtime, waiter, root, observe=None if may_read(caller, owner) else unobserved)
+
+    async def carried_out() -> ApprovalView:
+        if approval.state == "expired":
+            if not request.detach:
+                with suppress(Error):
+                    await wait.until_stopped()
+            raise _expired(approval.id)
+        if request.detach:
+            return approval
+        try:
+            await wait.until_stopped()
+        except KeyboardInterrupt:
+            raise Interrupted(await blocking(_now, runtime, caller, approval.id)) from None
+        except Error as error:
+            raise type(error)(error.code, f"The approval is recorded. {error.message}", error.hint) from error
+        return await blocking(_now, runtime, caller, approval.id)
+
+    return carried_out()
 
 
 def deny(runtime: Runtime, caller: Caller, request: DenyCall) -> ApprovalView:

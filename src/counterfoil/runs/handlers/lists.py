@@ -65,7 +65,7 @@ def list_recent(tx: Tx, request: ListRecent) -> RecentRuns:
 def view_of(runtime: Runtime, caller: Caller, id: str) -> RunView:
     """For a run that the caller has just made, or has already been found to see."""
     with runtime.store.read(caller) as tx:
-        return run_views(tx, tx.execute(select(runs).where(runs.c.id == id)).all())[0]
+        return run_views(tx, [run_tree.run_row(tx, id)])[0]
 
 
 def run_views(tx: Tx, rows: Rows) -> list[RunView]:

@@ -8,10 +8,11 @@ from counterfoil.context.pinning import Choices
 from counterfoil.identity.authentication import names_of
 from counterfoil.journal.chains import chain_row
 from counterfoil.journal.entries import Recorded
-from counterfoil.kernel import waiter
 from counterfoil.kernel.caller import Caller
 from counterfoil.kernel.errors import NotFound
-from counterfoil.kernel.progress import Notice, Observer
+from counterfoil.kernel.event_loop import blocking
+from counterfoil.kernel.progress import Notice
+from counterfoil.kernel.waiter import Deferred, Waiter
 from counterfoil.runs.contract.runs import (
     ContextView,
     ListEvents,
@@ -28,8 +29,10 @@ from counterfoil.runs.contract.runs import (
 from counterfoil.runs.conversation.history import rebuild
 from counterfoil.runs.engine.progress import describe
 from counterfoil.runs.engine.runtime import Runtime
+from counterfoil.runs.engine.watcher import Watch
 from counterfoil.runs.handlers.instruction_access import hides_result, require_reader
 from counterfoil.runs.handlers.lists import run_views, view_of
+from counterfoil.runs.handlers.wait import BACKSTOP_SECONDS
 from counterfoil.runs.state.entries import CallFinished, RunMoved, RunTaken
 from counterfoil.runs.state.fold import Run
 from counterfoil.runs.state.states import State
@@ -37,8 +40,6 @@ from counterfoil.runs.storage.access import find_run
 from counterfoil.runs.storage.contents import ContentErased, Contents
 from counterfoil.runs.storage.writer import fold, read_entries, read_unchecked
 from counterfoil.store.transactions import Tx
-
-POLL_SECONDS = 0.2
 
 
 def show(tx: Tx, request: OneRun) -> RunDetail:
@@ -57,12 +58,14 @@ def events(tx: Tx, request: ListEvents) -> RunEvents:
     return RunEvents(items=items, next=str(end) if end < len(entries) else None, run=row.id, state=row.state)
 
 
-def watch(runtime: Runtime, caller: Caller, observe: Observer, request: OneRun) -> RunView:
+def watch(runtime: Runtime, caller: Caller, waiter: Waiter, request: OneRun) -> Deferred[RunView]:
     with runtime.store.read(caller) as tx:
         id = find_run(tx, request.id).id
         entries, hash = read_entries(tx, id)
     run, seen = fold(id, caller.tenant, entries), len(entries)
-    while True:
+
+    def tell_of_the_latest() -> RunView | None:
+        nonlocal entries, hash, seen
         with runtime.store.read(caller) as tx:
             later, hash = read_entries(tx, id, after=seen, after_hash=hash)
             for recorded in later:
@@ -70,11 +73,17 @@ def watch(runtime: Runtime, caller: Caller, observe: Observer, request: OneRun) 
             events, seen, entries = events_of(tx, run, entries + later), seen + len(later), []
             view = run_views(tx, [find_run(tx, id)])[0] if run.state.stopped else None
         for event in events:
-            observe(Notice(f"{event.at.astimezone():%H:%M:%S}  {event.summary}"))
-        if view:
-            return view
-        if not waiter.pause(id, POLL_SECONDS):
-            return view_of(runtime, caller, id)
+            waiter.observe(Notice(f"{event.at.astimezone():%H:%M:%S}  {event.summary}"))
+        return view
+
+    async def watched() -> RunView:
+        with runtime.watcher.watching(Watch([id], lambda _, row: waiter.wake() if row.length > seen else None)):
+            while (view := await blocking(tell_of_the_latest)) is None:
+                if not await waiter.pause(BACKSTOP_SECONDS):
+                    return await blocking(view_of, runtime, caller, id)
+        return view
+
+    return watched()
 
 
 def request(tx: Tx, request: ShowRequest) -> RequestView:

@@ -1,11 +1,12 @@
 """Starts runs: pins the context of an agent, a single call or a fork, and admits it once for each key."""
 
 from collections.abc import Callable
+from concurrent.futures import Future
 from datetime import timedelta
 from functools import partial
 from typing import Any
 
-from sqlalchemy import exists, func, or_, select
+from sqlalchemy import bindparam, exists, func, or_, select
 
 from counterfoil.context.manifest import Manifest
 from counterfoil.context.pinning import Choices, Pinned, pin_agent, pin_call
@@ -14,15 +15,16 @@ from counterfoil.journal import idempotency_keys
 from counterfoil.journal.keys import Keyring
 from counterfoil.journal.parts import has_content
 from counterfoil.journal.tables import parts
-from counterfoil.kernel import jsontext, waiter
+from counterfoil.kernel import jsontext
 from counterfoil.kernel.caller import Caller
 from counterfoil.kernel.errors import Conflict, Forbidden, Invalid, NotFound
 from counterfoil.kernel.ids import new_id
 from counterfoil.kernel.progress import Notice, Observer
+from counterfoil.kernel.waiter import Waiter
 from counterfoil.models.client import check_ready
 from counterfoil.runs.contract.runs import CallTool, ForkRun, RunView, StartRun
 from counterfoil.runs.conversation.inherit import close_open_calls, for_fork, for_next_turn, fork_step
-from counterfoil.runs.engine.admission import NewRun, accept, thread_busy
+from counterfoil.runs.engine.admission import Admission, AlreadyStarted, NewRun, accept, thread_busy
 from counterfoil.runs.engine.runtime import Runtime
 from counterfoil.runs.handlers.lists import view_of
 from counterfoil.runs.state.entries import Fork, Proposal
@@ -30,22 +32,52 @@ from counterfoil.runs.state.states import UNFINISHED, State
 from counterfoil.runs.storage.access import find_run, visible_runs
 from counterfoil.runs.storage.contents import Contents
 from counterfoil.runs.storage.tables import runs
-from counterfoil.runs.storage.writer import RunWriter, edit_run, read_trusted, read_unchecked
+from counterfoil.runs.storage.writer import RunSnapshot, RunWriter, edit_run, read_trusted, read_unchecked
 from counterfoil.store.transactions import Tx
 from counterfoil.tools.policy import permits
 
+_LAST_TURN = (
+    select(runs)
+    .where(runs.c.owner == bindparam("owner"), runs.c.thread == bindparam("thread"))
+    .order_by(runs.c.turn.desc())
+    .limit(1)
+)
 
-def start(runtime: Runtime, caller: Caller, observe: Observer, request: StartRun) -> RunView:
-    return view_of(runtime, caller, admit_agent(runtime, caller, observe, request, drives=False))
+
+def start(runtime: Runtime, caller: Caller, waiter: Waiter, request: StartRun) -> RunView:
+    admission = admit_agent(runtime, caller, waiter, request, waited_for=False)
+    return view_of(runtime, caller, enqueue(runtime, admission).result())
 
 
-def admit_agent(runtime: Runtime, caller: Caller, observe: Observer, request: StartRun, *, drives: bool) -> str:
-    """With `drives`, first checks that this process could, so that a missing key leaves no run behind."""
+def enqueue(runtime: Runtime, admission: Admission | str) -> Future[str]:
+    """Accept a run and leave it for a driver. An id, in place of an admission, is that of a run that exists."""
+    if isinstance(admission, str):
+        done: Future[str] = Future()
+        done.set_result(admission)
+        return done
+
+    def write(tx: Tx) -> str:
+        try:
+            admission.write(tx)
+        except AlreadyStarted as earlier:
+            return earlier.id
+        tx.announce()
+        return admission.id
+
+    return runtime.committer.submit(write, admission.caller)
+
+
+def admit_agent(
+    runtime: Runtime, caller: Caller, waiter: Waiter, request: StartRun, *, waited_for: bool
+) -> Admission | str:
+    """If this process is to drive the run, first checks that it could, so that a missing key leaves no run behind."""
     options = request.model_dump(mode="json", exclude={"prompt", "key", "detach"}, exclude_defaults=True)
-    with runtime.store.read(caller) as tx:
-        if repeated := repeat_of(tx, request.key, request.prompt, options):
-            return repeated
-        earlier = _earlier_manifest(tx, runtime.keys, request.manifest) if request.manifest else None
+    earlier = None
+    if request.key or request.manifest:
+        with runtime.store.read(caller) as tx:
+            if repeated := repeat_of(tx, request.key, request.prompt, options):
+                return repeated
+            earlier = _earlier_manifest(tx, runtime.keys, request.manifest) if request.manifest else None
     folder = runtime.folder
     directory = folder.working.relative_to(folder.root).as_posix()
     if earlier is None:
@@ -59,16 +91,15 @@ def admit_agent(runtime: Runtime, caller: Caller, observe: Observer, request: St
             Choices(agent=earlier.agent, skills=earlier.active_skills, directory=directory),
             Pinned(earlier),
         )
-    _before_accepting(runtime, pinned, observe, drives)
+    _before_accepting(runtime, pinned, waiter, waited_for)
 
-    remind = _recall_step(runtime, caller, observe, pinned, request)
+    remind = _recall_step(runtime, caller, waiter.observe, pinned, request)
 
     def new_run(tx: Tx) -> NewRun:
-        thread = _last_thread(tx) if request.continue_last else request.thread or new_id("thr")
-        mine = select(runs).where(runs.c.owner == caller.id, runs.c.thread == thread)
-        last = tx.execute(mine.order_by(runs.c.turn.desc()).limit(1)).first()
-        if last is None:
-            return NewRun(pinned, request.prompt, options, choices, thread, remind=remind)
+        thread = _last_thread(tx) if request.continue_last else request.thread
+        last = thread and tx.execute(_LAST_TURN, {"owner": caller.id, "thread": thread}).first()
+        if not last:
+            return NewRun(pinned, request.prompt, options, choices, thread or new_id("thr"), remind=remind)
         if not State(last.state).final:
             raise thread_busy(f"{last.id} is {last.state}")
         inherited = for_next_turn(tx, runtime.keys, read_trusted(tx, runtime.keys, last.id, caller.tenant))
@@ -78,8 +109,7 @@ def admit_agent(runtime: Runtime, caller: Caller, observe: Observer, request: St
     return accept_once(runtime, caller, request.key, request.prompt, options, new_run)
 
 
-def admit_call(runtime: Runtime, caller: Caller, request: CallTool, id: str | None = None) -> str:
-    """`id` is for the run, if a new one is made."""
+def admit_call(runtime: Runtime, caller: Caller, request: CallTool) -> Admission | str:
     try:
         jsontext.check_depth(request.arguments)
         arguments = jsontext.encode(request.arguments, sort_keys=True).decode()
@@ -94,15 +124,17 @@ def admit_call(runtime: Runtime, caller: Caller, request: CallTool, id: str | No
         hint = "See `allow` in the tool's table in counterfoil.toml."
         raise Forbidden("tool_not_allowed", f"{caller.name} may not call {request.name}.", hint)
     new_run = NewRun(pinned, arguments, options, links={"call": Proposal(call=new_id("call"), tool=request.name)})
-    if request.key is None and request.once_in is not None:
-        with runtime.store.write(caller) as tx:
-            return _identical_call(tx, arguments, options, request.once_in) or accept(
-                tx, runtime.keys, id or new_id("run"), new_run
-            )
-    return accept_once(runtime, caller, request.key, arguments, options, lambda tx: new_run, id)
+
+    def unless_made_lately(tx: Tx) -> NewRun:
+        within = None if request.key else request.once_in
+        if within is not None and (earlier := _identical_call(tx, arguments, options, within)):
+            raise AlreadyStarted(earlier)
+        return new_run
+
+    return accept_once(runtime, caller, request.key, arguments, options, unless_made_lately)
 
 
-def admit_fork(runtime: Runtime, caller: Caller, observe: Observer, request: ForkRun) -> str:
+def admit_fork(runtime: Runtime, caller: Caller, waiter: Waiter, request: ForkRun) -> Admission:
     with runtime.store.read(caller) as tx:
         row = find_run(tx, request.id)
         before = read_trusted(tx, runtime.keys, row.id, caller.tenant)
@@ -112,25 +144,26 @@ def admit_fork(runtime: Runtime, caller: Caller, observe: Observer, request: For
         raise Invalid("cannot_fork", "Only an agent's run has steps to fork.", "Make the request again.")
     choices = Choices(**dict(before.run.accepted.choices))
     pinned = pin_agent(runtime.folder, runtime.toolbox, choices) if request.repin else Pinned(before.manifest)
-    _before_accepting(runtime, pinned, observe, not request.detach)
+    _before_accepting(runtime, pinned, waiter, not request.detach)
 
-    with runtime.store.write(caller) as tx:
+    def new_run(tx: Tx) -> NewRun:
         with edit_run(tx, runtime.keys, row.id) as forked:
             source, step = forked.snapshot, fork_step(forked.run, request.at)
             close_open_calls(forked)
 
         links, prompt = {"fork": Fork(run=row.id, step=step)}, source.run.accepted.prompt
         inherited = for_fork(tx, runtime.keys, source, step)
-        new_run = NewRun(pinned, prompt, {}, choices, new_id("thr"), 1, links, history=inherited)
-        return accept(tx, runtime.keys, new_id("run"), new_run)
+        return NewRun(pinned, prompt, {}, choices, new_id("thr"), 1, links, history=inherited)
+
+    return accept_once(runtime, caller, None, "", {}, new_run)
 
 
-def _before_accepting(runtime: Runtime, pinned: Pinned, observe: Observer, drives: bool) -> None:
-    if waiter.driven_here(waited_for=drives):
+def _before_accepting(runtime: Runtime, pinned: Pinned, waiter: Waiter, waited_for: bool) -> None:
+    if waiter.driven_here(waited_for=waited_for):
         for model in pinned.manifest.models:
             check_ready(model, runtime.folder)
     for warning in pinned.warnings:
-        observe(Notice(f"Warning: {warning}"))
+        waiter.observe(Notice(f"Warning: {warning}"))
 
 
 def _recall_step(
@@ -155,13 +188,15 @@ def accept_once(
     prompt: str,
     options: dict[str, Any],
     new_run: Callable[[Tx], NewRun],
-    id: str | None = None,
-) -> str:
-    id = id or new_id("run")
-    with runtime.store.write(caller) as tx:
+) -> Admission:
+    id = new_id("run")
+
+    def write(tx: Tx) -> RunSnapshot:
         if key is not None and not idempotency_keys.claim(tx, key, id):
-            return repeat_of(tx, key, prompt, options) or id
+            raise AlreadyStarted(repeat_of(tx, key, prompt, options) or id)
         return accept(tx, runtime.keys, id, new_run(tx))
+
+    return Admission(id, caller, write)
 
 
 def repeat_of(tx: Tx, key: str | None, prompt: str, options: dict[str, Any]) -> str | None:

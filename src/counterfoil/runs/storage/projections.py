@@ -1,19 +1,19 @@
 """Keeps the tables that list runs, calls and approvals in step with the fold, in the same commit."""
 
-from collections.abc import Collection, Sequence
-from datetime import datetime, timedelta
+from collections.abc import Sequence
+from datetime import timedelta
 from typing import Any
 
 from sqlalchemy import bindparam, select
 
 from counterfoil.journal.entries import Recorded
 from counterfoil.kernel.contract import Record
-from counterfoil.runs.state.entries import CallProposed, ModelReplied, RunMoved, RunTaken
+from counterfoil.runs.state.entries import CallProposed, ErasureNoted, ModelReplied, RunMoved, RunTaken
 from counterfoil.runs.state.fold import Approval, Call, Run
 from counterfoil.runs.state.states import State
 from counterfoil.runs.storage.tables import approvals, calls, runs
 from counterfoil.store.prepared_statements import Prepared
-from counterfoil.store.transactions import Store, Tx
+from counterfoil.store.transactions import Tx
 
 _UPDATE_RUN = Prepared(runs.update().where(runs.c.id == bindparam("run")))
 _UPDATE_CALL = Prepared(calls.update().where(calls.c.id == bindparam("call")))
@@ -32,7 +32,6 @@ def insert(tx: Tx, run: Run, *, agent: str | None, thread: str | None, turn: int
         return False
     if run.calls:
         tx.run(_INSERT_CALL, [call_row(run, call) for call in run.calls.values()])
-    tx.announce()
     return True
 
 
@@ -55,7 +54,7 @@ def update(tx: Tx, run: Run, added: Sequence[Recorded], lease: timedelta | None)
     elif lease is not None:
         changes["due_at"] = tx.now + lease
     tx.run(_UPDATE_RUN, {"run": run.id, **changes})
-    if run.state is State.QUEUED:
+    if run.state is State.QUEUED or any(each.by or isinstance(each.entry, ErasureNoted) for each in added):
         tx.announce()
 
     replies = (each.entry for each in added if isinstance(each.entry, ModelReplied))
@@ -77,15 +76,6 @@ def restate(tx: Tx, run: Run) -> None:
     held = runs.update().where(runs.c.id == run.id, runs.c.state == State.HELD.value)
     tx.execute(held.values(**_standing(run), due_at=None if run.state.final else tx.now))
     tx.announce()
-
-
-def stops(store: Store, ids: Collection[str]) -> dict[str, datetime]:
-    """When each of these runs last changed, if it has ended or needs a person."""
-    stopped = select(runs.c.id, runs.c.updated_at).where(
-        runs.c.state.in_([each.value for each in State if each.stopped])
-    )
-    with store.read() as tx:
-        return {row.id: row.updated_at for row in tx.execute(stopped.where(runs.c.id.in_(ids)))}
 
 
 def run_row(run: Run) -> dict[str, Any]:

@@ -1,28 +1,36 @@
 """Finds a run's root, and its child runs."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from sqlalchemy import Row, bindparam, select
 
 from counterfoil.runs.state.states import State
 from counterfoil.runs.storage.tables import runs
+from counterfoil.store.prepared_statements import Prepared
 from counterfoil.store.transactions import Tx
 
-_PARENT = select(runs.c.parent).where(runs.c.id == bindparam("run"))
+_RUN = Prepared(select(runs).where(runs.c.id == bindparam("run")))
+_PARENT = Prepared(select(runs.c.parent).where(runs.c.id == bindparam("run")))
+_CHILDREN_OF_ONE = Prepared(select(runs).where(runs.c.parent == bindparam("run")))
 _CHILDREN = select(runs).where(runs.c.parent.in_(bindparam("parents", expanding=True)))
 
 
+def run_row(tx: Tx, id: str) -> Any:
+    (row,) = tx.run(_RUN, {"run": id})
+    return row
+
+
 def root_of(tx: Tx, id: str) -> str:
-    while parent := tx.execute(_PARENT, {"run": id}).scalar():
-        id = parent
+    while (rows := tx.run(_PARENT, {"run": id})) and rows[0].parent:
+        id = rows[0].parent
     return id
 
 
 def descendants(tx: Tx, ids: Collection[str]) -> list[Row[*tuple[Any, ...]]]:
     """Each comes after its parent."""
     found: list[Row[*tuple[Any, ...]]] = []
-    while children := tx.execute(_CHILDREN, {"parents": list(ids)}).all():
+    while children := _children(tx, list(ids)):
         found += children
         ids = [child.id for child in children]
     return found
@@ -30,5 +38,8 @@ def descendants(tx: Tx, ids: Collection[str]) -> list[Row[*tuple[Any, ...]]]:
 
 def active_branch(tx: Tx, id: str) -> list[Row[*tuple[Any, ...]]]:
     """A run, the child that it is waiting for, and so on down."""
-    own = tx.execute(select(runs).where(runs.c.id == id)).one()
-    return [own, *(each for each in descendants(tx, [id]) if not State(each.state).final)]
+    return [run_row(tx, id), *(each for each in descendants(tx, [id]) if not State(each.state).final)]
+
+
+def _children(tx: Tx, ids: list[str]) -> Sequence[Any]:
+    return tx.run(_CHILDREN_OF_ONE, {"run": ids[0]}) if len(ids) == 1 else tx.execute(_CHILDREN, {"parents": ids}).all()

@@ -206,7 +206,7 @@ def edit_run(tx: Tx, keys: Keyring, id: str, snapshot: RunSnapshot | None = None
     if writer.added and writer.run.state.final:
         if writer.manifest.memory and writer.manifest.memory.episodes:
             outbox.post(tx, writer.run.tenant, EPISODE, id)
-        tenant_chain.record_closing(chain, keys)
+        tenant_chain.list_run(chain, keys, ended=True)
 
 
 def _note_writes(writer: RunWriter) -> None:

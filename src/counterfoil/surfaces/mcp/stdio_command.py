@@ -10,7 +10,7 @@ from typing import Any
 
 from counterfoil.app.client.remote import Remote, credential_from_environment
 from counterfoil.app.contract import McpEntry, ServeMcp
-from counterfoil.app.dispatch import dispatch
+from counterfoil.app.dispatch import begin
 from counterfoil.app.services import Services
 from counterfoil.kernel.caller import Anonymous, Credential, Local
 from counterfoil.kernel.errors import missing_extra
@@ -35,10 +35,13 @@ def serve(services: Services, credential: Credential, request: ServeMcp) -> McpE
         return found.model_copy(update={"server": server})
 
     if request.url is None:
-        _run(AsyncDispatcher(partial(dispatch, services), settings, drives=True), credential, bridged=False)
+        local = AsyncDispatcher(
+            partial(begin, services), settings, drives=True, watcher=lambda: services.runtime.watcher
+        )
+        _run(local, credential, bridged=False)
     else:
         with closing(Remote(request.url)) as remote:
-            _run(AsyncDispatcher(remote.send, settings), credential_from_environment(credential), bridged=True)
+            _run(AsyncDispatcher(remote.begin, settings), credential_from_environment(credential), bridged=True)
     return McpEntry(mcpServers={})
 
 

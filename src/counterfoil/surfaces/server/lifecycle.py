@@ -3,7 +3,7 @@
 import signal
 import socket
 import threading
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from typing import Self
@@ -11,7 +11,7 @@ from typing import Self
 import uvicorn
 
 from counterfoil.app.contract import Serve
-from counterfoil.app.dispatch import dispatch
+from counterfoil.app.dispatch import begin
 from counterfoil.app.services import Services
 from counterfoil.kernel.errors import Unavailable
 from counterfoil.kernel.progress import Notice, Observer
@@ -30,11 +30,11 @@ class Server(uvicorn.Server):
         self._observe = observe
         self._held = ExitStack()
         self._dispatcher = AsyncDispatcher(
-            partial(dispatch, services),
+            partial(begin, services),
             services.folder.settings,
             public_only=request.public_only,
             has_worker=not request.no_worker,
-            stops=None if request.public_only else self._stops,
+            watcher=None if request.public_only else lambda: services.runtime.watcher,
         )
         config = uvicorn.Config(
             build(self._dispatcher, services, request.host, observe),
@@ -47,11 +47,6 @@ class Server(uvicorn.Server):
             timeout_graceful_shutdown=GRACE_SECONDS,
         )
         super().__init__(config)
-
-    def _stops(self, runs: Collection[str]) -> Mapping[str, object]:
-        from counterfoil.runs.storage.projections import stops
-
-        return stops(self._services.store, runs)
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:

@@ -1,30 +1,33 @@
 """Runs the synchronous dispatch on thread pools for the event loop, with rate and concurrency limits.
 
-Reads, writes and calls that wait for a run have threads of their own, so that no kind can use up another's.
+Reads, writes and calls that start a run have threads of their own, so that no kind can use up another's. Waiting for
+a run takes no thread.
 """
 
 import asyncio
-import threading
 import time
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, suppress
-from typing import Any, TypeVar
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from counterfoil.app import registry
-from counterfoil.app.dispatch import Send
+from counterfoil.app.dispatch import Begin
 from counterfoil.identity.contract import WHOAMI, CallerView
 from counterfoil.kernel.caller import Anonymous, Caller, Credential
 from counterfoil.kernel.errors import Error, NotFound, Unavailable, no_credential, suggest
 from counterfoil.kernel.operation import AnyOperation, Effect, Exposure
-from counterfoil.kernel.progress import Observer, unobserved
-from counterfoil.kernel.waiter import Waiter, as_waiter
+from counterfoil.kernel.progress import Observer, guarded, unobserved
+from counterfoil.kernel.waiter import Waiter
 from counterfoil.observability import logs
 from counterfoil.project.settings import Settings
+from counterfoil.runs.state.states import State
 from counterfoil.surfaces.shared.rate_limits import ConcurrencyLimit, RateLimit
-from counterfoil.surfaces.shared.run_watcher import RunWatcher, Stops, Watch
 
-MAX_WAITING = 256
+if TYPE_CHECKING:
+    from counterfoil.runs.engine.watcher import Watcher
+
 MAX_STREAMS = 512
 POLLS_PER_SECOND = 50
 IDLE_POLLS_PER_SECOND = 10
@@ -33,40 +36,16 @@ USER_CACHE_SECONDS = 10.0
 T = TypeVar("T")
 
 
-class _Wait(Waiter):
-    """A call's wait. It is woken when its run stops, and ends once nobody is listening. The work goes on."""
-
-    def __init__(self, dispatcher: "AsyncDispatcher", *, drives: bool, has_worker: bool) -> None:
-        self.drives = drives
-        self.has_worker = has_worker
-        self._dispatcher = dispatcher
-        self._began = time.monotonic()
-        self._woken = threading.Event()
-        self._watch = Watch(self._woken.set)
-        self._ended = False
-
-    def pause(self, run: str, seconds: float) -> bool:
-        if not self._ended:
-            with self._dispatcher.run_watcher.watching(run, self._watch):
-                self._woken.wait(max(seconds, self._dispatcher.least_pause(self._began)))
-            self._woken.clear()
-        return not self._ended
-
-    def end(self) -> None:
-        self._ended = True
-        self._woken.set()
-
-
 class AsyncDispatcher:
     def __init__(
         self,
-        send: Send,
+        begin: Begin,
         settings: Callable[[], Settings],
         *,
         public_only: bool = False,
         drives: bool = False,
         has_worker: bool = False,
-        stops: Stops | None = None,
+        watcher: Callable[[], "Watcher"] | None = None,
     ) -> None:
         """With `drives`, a call drives its own run, as on the command line. Otherwise it waits for a worker."""
         self.settings = settings
@@ -76,22 +55,21 @@ class AsyncDispatcher:
         self.measure: Callable[[str, str, float], None] = lambda operation, outcome, seconds: None
         self.greetings: list[Callable[[str], str]] = []
         """Each makes a line for whoever started the server, from its address."""
-        self.run_watcher = RunWatcher(stops)
-        self._send = send
+        self._watcher = watcher
+        self._begin = begin
         self.stopping = False
         self._sleepers: set[asyncio.Event] = set()
         self._drives = drives
         self._has_worker = has_worker or drives
         self._rate = RateLimit(settings().server.writes_per_minute)
-        self._waits = ConcurrencyLimit(MAX_WAITING, "calls that wait for a run")
         self._streams = ConcurrencyLimit(MAX_STREAMS, "streams")
         self.stuck: dict[str, Error] = {}
         """Why this process could not drive a run, until whoever follows the run has been told."""
         self._driving: dict[str, asyncio.Task[None]] = {}
-        self._waiters: set[_Wait] = set()
+        self._waiters: set[Waiter] = set()
         self._recognised: dict[Credential, str] = {}
         self._cache_cleared_at = time.monotonic()
-        sizes = {"read": 8, "write": 8, "wait": MAX_WAITING}
+        sizes = {"read": 8, "write": 8, "start": 16}
         self._threads = {kind: ThreadPoolExecutor(size, f"counterfoil-{kind}") for kind, size in sizes.items()}
 
     async def call(
@@ -128,7 +106,7 @@ class AsyncDispatcher:
         """Who holds the credential now. For choosing what to show: dispatch decides what is allowed."""
         if isinstance(credential, Anonymous):
             raise no_credential()
-        me: CallerView = await self._run("read", lambda: self._send(credential, WHOAMI, {}, unobserved, None))
+        me: CallerView = await self._run("read", lambda: self._begin(credential, WHOAMI, {}, Waiter(), None))
         scopes = None if me.scopes is None else frozenset(me.scopes)
         return Caller(me.tenant, me.id, me.name, me.role, frozenset(me.groups), me.via, scopes)
 
@@ -149,12 +127,12 @@ class AsyncDispatcher:
         return self._streams.taken(await self.recognise(credential))
 
     def least_pause(self, quiet_since: float) -> float:
-        """The shortest pause between two polls of a run. Waiters share one budget, so as not to starve the worker.
+        """The shortest pause between two polls of a run. Streams share one budget, so as not to starve the worker.
 
         A wait that has long been quiet is in a backlog or with a person, and polls less often still. The watcher
         cuts any pause short when the run stops.
         """
-        waiting, quiet = self._waits.held + self._streams.held, time.monotonic() - quiet_since
+        waiting, quiet = self._streams.held, time.monotonic() - quiet_since
         return max(waiting / POLLS_PER_SECOND, min(quiet, waiting / IDLE_POLLS_PER_SECOND))
 
     async def pause(self, seconds: float, woken: asyncio.Event | None = None) -> None:
@@ -167,6 +145,20 @@ class AsyncDispatcher:
         finally:
             woken.clear()
             self._sleepers.discard(woken)
+
+    def watching(self, run: str, state: State, woken: asyncio.Event) -> AbstractContextManager[None]:
+        """Sets `woken` if the run stops in some other state. Whoever is woken reads it with their own credential."""
+        if self._watcher is None:  # The store is another server's.
+            return nullcontext()
+        from counterfoil.runs.engine.watcher import Watch
+
+        wake = partial(asyncio.get_running_loop().call_soon_threadsafe, woken.set)
+
+        def see(_: object, row: Any) -> None:
+            if row.state != state and State(row.state).stopped:
+                wake()
+
+        return self._watcher().watching(Watch([run], see))
 
     def ensure_driven(self, credential: Credential, run: str) -> None:
         """Where there is no worker, drive a run in the background."""
@@ -204,34 +196,27 @@ class AsyncDispatcher:
         key: str | None,
         observe: Observer,
     ) -> Any:
-        waiter = _Wait(self, drives=self._drives, has_worker=self._has_worker)
-
-        def send() -> Any:
-            with as_waiter(waiter):
-                return self._send(credential, operation, fields, observe, key)
-
-        if operation.exposure is Exposure.PUBLIC and operation.effect is Effect.READ:
-            return await self._run("read", send)
-        if isinstance(credential, Anonymous):
+        kind = "read" if operation.effect is Effect.READ else "write"
+        if isinstance(credential, Anonymous):  # The guards have counted it, as they do every anonymous POST.
             if operation.exposure is not Exposure.PUBLIC:
                 raise no_credential()
-            return await self._run("write", send)  # The guards have counted it, as they do every anonymous POST.
         # `ask` only reads, until it is given an engine that calls a model.
-        if operation.effect is not Effect.READ or fields.get("engine") in ("standard", "rlm"):
+        elif kind == "write" or fields.get("engine") in ("standard", "rlm"):
             await self.spend(credential)
-        if not operation.may_wait or fields.get("detach") is True:
-            return await self._run("read" if operation.effect is Effect.READ else "write", send)
-
-        with self._waits.taken(await self.recognise(credential)):
+        if waits := operation.may_wait and fields.get("detach") is not True:
+            kind = "start"
             if self.stopping:
                 raise Unavailable("server_stopping", "The server is stopping. Nothing was done.", "Try again.")
-            self._waiters.add(waiter)
-            try:
-                result = await self._run("wait", send)
-            finally:
-                waiter.end()
-                self._waiters.discard(waiter)
-        if self.stopping:
+        waiter = Waiter(guarded(observe), drives=self._drives, has_worker=self._has_worker)
+        self._waiters.add(waiter)
+        try:
+            result = await self._run(kind, partial(self._begin, credential, operation, fields, waiter, key))
+            if isinstance(result, Future):
+                result = await asyncio.wrap_future(result)
+        finally:
+            waiter.end()
+            self._waiters.discard(waiter)
+        if waits and self.stopping:
             what = getattr(result, "id", "the work")
             hint = "It goes on without this call. Ask for it again when a server is up."
             raise Unavailable("server_stopping", f"The server stopped while waiting for {what}.", hint)

@@ -10,9 +10,8 @@ from typing import Any
 from counterfoil.kernel.caller import Credential
 from counterfoil.kernel.errors import Invalid, NotFound, Unavailable
 from counterfoil.runs.contract.runs import RunDetail, RunEvents
-from counterfoil.runs.handlers import control
+from counterfoil.runs.handlers import wait
 from counterfoil.surfaces.shared.async_dispatcher import AsyncDispatcher
-from counterfoil.surfaces.shared.run_watcher import Watch
 
 FIRST_PAUSE_SECONDS = 0.03
 MAX_PAUSE_SECONDS = 1.0
@@ -20,7 +19,7 @@ MAX_PAUSE_SECONDS = 1.0
 
 async def poll(dispatcher: AsyncDispatcher, credential: Credential, name: str, fields: dict[str, Any]) -> Any:
     """Read the run `fields["id"]`, waiting out a restart of the database. If it stays down, the error names the run."""
-    give_up = time.monotonic() + control.OUTAGE_PATIENCE_SECONDS
+    give_up = time.monotonic() + wait.OUTAGE_PATIENCE_SECONDS
     while True:
         try:
             return await dispatcher.call(credential, name, fields)
@@ -47,7 +46,6 @@ async def follow(
     Each poll is authorised afresh, so a revoked token loses its stream.
     """
     pause, last_event_at, woken = FIRST_PAUSE_SECONDS, time.monotonic(), asyncio.Event()
-    watch = Watch(partial(asyncio.get_running_loop().call_soon_threadsafe, woken.set))
     while True:
         page: RunEvents = await poll(dispatcher, credential, "runs.events", {"id": id, "cursor": cursor, "limit": 1000})
         yield page
@@ -62,6 +60,6 @@ async def follow(
             if page.run in dispatcher.stuck:
                 raise dispatcher.stuck.pop(page.run)
             dispatcher.ensure_driven(credential, page.run)
-        with dispatcher.run_watcher.watching(page.run, watch):
+        with dispatcher.watching(page.run, page.state, woken):
             await dispatcher.pause(max(pause, dispatcher.least_pause(last_event_at)), woken)
         pause = min(pause * 1.5, MAX_PAUSE_SECONDS)

@@ -1,0 +1,210 @@
+"""Waits until a run has ended or needs a person, driving it and its children if nobody else is."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from math import inf
+from typing import Any, NamedTuple, TypeVar
+
+from counterfoil.journal import outbox
+from counterfoil.kernel.caller import Caller
+from counterfoil.kernel.errors import Error, Interrupted
+from counterfoil.kernel.event_loop import blocking
+from counterfoil.kernel.progress import Observer, notices_only
+from counterfoil.kernel.threads import ThreadPool
+from counterfoil.kernel.waiter import Waiter
+from counterfoil.runs.contract.runs import RunView
+from counterfoil.runs.engine.admission import Admission, AlreadyStarted
+from counterfoil.runs.engine.driver import Driver
+from counterfoil.runs.engine.finish import INTERRUPTED
+from counterfoil.runs.engine.lease import may_take
+from counterfoil.runs.engine.runtime import Runtime
+from counterfoil.runs.engine.steps import sharing_context
+from counterfoil.runs.engine.watcher import Watch
+from counterfoil.runs.handlers.lists import run_views
+from counterfoil.runs.handlers.start import enqueue
+from counterfoil.runs.state.states import State
+from counterfoil.runs.storage import run_tree
+from counterfoil.runs.storage.writer import EPISODE, RunWriter, edit_run
+from counterfoil.store.transactions import Tx
+
+BACKSTOP_SECONDS = 10.0
+"""A wait looks for itself this often. The watcher wakes it sooner."""
+OUTAGE_PAUSE_SECONDS = 0.5
+OUTAGE_PATIENCE_SECONDS = 60.0
+
+T = TypeVar("T")
+
+_DELIVERIES = ThreadPool("outbox", 8)
+
+
+async def start_and_wait(
+    runtime: Runtime,
+    caller: Caller,
+    waiter: Waiter,
+    admission: Admission | str,
+    *,
+    detach: bool,
+    observe: Observer | None = None,
+) -> RunView:
+    """The reply to the call that asked for a run."""
+    wait = partial(RunWait, runtime, waiter, observe=observe, requested=True)
+    if isinstance(admission, Admission) and waiter.drives and not (detach or runtime.capacity.runs.locked()):
+        try:
+            return await wait(admission.id).view(caller, admission)
+        except AlreadyStarted as earlier:
+            admission = earlier.id
+    id = await asyncio.wrap_future(enqueue(runtime, admission))
+    return await (wait(id).view_now(caller) if detach else wait(id).view(caller))
+
+
+class _Look(NamedTuple):
+    line: list[Any]
+    """The rows of the run and of its unfinished descendants."""
+    free: str | None
+    """The deepest of them that a driver may take."""
+    stopped: bool
+    has_messages: bool
+    view: RunView | None
+
+
+class RunWait:
+    def __init__(
+        self, runtime: Runtime, waiter: Waiter, id: str, *, observe: Observer | None = None, requested: bool = False
+    ) -> None:
+        """`requested` says that this very call asked for the run, so that its tools may see its context variables."""
+        self._runtime = runtime
+        self._waiter = waiter
+        self._id = id
+        self._observe = observe or waiter.observe
+        self._requested = requested
+
+    async def view(self, caller: Caller, admission: Admission | None = None) -> RunView:
+        """The run, once it has stopped. With an `admission`, this accepts it too."""
+        try:
+            return await self.until_stopped(admission, viewer=caller) or await self.view_now(caller)
+        except KeyboardInterrupt:
+            if (held := await self.view_now(caller)).state is State.HELD:
+                raise Interrupted(held) from None
+            raise
+
+    async def view_now(self, caller: Caller) -> RunView:
+        def read() -> RunView:
+            with self._runtime.store.read(caller) as tx:
+                return run_views(tx, [run_tree.run_row(tx, self._id)])[0]
+
+        return await self._retrying_outages(partial(blocking, read))
+
+    async def until_stopped(
+        self, admission: Admission | None = None, *, patience: float = inf, viewer: Caller | None = None
+    ) -> RunView | None:
+        """Returns the run as `viewer` sees it, if the last look at it could give that too."""
+        with self._runtime.capacity.in_use(self._waiter.shutdown):
+            try:
+                if admission:
+                    await self._drive(self._id, admission)
+                return await self._retrying_outages(partial(self._follow, time.monotonic() + patience, viewer))
+            except KeyboardInterrupt:
+                # A driver holds its own run. This is for a run that nobody is driving, as in a back-off.
+                await blocking(change_branch, self._runtime, self._id, _hold_if_idle)
+                raise
+
+    async def _follow(self, give_up: float, viewer: Caller | None) -> RunView | None:
+        waiter = self._waiter
+        while True:
+            waiter.raise_if_interrupted()
+            look = await blocking(self._look, viewer)
+            if look.free and waiter.drives and not waiter.shutdown.issued:
+                await self._drive(look.free)
+            elif look.stopped or time.monotonic() >= give_up or not await self._pause(look, give_up):
+                break
+        if look.has_messages:
+            drain = partial(outbox.drain, self._runtime.store, self._runtime.consumers, subject=self._id)
+            await asyncio.wrap_future(_DELIVERIES.submit(partial(drain, overtake=[EPISODE])))
+        return look.view
+
+    def _look(self, viewer: Caller | None) -> _Look:
+        with self._runtime.store.read(viewer) as tx:
+            row, *below = line = run_tree.active_branch(tx, self._id)
+            deepest_first = [] if row.state == State.HELD else [*reversed(below), row]
+            free = next((each.id for each in deepest_first if may_take(tx, self._runtime.folder, each)), None)
+            if not (stopped := State(row.state).stopped and not free):
+                return _Look(line, free, stopped, False, None)
+            view = run_views(tx, [row])[0] if viewer else None
+            return _Look(line, free, stopped, outbox.has_messages(tx, self._id), view)
+
+    async def _drive(self, id: str, admission: Admission | None = None) -> None:
+        waiter, observe = self._waiter, self._observe if id == self._id else notices_only(self._observe)
+        async with nullcontext() if waiter.nested else self._runtime.capacity.runs:
+            with (
+                sharing_context(self._requested),
+                Driver(self._runtime, id, observe, waiter.shutdown, nested=waiter.nested) as driver,
+            ):
+                if admission is None:
+                    return await driver.drive()
+                await driver.admit(admission)
+                with self._naming_the_run():
+                    await driver.drive()
+
+    async def _pause(self, look: _Look, give_up: float) -> bool:
+        """Sleep until the watcher sees something that would make the next look differ from this one."""
+        waiter, states = self._waiter, {row.id: row.state for row in look.line}
+
+        def see(tx: Tx, row: Any) -> None:
+            moved = row.state != states[row.id]
+            if waiter.drives:
+                wakes = moved or may_take(tx, self._runtime.folder, row)
+            else:  # A run may have been driven and have stopped again, in the same state, since the last look.
+                wakes = State(row.state).stopped and (moved or not may_take(tx, self._runtime.folder, row))
+            if wakes:
+                waiter.wake()
+
+        watched = states.keys() if waiter.drives else {self._id, look.free or self._id}
+        with self._runtime.watcher.watching(Watch(watched, see)):
+            return await waiter.pause(min(BACKSTOP_SECONDS, give_up - time.monotonic()))
+
+    async def _retrying_outages(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Do `work`, waiting out a restart of the database."""
+        give_up = inf
+        with self._naming_the_run():
+            while True:
+                try:
+                    return await work()
+                except Error as error:
+                    give_up = min(give_up, time.monotonic() + OUTAGE_PATIENCE_SECONDS)
+                    in_outage = error.code == "database_unavailable" and time.monotonic() < give_up
+                    if not (in_outage and await self._waiter.pause(OUTAGE_PAUSE_SECONDS)):
+                        raise
+
+    @contextmanager
+    def _naming_the_run(self) -> Iterator[None]:
+        """Any error names the run, or its caller would start another."""
+        try:
+            yield
+        except Error as error:
+            error.name_run(self._id)
+            raise
+        except Exception as error:
+            logging.getLogger("counterfoil").exception("The wait for %s failed.", self._id)
+            unexpected = Error("internal_error", "The wait failed unexpectedly.", "The log has the cause.")
+            unexpected.name_run(self._id)
+            raise unexpected from error
+
+
+def change_branch(runtime: Runtime, id: str, change: Callable[[RunWriter], None]) -> None:
+    """Change a run and its unfinished descendants in one commit. The first lock keeps them all as they are."""
+    with runtime.store.write() as tx:
+        with edit_run(tx, runtime.keys, id) as writer:
+            change(writer)
+        for child in run_tree.active_branch(tx, id)[1:]:
+            with edit_run(tx, runtime.keys, child.id) as writer:
+                change(writer)
+    runtime.watcher.nudge()
+
+
+def _hold_if_idle(writer: RunWriter) -> None:
+    if writer.run.state in (State.QUEUED, State.RETRY_WAIT):
+        writer.move(State.HELD, INTERRUPTED)
