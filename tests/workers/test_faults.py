@@ -21,10 +21,10 @@ FREEZE_BEFORE_SENDING = """
     import os, signal
     from counterfoil.runs.engine.steps import StepPool
     start = StepPool.start
-    def frozen_first(self, steps, **options):
+    async def frozen_first(self, steps, **options):
         if any(step.unwanted for step in steps):
             os.kill(os.getpid(), signal.SIGSTOP)
-        start(self, steps, **options)
+        await start(self, steps, **options)
     StepPool.start = frozen_first
 """
 

@@ -27,6 +27,7 @@ from counterfoil.journal import outbox
 from counterfoil.kernel.caller import Caller
 from counterfoil.kernel.contract import Page
 from counterfoil.kernel.errors import Conflict, Corrupt
+from counterfoil.kernel.event_loop import ENGINE, Job
 from counterfoil.knowledge import documents, purge
 from counterfoil.memory import records, tombstones
 from counterfoil.runs.contract.runs import OneRun
@@ -107,7 +108,7 @@ def erase_user(runtime: Runtime, hooks: Collection[ErasureHook], caller: Caller,
             unfinished = [run.id for run in lineage.runs_called(tx, target.whole) if not State(run.state).final]
         for id in unfinished:
             with suppress(Conflict, Corrupt):  # It has ended meanwhile, or is too damaged to be driven.
-                control.cancel(runtime, caller, OneRun(id=id))
+                Job(ENGINE.get(), control.cancel(runtime, caller, OneRun(id=id))).result()
 
     def prepare(tx: Tx) -> Target:
         return user_data.everything_of(tx, request.name)

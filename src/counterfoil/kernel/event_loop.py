@@ -7,7 +7,7 @@ import asyncio
 import os
 import threading
 from collections.abc import Callable, Coroutine
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from contextvars import Context
 from functools import partial
@@ -17,9 +17,13 @@ from counterfoil.kernel.threads import ThreadPool
 
 T = TypeVar("T")
 
+_POLL_SECONDS = 0.05
+
 
 class LoopThread:
     """One event loop for the process, started on first use."""
+
+    _loop: asyncio.AbstractEventLoop | None
 
     def __init__(self, name: str, executor: Callable[[], ThreadPoolExecutor]) -> None:
         self._name = f"counterfoil-{name}"
@@ -37,7 +41,7 @@ class LoopThread:
 
     def _reset(self) -> None:
         self._starting = threading.Lock()
-        self._loop: asyncio.AbstractEventLoop | None = None
+        self._loop = None
 
 
 ENGINE = LoopThread("engine", partial(ThreadPoolExecutor, 8, "counterfoil-engine"))
@@ -60,6 +64,14 @@ class Job(Future[T]):
         """Cancel the coroutine, from any thread."""
         with suppress(RuntimeError):  # Its loop has been closed.
             self._loop.call_soon_threadsafe(lambda: self._task.cancel())
+
+    def result_unless(self, stop: threading.Event | None) -> T:
+        """Block until it has ended. Setting `stop` cancels it."""
+        while stop and not wait([self], _POLL_SECONDS).done:
+            if stop.is_set():
+                self.stop()
+                break
+        return self.result()
 
     def _start(self, context: Context | None) -> None:
         self._task = self._loop.create_task(self._run(), context=context)

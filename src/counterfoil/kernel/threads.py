@@ -49,7 +49,9 @@ class ThreadPool:
         woken.acquire()
         while True:
             with self._lock:
-                job = self._jobs.popleft() if self._jobs else self._idle.append(woken)
+                job = self._jobs.popleft() if self._jobs else None
+                if job is None:
+                    self._idle.append(woken)
             if job:
                 _run(*job)
                 del job

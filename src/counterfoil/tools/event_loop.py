@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import threading
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
 from functools import partial
 from typing import Any, TypeVar
@@ -12,8 +12,6 @@ from typing import Any, TypeVar
 from counterfoil.kernel.event_loop import Job, LoopThread
 
 T = TypeVar("T")
-
-_POLL_SECONDS = 0.05
 
 _threads: ContextVar[set[Future[Any]] | None] = ContextVar("threads", default=None)
 
@@ -45,12 +43,7 @@ async def with_its_threads(work: Coroutine[Any, Any, T]) -> T:
 
 def run(work: Coroutine[Any, Any, T], stop: threading.Event | None = None) -> T:
     """Block on a coroutine. Setting `stop` cancels it, but this raises only once it and its threads have ended."""
-    job = Job(loop(), with_its_threads(work), copy_context())
-    while stop and not wait([job], _POLL_SECONDS).done:
-        if stop.is_set():
-            job.stop()
-            break
-    return job.result()
+    return Job(loop(), with_its_threads(work), copy_context()).result_unless(stop)
 
 
 def result_of(returned: object, stop: threading.Event) -> Any:

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import resource
 import shutil
 import signal
@@ -12,6 +13,7 @@ import pytest
 
 from counterfoil import Conflict, Happened, ToolContext
 from counterfoil.kernel import crash_points
+from counterfoil.runs.engine import process_lock
 from counterfoil.testing import Hang, LoopbackProvider, Status, call, together
 from tests.support.forking import killed_at
 from tests.support.random_kills import kill_at_random
@@ -92,7 +94,10 @@ def test_killed_after_a_write_with_no_status_query_the_run_is_held_until_a_perso
     assert shop.runs.wait(id=run.id).state == "succeeded"
     assert shop.told(run) == ['{"id":"re_1"}']
     assert len(shop.effects()) == 1
-    assert list((shop.root / ".counterfoil/holders").iterdir()) == []
+    (of_the_killed,) = (shop.root / ".counterfoil/holders").iterdir()
+    os.utime(of_the_killed, (0, 0))
+    process_lock.sweep(shop.services.folder)
+    assert not of_the_killed.exists()
 
 
 def report_references(ctx):

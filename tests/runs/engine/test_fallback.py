@@ -30,7 +30,7 @@ def going_down(provider, model):
     return script
 
 
-@pytest.mark.parametrize("apis", itertools.product(APIS, repeat=2), ids="+".join)
+@pytest.mark.parametrize("apis", list(itertools.product(APIS, repeat=2)), ids="+".join)
 def test_a_run_moves_to_its_fallback_midway_and_the_next_turn_moves_back(sqlite_bank, apis):
     bank = sqlite_bank
     with LoopbackProvider() as main, LoopbackProvider(bank.reader(2)) as spare:

@@ -89,7 +89,7 @@ def test_an_error_after_acceptance_names_the_run_and_keeps_the_key(sqlite_shop, 
         raise trouble
 
     first = sqlite_shop.run("Refund A1")
-    monkeypatch.setattr(control, "view_of", fail)
+    monkeypatch.setattr("counterfoil.runs.handlers.wait.run_views", fail)
     keyed = sqlite_shop.with_key("once")
     with pytest.raises(Error) as raised:
         keyed.runs.fork(first.id)

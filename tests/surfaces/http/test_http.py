@@ -10,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx2
 import jsonschema_rs
 import pytest
-from counterfoil.surfaces.shared.run_watcher import RunWatcher, Watch
 
 import counterfoil
 from counterfoil.surfaces.shared import async_dispatcher
@@ -71,11 +70,12 @@ def test_a_stream_is_refused_to_others_and_ends_when_its_token_is_revoked(shop, 
 
 def test_those_who_would_not_look_for_an_hour_hear_at_once_that_their_run_has_ended(shop, monkeypatch):
     monkeypatch.setattr(async_dispatcher.AsyncDispatcher, "least_pause", lambda *_: 3600)
+    monkeypatch.setattr("counterfoil.runs.handlers.wait.BACKSTOP_SECONDS", 3600)
     run = shop.as_user("clerk").runs.start("Hi")
     with serving(shop) as served, ThreadPoolExecutor(2) as threads:
         waiting = threads.submit(served.post, "runs.wait", shop.clerk, id=run.id)
         following = threads.submit(served.http.get, f"/v1/runs/{run.id}/events", headers=bearer(shop.clerk))
-        until(lambda: len(served.dispatcher.run_watcher._watches) == 2)
+        until(lambda: len(served.dispatcher._watcher()._watches) == 2)
 
         shop.runs.wait(run.id)
 
@@ -83,25 +83,18 @@ def test_those_who_would_not_look_for_an_hour_hear_at_once_that_their_run_has_en
         assert "succeeded" in following.result().text
 
 
-def test_the_lookout_outlives_a_look_that_fails_unexpectedly():
-    looks, woken = iter([lambda: 1 / 0, lambda: {"run_a": 1}]), threading.Event()
-
-    with RunWatcher(lambda runs: next(looks, dict)()).watching("run_a", Watch(woken.set)):
-        assert woken.wait(10)
-
-
-def test_callers_who_wait_drive_nothing_starve_nobody_and_cancel_nothing_by_leaving(shop, monkeypatch):
-    monkeypatch.setattr(async_dispatcher, "MAX_WAITING", 80)
+def test_callers_who_wait_drive_nothing_starve_nobody_and_cancel_nothing_by_leaving(shop):
     run = shop.as_user("clerk").runs.start("Hi")
     body = json.dumps({"id": run.id})
     head = f"POST /v1/runs/wait HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {shop.clerk}\r\n"
+    threads_before = threading.active_count()
     with serving(shop) as served:
-        waiters = [socket.create_connection(("127.0.0.1", served.port)) for _ in range(20)]
+        waiters = [socket.create_connection(("127.0.0.1", served.port)) for _ in range(300)]
         for connection in waiters:
             connection.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode())
-        until(lambda: len(served.dispatcher._waiters) == 20)
+        until(lambda: len(served.dispatcher._waiters) == 300)
 
-        assert served.post("project.run", shop.clerk, prompt="One too many").status_code == 429
+        assert threading.active_count() < threads_before + 64
         assert served.post("runs.start", shop.clerk, prompt="Detached").status_code == 200
         assert [each["state"] for each in served.post("runs.list", shop.clerk).json()["items"]] == ["queued"] * 2
         for connection in waiters:

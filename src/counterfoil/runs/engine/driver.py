@@ -85,7 +85,8 @@ class Driver:
                 del decided  # It holds a whole request.
                 await self._wait()
                 if self.shutdown.interrupted:
-                    return await self._hold_as_interrupted()
+                    await self._hold_as_interrupted()
+                    return
                 if self.shutdown.overdue:
                     self.pool.abandon()
                 decided = await self._commit_with_retry()

@@ -69,10 +69,9 @@ class Lease:
             with self._editing(tx, fresh=admission is not None) as commit:
                 return change(commit.writer), commit
 
+        committed = self.runtime.committer.submit(work, admission.caller if admission else None)
         try:
-            result, commit = await asyncio.wrap_future(
-                self.runtime.committer.submit(work, admission and admission.caller)
-            )
+            result, commit = await asyncio.wrap_future(committed)
         except Corrupt as error:
             if admission:
                 raise

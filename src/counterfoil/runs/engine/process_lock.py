@@ -37,6 +37,8 @@ class ProcessLock:
 
     def holder(self) -> "Holder":
         with self._counting:
+            if self._file is None:
+                sweep(self._folder)
             if self._file is None or not self._file.holders or self._file.pid != os.getpid():
                 self._file = _LockedFile(self._folder)
             self._file.holders += 1

@@ -2,11 +2,13 @@
 
 import threading
 from collections.abc import Collection, Sequence
+from concurrent.futures import CancelledError
 from typing import Literal
 
 from counterfoil.kernel import crash_points, jsontext
 from counterfoil.kernel.digests import digest
 from counterfoil.kernel.errors import Error
+from counterfoil.kernel.event_loop import ENGINE, Job
 from counterfoil.models import client as provider
 from counterfoil.models.contract import AssistantMessage, Failure
 from counterfoil.models.formats.registry import wire_for
@@ -36,7 +38,7 @@ def sample(
         run = writer.run
         if writer.manifest.model is None:
             raise ToolError("This call was made without a model, so there is none to ask.")
-        if run.cancel_requested or run.calls[call_id].stage != "running":
+        if run.cancel_requested or (stop and stop.is_set()) or run.calls[call_id].stage != "running":
             raise ToolError("The call is no longer running.")
         if place is None and sum(attempt.request.call == call_id for attempt in run.attempts) >= MAX_SAMPLES_PER_CALL:
             raise ToolError(f"One call may ask the model {MAX_SAMPLES_PER_CALL} times at most.")
@@ -62,7 +64,10 @@ def sample(
 
     timeout = min(model.timeout, time_left or model.timeout)
     asking = provider.ask(model, body, step=step, taken_ids=frozenset(), timeout=timeout, folder=context.folder)
-    result = model_turn.wait_for(asking, stop)
+    try:
+        result = Job(ENGINE.get(), asking).result_unless(stop)
+    except CancelledError:
+        result = provider.STOPPED
     crash_points.point("after_model")
     with context.commit() as writer:
         model_turn.record_outcome(writer, number=attempt.request.number, result=result)

@@ -143,9 +143,8 @@ class RunWait:
                 sharing_context(self._requested),
                 Driver(self._runtime, id, observe, waiter.shutdown, nested=waiter.nested) as driver,
             ):
-                if admission is None:
-                    return await driver.drive()
-                await driver.admit(admission)
+                if admission:
+                    await driver.admit(admission)
                 with self._naming_the_run():
                     await driver.drive()
 
