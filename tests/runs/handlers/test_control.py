@@ -8,7 +8,6 @@ from contextvars import Context, ContextVar
 import pytest
 
 from counterfoil import Approval, Error, Invalid, tool
-from counterfoil.runs.handlers import control
 from counterfoil.testing import call
 from tests.support import postgres
 from tests.support.reacting import reporting, use
@@ -126,7 +125,7 @@ def test_a_wait_outlasts_a_restart_of_postgres_or_names_its_run_and_never_the_ad
             id, reply = interrupted_wait(lambda _: any(name.startswith("counterfoil-wait") for name in troubled))
             assert (reply.json()["id"], reply.json()["state"], len(shop.effects())) == (id, "succeeded", 1)
 
-            monkeypatch.setattr(control, "OUTAGE_PATIENCE_SECONDS", 0.1)
+            monkeypatch.setattr("counterfoil.runs.handlers.wait.OUTAGE_PATIENCE_SECONDS", 0.1)
             id, reply = interrupted_wait(Future.done)
             assert (reply.status_code, id in reply.json()["error"]["message"]) == (503, True)
             assert not any(part in reply.text for part in ("127.0.0.1", str(database.port), "postgres"))

@@ -13,6 +13,7 @@ import pytest
 
 import counterfoil
 from counterfoil.surfaces.shared import async_dispatcher
+from counterfoil.surfaces.shared.rate_limits import RateLimit
 from tests.support.serving import bearer, server_process, serving
 
 
@@ -89,6 +90,7 @@ def test_callers_who_wait_drive_nothing_starve_nobody_and_cancel_nothing_by_leav
     head = f"POST /v1/runs/wait HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {shop.clerk}\r\n"
     threads_before = threading.active_count()
     with serving(shop) as served:
+        served.dispatcher._rate = RateLimit(1000)
         waiters = [socket.create_connection(("127.0.0.1", served.port)) for _ in range(300)]
         for connection in waiters:
             connection.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode())
