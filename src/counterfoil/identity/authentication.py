@@ -21,13 +21,13 @@ from counterfoil.kernel.caller import (
 )
 from counterfoil.kernel.digests import digest
 from counterfoil.kernel.errors import Unauthenticated, no_credential
-from counterfoil.store.prepared_statements import Prepared
+from counterfoil.store.prepared_statements import Prepared, PreparedIn
 from counterfoil.store.transactions import Tx
 
 _WITH_GROUPS = select(users, memberships.c.group_name).outerjoin(memberships)
 _BY_ID = Prepared(_WITH_GROUPS.where(users.c.id == bindparam("id")))
-_NAMES = select(users.c.id, users.c.name).where(users.c.id.in_(bindparam("ids", expanding=True)))
-_BY_NAME = _WITH_GROUPS.where(users.c.tenant == bindparam("tenant"), users.c.name == bindparam("name"))
+_NAMES = PreparedIn(select(users.c.id, users.c.name), users.c.id)
+_BY_NAME = Prepared(_WITH_GROUPS.where(users.c.tenant == bindparam("tenant"), users.c.name == bindparam("name")))
 
 
 def authenticate(tx: Tx, credential: Credential) -> Caller:
@@ -63,7 +63,7 @@ def active_user(tx: Tx, id: str, via: Authentication, scopes: Collection[str] | 
 def names_of(tx: Tx, ids: Iterable[str | None]) -> dict[str, str]:
     """Each user's name by their id. One who is gone is shown by id."""
     wanted = {id: id for id in ids if id is not None}
-    return wanted | {row.id: row.name for row in tx.execute(_NAMES, {"ids": list(wanted)})}
+    return wanted | {row.id: row.name for row in tx.run_in(_NAMES, wanted)}
 
 
 def token_hash(token: str) -> str:
@@ -72,7 +72,7 @@ def token_hash(token: str) -> str:
 
 def _local(tx: Tx, local: Local) -> Caller:
     printable = (local.user + local.tenant).isprintable()
-    rows = tx.execute(_BY_NAME, {"tenant": local.tenant, "name": local.user}).all() if printable else []
+    rows = tx.run(_BY_NAME, {"tenant": local.tenant, "name": local.user}) if printable else []
     name = shlex.quote(local.user)
     if rows and rows[0].disabled:
         hint = f"An admin can undo that: counterfoil users edit {name} --enable"

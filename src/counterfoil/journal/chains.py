@@ -1,5 +1,6 @@
 """Extending a chain, and reading one back."""
 
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -14,12 +15,18 @@ from counterfoil.journal.seals import Head, seal, unseal, untrusted
 from counterfoil.journal.tables import chains, entries
 from counterfoil.kernel.caller import Caller
 from counterfoil.kernel.digests import digest
-from counterfoil.store.prepared_statements import Prepared
+from counterfoil.store.prepared_statements import Prepared, insert_if_absent
 from counterfoil.store.transactions import Tx
 
 _CHAIN = Prepared(select(chains).where(chains.c.id == bindparam("chain")))
 _LOCK = Prepared(select(chains).where(chains.c.id == bindparam("chain")).with_for_update())
 _MOVE_HEAD = Prepared(chains.update().where(chains.c.id == bindparam("chain")))
+_CREATE = insert_if_absent(chains)
+_BODIES = Prepared(
+    select(entries.c.body)
+    .where(entries.c.chain == bindparam("of"), entries.c.seq.between(bindparam("first"), bindparam("last")))
+    .order_by(entries.c.seq)
+)
 _ADD_ENTRIES = Prepared(entries.insert())
 
 
@@ -61,7 +68,7 @@ class Chain:
 
 
 def create(tx: Tx, tenant: str, chain: str) -> None:
-    tx.execute(tx.insert(chains).values(id=chain, tenant=tenant, length=0, epoch=0).on_conflict_do_nothing())
+    tx.run(_CREATE, {"id": chain, "tenant": tenant, "length": 0, "epoch": 0})
 
 
 @contextmanager
@@ -98,10 +105,8 @@ def sealed_head(row: Row[*tuple[Any, ...]]) -> tuple[Head, str]:
 
 
 def bodies(tx: Tx, chain: str, *, after: int = 0, through: int | None = None) -> Sequence[str]:
-    query = select(entries.c.body).where(entries.c.chain == chain, entries.c.seq > after).order_by(entries.c.seq)
-    if through is not None:
-        query = query.where(entries.c.seq <= through)
-    return [str(body) for body in tx.execute(query).scalars()]
+    span = {"of": chain, "first": after + 1, "last": sys.maxsize if through is None else through}
+    return [str(row.body) for row in tx.run(_BODIES, span)]
 
 
 def read(

@@ -7,15 +7,20 @@ before it, so a thread takes room in proportion to its length, and it is read, h
 import json
 from collections.abc import Iterable, Sequence
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
 from counterfoil.journal.entries import ObjectRef, PartRef, damaged, references
 from counterfoil.journal.tables import objects
 from counterfoil.kernel import patches
 from counterfoil.kernel.digests import digest
+from counterfoil.store.prepared_statements import Prepared, insert_if_absent
 from counterfoil.store.transactions import Tx
 
 _HISTORIES = "histories/"
+_STORE = insert_if_absent(objects)
+_LOAD = Prepared(
+    select(objects.c.content).where(objects.c.tenant == bindparam("volume"), objects.c.path == bindparam("name"))
+)
 
 
 def reference(tenant: str, folder: str, version: int, content: bytes) -> ObjectRef:
@@ -41,8 +46,8 @@ def load_object(tx: Tx, ref: ObjectRef) -> bytes:
     """The object's bytes, checked against its reference."""
     if is_history(ref):
         return check_object(ref, _patched(tx, ref))
-    query = select(objects.c.content).where(objects.c.tenant == ref.volume, objects.c.path == ref.path)
-    return check_object(ref, tx.execute(query).scalar())
+    rows = tx.run(_LOAD, {"volume": ref.volume, "name": ref.path})
+    return check_object(ref, rows[0].content if rows else None)
 
 
 def check_object(ref: ObjectRef, content: object) -> bytes:
@@ -63,7 +68,7 @@ def parts_in(lines: Iterable[bytes]) -> list[PartRef]:
 
 
 def _store(tx: Tx, ref: ObjectRef, stored: bytes) -> ObjectRef:
-    tx.execute(tx.insert(objects).values(tenant=ref.volume, path=ref.path, content=stored).on_conflict_do_nothing())
+    tx.run(_STORE, {"tenant": ref.volume, "path": ref.path, "content": stored})
     return ref
 
 

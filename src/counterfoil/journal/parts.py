@@ -5,19 +5,20 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
-from sqlalchemy import ColumnElement, Select, select
+from sqlalchemy import ColumnElement, Select, bindparam, select
 
 from counterfoil.journal.entries import PartRef, damaged
 from counterfoil.journal.tables import lineage, parts
 from counterfoil.kernel.digests import digest
 from counterfoil.kernel.errors import Corrupt
 from counterfoil.kernel.ids import new_id
-from counterfoil.store.prepared_statements import Prepared
-from counterfoil.store.queries import batches
+from counterfoil.store.prepared_statements import Prepared, PreparedIn
 from counterfoil.store.transactions import Tx
 
 SALT_BYTES = 16
 _INSERT = Prepared(parts.insert())
+_INSERT_LINEAGE = Prepared(lineage.insert())
+_READ = PreparedIn(select(parts).where(parts.c.tenant == bindparam("of")), parts.c.id)
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +65,7 @@ def write_parts(tx: Tx, tenant: str, chain: str, new: Iterable[tuple[Part, str, 
     if rows:
         tx.run(_INSERT, rows)
     if origins:
-        tx.execute(lineage.insert(), origins)
+        tx.run(_INSERT_LINEAGE, origins)
 
 
 def destroy_content(tx: Tx, tenant: str, ids: Collection[str], erasure: str) -> list[str]:
@@ -86,15 +87,14 @@ def read_parts(tx: Tx, tenant: str, refs: Iterable[PartRef]) -> dict[str, Part |
     """Each part by its id, checked against its digest. One that is damaged does not keep the others from being read."""
     wanted = {ref.part: ref for ref in refs}
     found: dict[str, Part | Erased | Damaged] = {}
-    for batch in batches(wanted):
-        for row in tx.execute(select(parts).where(parts.c.id.in_(batch), parts.c.tenant == tenant)):
-            if row.erased_by is not None and row.content is None:
-                found[row.id] = Erased(row.erased_by)
-                continue
-            try:
-                found[row.id] = Part.checked(wanted[row.id], _bytes(row.salt), _bytes(row.content))
-            except Corrupt as error:
-                found[row.id] = Damaged(error.message)
+    for row in tx.run_in(_READ, wanted, {"of": tenant}):
+        if row.erased_by is not None and row.content is None:
+            found[row.id] = Erased(row.erased_by)
+            continue
+        try:
+            found[row.id] = Part.checked(wanted[row.id], _bytes(row.salt), _bytes(row.content))
+        except Corrupt as error:
+            found[row.id] = Damaged(error.message)
     return found | {id: Damaged(f"Part {id} is missing, and no erasure names it.") for id in wanted if id not in found}
 
 

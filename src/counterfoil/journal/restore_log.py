@@ -16,12 +16,15 @@ from sqlalchemy import select
 from counterfoil.journal.restore_log_file import LedgerFile, Note
 from counterfoil.journal.tables import restore_log as table
 from counterfoil.kernel.ids import new_id
+from counterfoil.store.prepared_statements import Prepared
 from counterfoil.store.transactions import Store, Tx
 
 RUN_WROTE = "run.wrote"
 """A run, or a descendant of it, is about to send a write."""
 LONGEST_TRANSACTION = timedelta(minutes=1)
 """How long after its own time a note is still expected to commit."""
+
+_INSERT = Prepared(table.insert())
 
 
 def attach(store: Store, file: LedgerFile) -> None:
@@ -42,7 +45,7 @@ def note(tx: Tx, tenant: str, kind: str, *acts: Mapping[str, Any], owner: str | 
 
 def insert(tx: Tx, notes: Sequence[Note]) -> None:
     if notes:
-        tx.execute(table.insert(), [each.model_dump(exclude={"copied"}) for each in notes])
+        tx.run(_INSERT, [each.model_dump(exclude={"copied"}) for each in notes])
     if erased := {each.erased_user for each in notes} - {None}:
         tx.execute(table.delete().where(table.c.owner.in_(erased)))
 

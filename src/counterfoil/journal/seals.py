@@ -2,6 +2,7 @@
 
 import base64
 import json
+from collections import deque
 from typing import Literal
 
 from cryptography.exceptions import InvalidSignature
@@ -25,13 +26,22 @@ class Head(Record):
     hash: str
 
 
+_made_lately: deque[tuple[str, Head, str]] = deque(maxlen=64)
+"""Seals that this process has made need no checking, which takes three times as long as signing."""
+
+
 def seal(head: Head, key: Ed25519PrivateKey) -> str:
     payload = head.model_dump_json().encode()
-    return _envelope(payload, signer_id(key), key.sign(_signed_bytes(payload)))
+    envelope = _envelope(payload, signer_id(key), key.sign(_signed_bytes(payload)))
+    _made_lately.append((envelope, head, signer_id(key)))
+    return envelope
 
 
 def unseal(envelope: str | None, chain: str) -> tuple[Head, str]:
     """What a seal states and which key signed it. Whether that key is to be trusted is the caller's question."""
+    for made, head, key in reversed(_made_lately.copy()):
+        if made == envelope:
+            return head, key
     try:
         fields = json.loads(envelope or "")
         (signature,) = fields["signatures"]

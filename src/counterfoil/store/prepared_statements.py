@@ -5,12 +5,13 @@ execute a statement takes several times as long as SQLite needs for one of these
 """
 
 from collections import namedtuple
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
+from importlib import import_module
 from itertools import starmap
 from typing import Any, TypeAlias
 
-from sqlalchemy import Connection, Dialect, Insert, Select, Update
+from sqlalchemy import Column, ColumnElement, Connection, Dialect, Insert, Select, Table, Update, bindparam
 from sqlalchemy.engine.interfaces import DBAPICursor
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.sql.compiler import SQLCompiler
@@ -20,9 +21,9 @@ Values: TypeAlias = dict[str, Any]
 
 
 class Prepared:
-    """As with any INSERT or UPDATE, the values' names say which columns are set. There can be no expanding IN."""
+    """As with any INSERT or UPDATE, the values' names say which columns are set."""
 
-    def __init__(self, statement: Statement) -> None:
+    def __init__(self, statement: Statement | Callable[[Dialect], Statement]) -> None:
         self._statement = statement
         self._plans: dict[tuple[str, ...], _Plan] = {}
 
@@ -31,13 +32,44 @@ class Prepared:
         each = values if isinstance(values, list) else [values]
         dialect = connection.dialect
         key = (dialect.name, *each[0])
-        plan = self._plans.get(key) or self._plans.setdefault(key, _Plan(self._statement, dialect, list(each[0])))
+        if (plan := self._plans.get(key)) is None:
+            statement = self._statement(dialect) if callable(self._statement) else self._statement
+            plan = self._plans[key] = _Plan(statement, dialect, list(each[0]))
         with cursor_of(connection) as cursor:
             if len(each) > 1:
                 cursor.executemany(plan.sql, [plan.bound(one) for one in each])
                 return []
             cursor.execute(plan.sql, plan.bound(each[0]))
             return plan.rows(cursor) if cursor.description else []
+
+
+class PreparedIn:
+    """A query with `column IN (...)` added. It is prepared for a few lengths, and a list is padded to the next."""
+
+    _LENGTHS = (1, 4, 32, 256)
+
+    def __init__(self, query: Select[*tuple[Any, ...]], column: ColumnElement[Any]) -> None:
+        def of_length(length: int, _: Dialect) -> Statement:
+            return query.where(column.in_([bindparam(f"in_{n}", type_=column.type) for n in range(length)]))
+
+        self._by_length = {length: Prepared(partial(of_length, length)) for length in self._LENGTHS}
+
+    def run(self, connection: Connection, members: Iterable[Any], values: Values) -> list[Any]:
+        rest, rows = list(dict.fromkeys(members)), []
+        while batch := rest[: self._LENGTHS[-1]]:
+            del rest[: len(batch)]
+            length = next(each for each in self._LENGTHS if each >= len(batch))
+            padded = {f"in_{n}": batch[min(n, len(batch) - 1)] for n in range(length)}
+            rows += self._by_length[length].run(connection, values | padded)
+        return rows
+
+
+def insert_if_absent(table: Table, *returning: Column[Any]) -> Prepared:
+    def statement(dialect: Dialect) -> Any:
+        insert = import_module(f"sqlalchemy.dialects.{dialect.name}").insert(table).on_conflict_do_nothing()
+        return insert.returning(*returning) if returning else insert
+
+    return Prepared(statement)
 
 
 class cursor_of:

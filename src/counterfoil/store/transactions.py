@@ -1,7 +1,7 @@
 """The store, and the transactions that it hands out."""
 
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
@@ -16,7 +16,7 @@ from counterfoil.kernel.clock import Clock
 from counterfoil.kernel.errors import Invalid
 from counterfoil.store import migrate
 from counterfoil.store.backend import Backend, explained, transaction
-from counterfoil.store.prepared_statements import Prepared, Values, cursor_of
+from counterfoil.store.prepared_statements import Prepared, PreparedIn, Values, cursor_of
 
 T = TypeVar("T")
 _Postponed: TypeAlias = dict[Callable[..., None], list[Any]]
@@ -50,6 +50,9 @@ class Tx:
 
     def run(self, statement: Prepared, values: Values | list[Values]) -> list[Any]:
         return statement.run(self.connection, values)
+
+    def run_in(self, query: PreparedIn, members: Iterable[Any], values: Values | None = None) -> list[Any]:
+        return query.run(self.connection, members, values or {})
 
     def insert(self, table: Table) -> Any:
         """An INSERT that has `on_conflict_do_nothing` and `on_conflict_do_update`."""

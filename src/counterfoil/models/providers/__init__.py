@@ -1,7 +1,7 @@
 """The providers. Each module here defines one `PROVIDER`, and is found without being listed anywhere."""
 
 import pkgutil
-from functools import cache
+from functools import cache, lru_cache
 from importlib import import_module
 
 from counterfoil.kernel.errors import Invalid, suggest
@@ -28,5 +28,6 @@ def provider_of(settings: ModelSettings) -> Provider:
     return providers[{"anthropic": "anthropic", "scripted": "generic"}.get(settings.api, "openai")]
 
 
+@lru_cache(maxsize=64)
 def provider_at(url: str) -> Provider:
     return next((provider for provider in known().values() if provider.owns(url)), known()["generic"])

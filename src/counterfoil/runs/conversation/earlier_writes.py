@@ -92,7 +92,7 @@ class Records:
     """Reads writes from the signed records of their runs, each run once."""
 
     def __init__(self, writer: RunWriter, keys: Keyring) -> None:
-        self._pen = writer
+        self._writer = writer
         self._keys = keys
         self._runs: dict[str, Run | None] = {writer.run.id: writer.run}
 
@@ -102,7 +102,9 @@ class Records:
             return None
         if write.run not in self._runs:
             try:
-                self._runs[write.run] = read_trusted(self._pen.tx, self._keys, write.run, self._pen.run.tenant).run
+                self._runs[write.run] = read_trusted(
+                    self._writer.tx, self._keys, write.run, self._writer.run.tenant
+                ).run
             except Corrupt:
                 self._runs[write.run] = None
         run = self._runs[write.run]

@@ -19,7 +19,7 @@ class Withheld:
     """Says which parts may not be sent for this user, by the grants as they are in this transaction."""
 
     def __init__(self, writer: RunWriter, owner: Caller) -> None:
-        self._pen = writer
+        self._writer = writer
         self._copies: set[str] = set()
         self._still_readable: set[str] = set()
         self._wording = None
@@ -49,13 +49,13 @@ class Withheld:
 
     def reason(self, ref: PartRef, *, typed: bool = False) -> Gap | None:
         """Why a part may not be sent. What the user has `typed` is theirs to send, whatever it quotes."""
-        if ref.part in self._condemned or self._pen.contents.erased(ref):
+        if ref.part in self._condemned or self._writer.contents.erased(ref):
             return "erased"
         if ref.part in self._copies:
             return "unreadable"
         if self._wording is None or typed or ref.part in self._still_readable:
             return None
-        return "unreadable" if self._wording.quoted_in(self._pen.contents.part(ref).content) else None
+        return "unreadable" if self._wording.quoted_in(self._writer.contents.part(ref).content) else None
 
 
 def withhold(rewrite: Rewrite, withheld: Withheld) -> None:

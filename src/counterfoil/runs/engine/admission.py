@@ -9,6 +9,7 @@ from counterfoil.context.pinning import Choices, Pinned
 from counterfoil.journal import chains, tenant_chain
 from counterfoil.journal.entries import PartRef
 from counterfoil.journal.keys import Keyring
+from counterfoil.journal.parts import Erased, Part
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.caller import Caller
 from counterfoil.kernel.errors import Conflict
@@ -64,11 +65,14 @@ class AlreadyStarted(Exception):
 def accept(tx: Tx, keys: Keyring, id: str, new_run: NewRun) -> RunSnapshot:
     """Write a new run of the caller's, and queue it. Announce it, unless it is taken in the same commit."""
     caller, manifest = tx.caller, new_run.pinned.manifest
+    written: dict[str, Part | Erased] = {}
     chains.create(tx, caller.tenant, id)
     with chains.extend(tx, keys, id) as chain:
 
         def put(value: Any, sources: Sequence[str] = ()) -> PartRef:
-            return chain.put(jsontext.encode(value), owner=caller.id, sources=sources).ref
+            part = chain.put(jsontext.encode(value), owner=caller.id, sources=sources)
+            written[part.ref.part] = part
+            return part.ref
 
         prompt = new_run.prompt
         if isinstance(prompt, str):
@@ -91,7 +95,7 @@ def accept(tx: Tx, keys: Keyring, id: str, new_run: NewRun) -> RunSnapshot:
             **(new_run.history.publish(tx, manifest.model) if new_run.history else {}),
         )
         writer = RunWriter(
-            chain, RunSnapshot(Run(id, caller.tenant, chain.append(accepted, caller)), manifest, 1, None)
+            chain, RunSnapshot(Run(id, caller.tenant, chain.append(accepted, caller)), manifest, 1, None, written)
         )
         if new_run.history:
             new_run.history.adapt(writer)

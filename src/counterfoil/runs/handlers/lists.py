@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Row, and_, func, or_, select, true
+from sqlalchemy import ColumnElement, Row, and_, bindparam, func, or_, select, true
 
 from counterfoil.identity.authentication import names_of
 from counterfoil.identity.tables import users
@@ -28,10 +28,17 @@ from counterfoil.runs.storage.access import (
 from counterfoil.runs.storage.contents import ERASED, Contents
 from counterfoil.runs.storage.separation_of_duties import Separation
 from counterfoil.runs.storage.tables import approvals, calls, runs, workers
+from counterfoil.store.prepared_statements import Prepared, PreparedIn
 from counterfoil.store.queries import newest_first
 from counterfoil.store.transactions import Tx
 
 _CANCEL = "Its requester or an admin can end it: counterfoil runs cancel"
+
+_ASKING = PreparedIn(select(approvals.c.run).where(approvals.c.state == "pending"), approvals.c.run)
+_IN_DOUBT = PreparedIn(
+    select(calls.c.id, calls.c.run).where(calls.c.state == "unknown", calls.c.effect != "read"), calls.c.run
+)
+_LIVE_WORKERS = Prepared(select(workers.c.id).where(workers.c.expires_at > bindparam("now")))
 
 Rows = Sequence[Row[*tuple[Any, ...]]]
 
@@ -71,11 +78,9 @@ def view_of(runtime: Runtime, caller: Caller, id: str) -> RunView:
 def run_views(tx: Tx, rows: Rows) -> list[RunView]:
     below = run_tree.descendants(tx, [row.id for row in rows])
     ids = [row.id for row in (*rows, *below)]
-    pending = approvals_where(tx, approvals.c.run.in_(ids), _in_state(tx, "pending"))
-    in_doubt = select(calls.c.id, calls.c.run).where(
-        calls.c.run.in_(ids), calls.c.state == "unknown", calls.c.effect != "read"
-    )
-    unknown = tx.execute(in_doubt).all()
+    asking = {row.run for row in tx.run_in(_ASKING, ids)}
+    pending = approvals_where(tx, approvals.c.run.in_(asking), _in_state(tx, "pending")) if asking else []
+    unknown = tx.run_in(_IN_DOUBT, ids)
     names, contents = names_of(tx, (row.owner for row in rows)), Contents(tx, tx.caller.tenant)
     moves = [RunMoved.model_validate(row.last_move) for row in rows]
     shown = [
@@ -84,8 +89,7 @@ def run_views(tx: Tx, rows: Rows) -> list[RunView]:
     ]
     contents.fetch(ref for refs in shown for ref in refs)
 
-    live = select(workers.c.id).where(workers.c.expires_at > tx.now).limit(1)
-    unserved = any(row.state == State.QUEUED for row in rows) and tx.execute(live).first() is None
+    unserved = any(row.state == State.QUEUED for row in rows) and not tx.run(_LIVE_WORKERS, {"now": tx.now})
 
     views = []
     for row, move, refs in zip(rows, moves, shown, strict=True):

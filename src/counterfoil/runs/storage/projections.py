@@ -12,12 +12,13 @@ from counterfoil.runs.state.entries import CallProposed, ErasureNoted, ModelRepl
 from counterfoil.runs.state.fold import Approval, Call, Run
 from counterfoil.runs.state.states import State
 from counterfoil.runs.storage.tables import approvals, calls, runs
-from counterfoil.store.prepared_statements import Prepared
+from counterfoil.store.prepared_statements import Prepared, insert_if_absent
 from counterfoil.store.transactions import Tx
 
 _UPDATE_RUN = Prepared(runs.update().where(runs.c.id == bindparam("run")))
 _UPDATE_CALL = Prepared(calls.update().where(calls.c.id == bindparam("call")))
 _CONVERSATION = Prepared(select(runs.c.conversation).where(runs.c.id == bindparam("run")))
+_INSERT_RUN = insert_if_absent(runs, runs.c.id)
 _INSERT_CALL = Prepared(calls.insert())
 
 
@@ -28,7 +29,7 @@ def insert(tx: Tx, run: Run, *, agent: str | None, thread: str | None, turn: int
     starter = run.accepted.parent.run if run.accepted.parent else tx.caller.run
     row["issuers"] = list(issuers_of(tx, starter) if starter else tx.caller.issuers) or None
     times = {"created_at": tx.now, "updated_at": tx.now, "due_at": tx.now}
-    if not tx.execute(tx.insert(runs).values(row | times).on_conflict_do_nothing().returning(runs.c.id)).first():
+    if not tx.run(_INSERT_RUN, row | times):
         return False
     if run.calls:
         tx.run(_INSERT_CALL, [call_row(run, call) for call in run.calls.values()])

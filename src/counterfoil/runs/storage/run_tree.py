@@ -1,19 +1,18 @@
 """Finds a run's root, and its child runs."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Any
 
 from sqlalchemy import Row, bindparam, select
 
 from counterfoil.runs.state.states import State
 from counterfoil.runs.storage.tables import runs
-from counterfoil.store.prepared_statements import Prepared
+from counterfoil.store.prepared_statements import Prepared, PreparedIn
 from counterfoil.store.transactions import Tx
 
 _RUN = Prepared(select(runs).where(runs.c.id == bindparam("run")))
 _PARENT = Prepared(select(runs.c.parent).where(runs.c.id == bindparam("run")))
-_CHILDREN_OF_ONE = Prepared(select(runs).where(runs.c.parent == bindparam("run")))
-_CHILDREN = select(runs).where(runs.c.parent.in_(bindparam("parents", expanding=True)))
+_CHILDREN = PreparedIn(select(runs), runs.c.parent)
 
 
 def run_row(tx: Tx, id: str) -> Any:
@@ -30,7 +29,7 @@ def root_of(tx: Tx, id: str) -> str:
 def descendants(tx: Tx, ids: Collection[str]) -> list[Row[*tuple[Any, ...]]]:
     """Each comes after its parent."""
     found: list[Row[*tuple[Any, ...]]] = []
-    while children := _children(tx, list(ids)):
+    while children := tx.run_in(_CHILDREN, ids):
         found += children
         ids = [child.id for child in children]
     return found
@@ -39,7 +38,3 @@ def descendants(tx: Tx, ids: Collection[str]) -> list[Row[*tuple[Any, ...]]]:
 def active_branch(tx: Tx, id: str) -> list[Row[*tuple[Any, ...]]]:
     """A run, the child that it is waiting for, and so on down."""
     return [run_row(tx, id), *(each for each in descendants(tx, [id]) if not State(each.state).final)]
-
-
-def _children(tx: Tx, ids: list[str]) -> Sequence[Any]:
-    return tx.run(_CHILDREN_OF_ONE, {"run": ids[0]}) if len(ids) == 1 else tx.execute(_CHILDREN, {"parents": ids}).all()
