@@ -1,6 +1,7 @@
 """Reads the files that may reach a prompt: each one once, only from inside the project, and within limits."""
 
 import os
+from functools import cached_property
 from pathlib import Path
 
 from counterfoil.kernel.errors import Invalid
@@ -20,22 +21,30 @@ class FileReader:
     """One pass of discovery, and what it has cost so far."""
 
     def __init__(self, folder: Folder) -> None:
-        self.root = folder.root.resolve()
+        self.root = real_path(folder.root)
         self.files = 0
         self.bytes = 0
         self.warnings: list[str] = []
         self._folder = folder
-        names = (".mcp.json", SETTINGS_FILE, folder.settings().hooks.file)
-        self._private = [real_path(self.root / name) for name in names if name]
-        self._data = real_path(folder.data)
+        self._listed: dict[Path, list[str]] = {}
+
+    @cached_property
+    def _private(self) -> list[Path]:
+        names = (".mcp.json", SETTINGS_FILE, self._folder.settings().hooks.file)
+        return [self.root / name for name in names if name]
 
     def name(self, path: Path) -> str:
         return os.fsencode(path.relative_to(self.root)).decode("utf-8", "replace")
 
     def entries(self, directory: Path) -> list[Path]:
         """What a folder holds, in an order that does not depend on the file system."""
+        return [directory / name for name in self._names_in(directory)]
+
+    def _names_in(self, directory: Path) -> list[str]:
         try:
-            return sorted(directory.iterdir()) if directory.is_dir() else []
+            if directory not in self._listed:
+                self._listed[directory] = sorted(os.listdir(directory)) if directory.is_dir() else []  # noqa: PTH208
+            return self._listed[directory]
         except OSError as error:
             message = f"The folder {self.name(directory)} cannot be read: {error.strerror}."
             raise Invalid("unreadable_file", message, "Check its permissions.") from None
@@ -43,12 +52,11 @@ class FileReader:
     def files_called(self, name: str, directory: Path) -> list[Path]:
         """The real paths of the files in a folder that have this name, in any letter case."""
         found = []
-        for path in self.entries(directory):
-            if path.name.lower() == name.lower():
-                if is_file(path):
-                    found.append(self.admit(path, f"{self.name(path)} is a link to a file that"))
-                else:
-                    self.warnings.append(f"{self.name(path)} was skipped: it is not a file, nor a link to one.")
+        for path in (directory / each for each in self._names_in(directory) if each.lower() == name.lower()):
+            if is_file(path):
+                found.append(self.admit(path, f"{self.name(path)} is a link to a file that"))
+            else:
+                self.warnings.append(f"{self.name(path)} was skipped: it is not a file, nor a link to one.")
         return found
 
     def admit(self, path: Path, subject: str) -> Path:
@@ -59,7 +67,7 @@ class FileReader:
             raise Invalid("outside_project", f"{subject} is outside the project.", hint)
         if (
             not _PRIVATE_NAMES.isdisjoint(part.lower() for part in real.relative_to(self.root).parts)
-            or real.is_relative_to(self._data)
+            or real.is_relative_to(real_path(self._folder.data))
             or any(private.exists() and real.samefile(private) for private in self._private)
         ):
             hint = "Remove the reference. To mention a file without importing it, put its name in `backticks`."

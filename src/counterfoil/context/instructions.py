@@ -20,7 +20,7 @@ _PATH_LIKE = re.compile(r"^(\.\.?|~)/|/[^/]*\.[a-z]+$|\.(md|mdx|markdown|txt|rst
 
 def find_instructions(reading: FileReader, working: Path, names: Sequence[str]) -> tuple[Instructions, ...]:
     """From the root down to `working`. Each file is followed by those that it is the first to import."""
-    below = working.resolve().relative_to(reading.root)
+    below = Path() if working == reading.root else working.resolve().relative_to(reading.root)
     seen: set[Path] = set()
     return tuple(
         instructions

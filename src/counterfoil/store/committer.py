@@ -57,7 +57,7 @@ class Committer:
                 tx.finish_own_writes()
                 # Where writers do not exclude each other, the database shares syncs itself, and a batch would take
                 # row locks in no fixed order.
-                while self._store.backend.writers == 1 and time.monotonic() < full_at and (job := self._take()):
+                while tx.is_exclusive and time.monotonic() < full_at and (job := self._take()):
                     batch.append(job)
                     _join(tx, job)
         except BaseException as error:

@@ -88,6 +88,11 @@ class cursor_of:
             raise DBAPIError.instance(None, None, error, base) from error
 
 
+def commit(connection: Connection) -> None:
+    with cursor_of(connection):
+        connection.connection.commit()
+
+
 class _Plan:
     def __init__(self, statement: Statement, dialect: Dialect, names: list[str]) -> None:
         compiled = statement.compile(dialect=dialect, column_keys=names)
@@ -114,7 +119,9 @@ class _Plan:
         if self._loaders is None:  # How to load a column can depend on the type that the driver says it has.
             loaders = (make(column[1]) for make, column in zip(self._makers, cursor.description, strict=True))
             self._loaders = [(place, loader) for place, loader in enumerate(loaders) if loader]
-        rows = list(map(list, cursor.fetchall()))
+        if not (fetched := cursor.fetchall()) or not self._loaders:
+            return list(starmap(self._row, fetched))
+        rows = list(map(list, fetched))
         for place, loader in self._loaders:
             for row in rows:
                 row[place] = loader(row[place])

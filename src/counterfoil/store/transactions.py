@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
@@ -16,7 +16,7 @@ from counterfoil.kernel.clock import Clock
 from counterfoil.kernel.errors import Invalid
 from counterfoil.store import migrate
 from counterfoil.store.backend import Backend, explained, transaction
-from counterfoil.store.prepared_statements import Prepared, PreparedIn, Values, cursor_of
+from counterfoil.store.prepared_statements import Prepared, PreparedIn, Values, commit, cursor_of
 
 T = TypeVar("T")
 _Postponed: TypeAlias = dict[Callable[..., None], list[Any]]
@@ -42,6 +42,11 @@ class Tx:
         if self._now is None:  # Before Python 3.12, `cached_property` would hold one lock for every transaction.
             self._now = self._clock() if self._clock else self._backend.now(self.connection)
         return self._now
+
+    @property
+    def is_exclusive(self) -> bool:
+        """Whether, as a write transaction, it excludes every other, and so needs no row locks."""
+        return self._backend.writers == 1
 
     def execute(
         self, statement: Executable, values: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None
@@ -122,30 +127,15 @@ class Store:
         self._ready = False
         self._opening = threading.Lock()
 
-    @contextmanager
-    def read(self, caller: Caller | None = None) -> Iterator[Tx]:
+    def read(self, caller: Caller | None = None) -> AbstractContextManager[Tx]:
         """A snapshot. Reading a store that does not exist yet finds it empty, and does not create it."""
         if self._ready or self.backend.exists():
-            with self._transaction(caller, write=False) as tx:
-                yield tx
-            return
-        empty = Store("sqlite://", clock=self._clock)
-        try:
-            with empty.read(caller) as tx:
-                yield tx
-        finally:
-            empty.close()
+            return self._transaction(caller, write=False)
+        return self._read_empty(caller)
 
-    @contextmanager
-    def write(self, caller: Caller | None = None) -> Iterator[Tx]:
+    def write(self, caller: Caller | None = None) -> AbstractContextManager[Tx]:
         """Commits when the block ends, and rolls back if it raises. Keep it short, and never nest it."""
-        with self._transaction(caller, write=True) as tx:
-            yield tx
-            tx.finish_own_writes()
-            crash_points.point("before_commit")
-            for act, items in tx._before_commit.items():
-                act(items)
-        crash_points.point("after_commit")
+        return self._transaction(caller, write=True)
 
     def version(self) -> str | None:
         """`None` if it has not been created. Asking neither creates nor changes it."""
@@ -160,8 +150,10 @@ class Store:
 
     def barrier(self) -> None:
         """Return once every transaction that had entered the gate has ended."""
-        with self._transaction(None, write=True) as tx:
-            tx.enter_gate(alone=True)
+        with explained(self.backend):
+            self._open()
+            with transaction(self.backend, write=True) as connection:
+                self.backend.enter_gate(connection, alone=True)
 
     def compact(self) -> bool:
         """See `compaction.compact`, which also checks the result."""
@@ -175,15 +167,34 @@ class Store:
             self.backend.engine.dispose()
 
     @contextmanager
+    def _read_empty(self, caller: Caller | None) -> Iterator[Tx]:
+        with closing(Store("sqlite://", clock=self._clock)) as empty, empty.read(caller) as tx:
+            yield tx
+
+    @contextmanager
     def _transaction(self, caller: Caller | None, *, write: bool) -> Iterator[Tx]:
-        with explained(self.backend):
+        backend = self.backend
+        try:
             if not self._ready:
                 self._open()
-            with transaction(self.backend, write=write) as connection:
-                tx = Tx(connection, self.backend, self._clock)
+            # The driver commits, and closing rolls back: SQLAlchemy's own transactions cost more than most of ours.
+            with backend.writing() if write else nullcontext(), backend.engine.connect() as connection:
+                backend.begin(connection, write=write)
+                tx = Tx(connection, backend, self._clock)
                 if caller is not None:
                     tx.caller = caller
                 yield tx
+                if write:
+                    tx.finish_own_writes()
+                    crash_points.point("before_commit")
+                    for act, items in tx._before_commit.items():
+                        act(items)
+                commit(connection)
+        except DBAPIError:
+            with explained(backend):
+                raise
+        if write:
+            crash_points.point("after_commit")
 
     def _open(self, *, upgrade: bool = False) -> None:
         with self._opening:

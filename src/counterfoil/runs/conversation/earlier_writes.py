@@ -1,6 +1,6 @@
 """The writes that a conversation has made, in any turn, fork or child, and whether a new call repeats one."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -63,13 +63,19 @@ class Write:
         return self.state not in ("succeeded", "failed")
 
 
-def writes_of(writer: RunWriter) -> list[Write]:
-    """Oldest first. The run's own come from its fold, since the index does not have this commit yet."""
+def writes_of(writer: RunWriter, wanted: Callable[[str | None, PartRef | None], bool] = lambda *_: True) -> list[Write]:
+    """Oldest first. The run's own come from its fold, since the index does not have this commit yet.
+
+    `wanted` is given each one's tool and arguments.
+    """
     run = writer.run
     own = (
         Write(call.id, run.id, str(call.proposal.tool), call.stage, call.accepted.arguments, call.at)
         for call in run.calls.values()
-        if call.accepted and call.has_effect and call.stage in OUTCOMES
+        if call.accepted
+        and call.stage in OUTCOMES
+        and call.accepted.effect != "read"
+        and wanted(call.proposal.tool, call.accepted.arguments)
     )
     others = (
         Write(
@@ -80,7 +86,9 @@ def writes_of(writer: RunWriter) -> list[Write]:
         for row in writer.tx.run(_OF_OTHER_RUNS, {"me": run.id})
     )
     lost = (Write(row.id, None, row.tool, "lost", None, row.created_at) for row in writer.tx.run(_LOST, {"me": run.id}))
-    return sorted([*lost, *others, *own], key=lambda write: write.at)
+    return sorted(
+        [*(each for each in (*lost, *others) if wanted(each.tool, each.arguments)), *own], key=lambda write: write.at
+    )
 
 
 def shown_in(messages: Iterable[Message]) -> set[str]:

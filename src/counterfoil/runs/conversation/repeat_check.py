@@ -1,7 +1,9 @@
 """Stops a model from repeating a write that it was not shown, or one whose outcome nobody knows."""
 
 from dataclasses import dataclass
+from typing import Any
 
+from counterfoil.journal.entries import PartRef
 from counterfoil.journal.keys import Keyring
 from counterfoil.kernel.caller import Caller
 from counterfoil.memory.contract import ADD
@@ -30,21 +32,25 @@ def repeat_in(writer: RunWriter, call: Call) -> Repeat | None:
         return None
     run, contents, tool = writer.run, writer.contents, call.proposal.tool
     daily_spend.lock(writer.tx, run.tenant, run.accepted.owner)  # Or two forks could each miss the other's write.
-    made = [write for write in writes_of(writer) if write.tool == tool and write.state != "failed"]
+    arguments = contents.json(call.accepted.arguments)
+
+    def may_be_the_same(other_tool: str | None, other: PartRef | None) -> bool:
+        return other_tool == tool and _arguments(writer, other) in (arguments, None)
+
+    made = [write for write in writes_of(writer, may_be_the_same) if write.state != "failed"]
     if str(tool).startswith(agents.PREFIX):  # One that is under way is the call that started this run, or its parent.
         made = [write for write in made if write.state != "running"]
-    contents.fetch(write.arguments for write in made)
-    arguments = contents.json(call.accepted.arguments)
+    if not made:
+        return None
     shown = shown_in(messages_of(writer.tx, writer.snapshot)) | {proposal.call for proposal in call.reply.calls}
-    if same := [write for write in made if contents.shown(write.arguments, None) == arguments]:
+    if same := [write for write in made if _arguments(writer, write.arguments) is not None]:
         return Repeat(same[-1], seen=same[-1].id in shown)
-    unreadable = [write for write in made if contents.shown(write.arguments, None) is None]
-    if not unreadable or tool == ADD.name:  # To store a memory again is the very thing to do once it was forgotten.
+    if tool == ADD.name:  # To store a memory again is the very thing to do once it was forgotten.
         return None
     # What the model was told in answer to other arguments says nothing of these.
-    warned = (each.accepted for each in run.calls.values() if each.shows == unreadable[-1].id and each.finished)
+    warned = (each.accepted for each in run.calls.values() if each.shows == made[-1].id and each.finished)
     seen = any(accepted and contents.shown(accepted.arguments, None) == arguments for accepted in warned)
-    return Repeat(unreadable[-1], seen=seen and unreadable[-1].id in shown)
+    return Repeat(made[-1], seen=seen and made[-1].id in shown)
 
 
 def give_earlier_result(writer: RunWriter, keys: Keyring, owner: Caller, call: Call, write: Write) -> None:
@@ -58,3 +64,11 @@ def give_earlier_result(writer: RunWriter, keys: Keyring, owner: Caller, call: C
         quotes.append(earlier.result.text.part)
     lines.append("Make the call again only if you mean it to take effect once more.")
     writer.finish(call, "refused", "\n".join(lines), quotes=tuple(quotes), repeats=write.id)
+
+
+def _arguments(writer: RunWriter, ref: PartRef | None) -> Any:
+    """`None` if they cannot be read. Each write's are compared with every later one's, so they are decoded once."""
+    decoded = writer.snapshot.arguments
+    if ref and ref.part not in decoded:
+        decoded[ref.part] = writer.contents.shown(ref, None)
+    return ref and decoded[ref.part]

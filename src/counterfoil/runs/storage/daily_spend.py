@@ -32,7 +32,8 @@ def add(tx: Tx, tenant: str, owner: str, at: datetime, tokens: int, cost: float 
 
 def lock(tx: Tx, tenant: str, owner: str) -> None:
     """Make a user's other runs wait for this commit, as they do whenever one of them spends."""
-    add(tx, tenant, owner, tx.now, 0, 0)
+    if not tx.is_exclusive:
+        add(tx, tenant, owner, tx.now, 0, 0)
 
 
 def reserve(tx: Tx, tenant: str, owner: str, budgets: BudgetSettings, tokens: int, cost: float | None) -> Error | None:

@@ -52,6 +52,8 @@ class RunSnapshot:
     """Those that its conversation had been given text from when this was first asked."""
     condemned: set[str] | None = None
     """The parts of its conversation that an erasure has reached, and has had to keep."""
+    arguments: dict[str, Any] = field(default_factory=dict)
+    """Those of its conversation's writes, decoded, by part."""
 
     @property
     def model(self) -> ModelSettings:
@@ -67,6 +69,7 @@ class RunSnapshot:
 
     def forget_contents(self) -> None:
         self.parts.clear()
+        self.arguments.clear()
         self.body = self.condemned = None
 
 
