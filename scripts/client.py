@@ -16,7 +16,7 @@ from counterfoil.app import registry
 from counterfoil.kernel.contract import positional_fields
 from counterfoil.kernel.operation import Call, Operation
 
-FILE = Path(__file__).resolve().parent.parent / "src/counterfoil/app/client/methods.py"
+FOLDER = Path(__file__).resolve().parent.parent / "src/counterfoil/app/client"
 WIDTH = 120
 # These are programs of their own. `Client.call` still reaches them by name.
 NO_METHOD = {f"project.{verb}" for verb in ("init", "serve", "worker", "mcp", "demo", "drill", "completion")}
@@ -35,7 +35,7 @@ INPUT_TYPES = {
 }
 
 HEADER = '''\
-"""The client's typed methods, one for each operation. Do not edit: `python scripts/client.py` writes this file."""
+"""The {client}'s typed methods, one for each operation. Do not edit: `python scripts/client.py` writes this."""
 
 # mypy: disable-error-code="empty-body"
 # ruff: noqa: E501, I001
@@ -58,19 +58,25 @@ if TYPE_CHECKING:
 '''
 
 
-def source() -> str:
+def files() -> dict[Path, str]:
+    return {FOLDER / "methods.py": source(awaited=False), FOLDER / "async_methods.py": source(awaited=True)}
+
+
+def source(*, awaited: bool) -> str:
     operations = [each for name, each in sorted(registry.operations().items()) if name not in NO_METHOD]
     # Which classes share a name is known only when all have been met, so the first pass is thrown away.
-    module = Module()
+    module = Module(awaited)
     module.classes(operations)
     classes = module.classes(operations)
-    return "\n\n".join([HEADER.format(imports="\n".join(module.imports())), *classes])
+    header = HEADER.format(client="async client" if awaited else "client", imports="\n".join(module.imports()))
+    return "\n\n".join([header, *classes])
 
 
 class Module:
     """The source of the generated module, and the classes that it must import."""
 
-    def __init__(self) -> None:
+    def __init__(self, awaited: bool) -> None:
+        self._prefix, self._def = ("Async", "async def") if awaited else ("", "def")
         self._imported: set[type] = {Call}
 
     def imports(self) -> Iterator[str]:
@@ -90,7 +96,7 @@ class Module:
         constructor = [
             "    def __init__(self, call: Call) -> None:",
             "        super().__init__(call)",
-            *(f"        self.{noun} = {noun.title()}Methods(call)" for noun in nouns),
+            *(f"        self.{noun} = {self._prefix}{noun.title()}Methods(call)" for noun in nouns),
             *(
                 f"        self.{word} = self.{entry.operation}"
                 for word, entry in registry.WORDS.items()
@@ -99,7 +105,7 @@ class Module:
         ]
         methods["project"].insert(0, "\n".join(constructor) + "\n")
         return [
-            f'@bind("{noun}")\nclass {noun.title()}Methods(Namespace):\n' + "".join(methods[noun])
+            f'@bind("{noun}")\nclass {self._prefix}{noun.title()}Methods(Namespace):\n' + "".join(methods[noun])
             for noun in (*nouns, "project")
         ]
 
@@ -110,7 +116,7 @@ class Module:
         if keywords := [self._parameter(name, field) for name, field in fields.items() if name not in positional]:
             parameters += ["*", *keywords]
         name = f"{verb}_" if keyword.iskeyword(verb) else verb
-        signature = _wrapped(f"def {name}(", parameters, f") -> {self._name(operation.result)}:")
+        signature = _wrapped(f"{self._def} {name}(", parameters, f") -> {self._name(operation.result)}:")
         return f'{signature}\n        """{operation.summary}"""\n'
 
     def _parameter(self, name: str, field: FieldInfo) -> str:
@@ -180,4 +186,5 @@ def _wrapped(opening: str, items: list[str], closing: str) -> str:
 
 
 if __name__ == "__main__":
-    FILE.write_text(source())
+    for path, text in files().items():
+        path.write_text(text)

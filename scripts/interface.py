@@ -246,7 +246,8 @@ def is_called(value: Any) -> bool:
     """Whether its parameters are public. Clients and contexts are handed out, and never made by their users."""
     if not inspect.isclass(value):
         return inspect.isfunction(value)
-    return inspect.isfunction(value.__init__) and not issubclass(value, counterfoil.Client | counterfoil.ToolContext)
+    handed_out = counterfoil.Client | counterfoil.AsyncClient | counterfoil.ToolContext
+    return inspect.isfunction(value.__init__) and not issubclass(value, handed_out)
 
 
 def _described(name: str, value: Any) -> Iterator[Item]:

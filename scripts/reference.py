@@ -78,8 +78,8 @@ Each [command](reference.md) that a token may call is a method of a `Client`, wi
 `project.runs.show(id=...)`, `project.run(...)`, `project.ask(...)`. So are most of the local ones, and `call`
 reaches any by name. `import` is spelled `import_`. Results are pydantic models with the fields
 that `--json` prints, and failures are [errors](errors.md). The methods are typed, so an editor completes them
-and a type checker finds a wrong field. A field that you leave out is not sent. The client blocks, so async code calls
-it through `asyncio.to_thread`.
+and a type checker finds a wrong field. A field that you leave out is not sent. An `AsyncClient` has the same methods,
+awaited: see [Embedding](embedding.md).
 """
 
 

@@ -70,7 +70,7 @@ def recording_client():
 
 
 def test_the_generated_methods_are_up_to_date():
-    assert client.FILE.read_text() == client.source(), "Run: python scripts/client.py"
+    assert all(path.read_text() == text for path, text in client.files().items()), "Run: python scripts/client.py"
 
 
 def test_each_operation_that_a_token_may_call_is_a_method_with_its_fields_and_its_summary():

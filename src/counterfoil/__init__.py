@@ -16,12 +16,17 @@ from counterfoil.kernel.errors import (
 )
 
 if TYPE_CHECKING:
+    from counterfoil.app.client.async_project import AsyncClient, AsyncConnection, AsyncProject
+    from counterfoil.app.client.opening import connect_async, open_async
     from counterfoil.app.client.project import Client, Connection, Project, connect, open
     from counterfoil.tools.interface import DidNotHappen, Happened, ToolContext, ToolError
     from counterfoil.tools.python import Approval, tool
 
 __all__ = [
     "Approval",
+    "AsyncClient",
+    "AsyncConnection",
+    "AsyncProject",
     "Client",
     "Conflict",
     "Connection",
@@ -39,12 +44,16 @@ __all__ = [
     "Unauthenticated",
     "Unavailable",
     "connect",
+    "connect_async",
     "open",
+    "open_async",
     "tool",
 ]
 
 # The rest is imported on first use, so that `counterfoil --help` and a tools.py each load only what they need.
 _LAZY = {
+    "counterfoil.app.client.async_project": ("AsyncClient", "AsyncConnection", "AsyncProject"),
+    "counterfoil.app.client.opening": ("connect_async", "open_async"),
     "counterfoil.app.client.project": ("Client", "Connection", "Project", "connect", "open"),
     "counterfoil.tools.interface": ("DidNotHappen", "Happened", "ToolContext", "ToolError"),
     "counterfoil.tools.python": ("Approval", "tool"),

@@ -12,6 +12,8 @@ from counterfoil.tools.interface import ToolContext
 
 
 class Host:
+    loop = None
+
     def __init__(self, reply="A sampled reply"):
         self.reply = reply
         self.references = {}

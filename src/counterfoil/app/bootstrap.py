@@ -20,6 +20,8 @@ from counterfoil.kernel.progress import Observer
 from counterfoil.project.folder import Folder
 
 if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
     from counterfoil.answers.evidence_source import EvidenceSource
     from counterfoil.erasure.hook import ErasureHook
     from counterfoil.evals.datasets import Scratch
@@ -70,12 +72,15 @@ class ProjectServices:
         tools: Iterable[Callable[..., Any]] = (),
         clock: Clock | None = None,
         database_url: str | None = None,
+        loop: AbstractEventLoop | None = None,
     ) -> None:
+        """`loop` is the host application's, for its async tools."""
         self.folder = folder
         self.clock = clock or system_clock
         self.operations: Operations = registry.operations
         self.scratch: Scratch = partial(_scratch_project, folder)
         self._tools = list(tools)
+        self._loop = loop
         self._store_clock = clock
         self._database_url = database_url
         self._building = threading.RLock()
@@ -112,7 +117,7 @@ class ProjectServices:
     def toolbox(self) -> Toolbox:
         from counterfoil.tools.toolbox import Toolbox
 
-        toolbox = Toolbox(self.folder, self._tools, registry.operations, partial(dispatch, self))
+        toolbox = Toolbox(self.folder, self._tools, registry.operations, partial(dispatch, self), self._loop)
         self._open.callback(toolbox.close)
         return toolbox
 

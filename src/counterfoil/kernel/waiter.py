@@ -51,7 +51,7 @@ class Waiter:
         self.ended = True
         self.wake()
 
-    async def pause(self, seconds: float) -> bool:
+    async def pause(self, seconds: float | None) -> bool:
         """Sleep until woken, for `seconds` at most. `False` means: stop waiting."""
         if not (self.ended or self.shutdown.issued):
             with self.shutdown.waking(self.wake):

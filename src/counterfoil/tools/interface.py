@@ -1,12 +1,15 @@
 """The interface of a tool: its call context, its errors and the results of a status query."""
 
 import threading
+from asyncio import AbstractEventLoop
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import partial
 from typing import Any, Literal, Protocol
 
 from counterfoil.kernel.caller import OnBehalf
+from counterfoil.kernel.event_loop import blocking
 from counterfoil.tools.spec import ToolSpec
 
 
@@ -58,6 +61,10 @@ class DidNotHappen:
 class Host(Protocol):
     """What a tool can ask of the run that is calling it."""
 
+    @property
+    def loop(self) -> AbstractEventLoop | None:
+        """The application's event loop, if async Python tools are to run there."""
+
     def record(self, references: Mapping[str, str]) -> None: ...
 
     def sample(self, system: str, messages: Sequence[tuple[Literal["user", "assistant"], str]], max_tokens: int) -> str:
@@ -99,6 +106,12 @@ class ToolContext:
         given = {"request_id": request_id, "receipt_id": receipt_id, "status_ref": status_ref}
         if references := {name: str(value) for name, value in given.items() if value is not None}:
             self.host.record(references)
+
+    async def record_async(
+        self, *, request_id: object = None, receipt_id: object = None, status_ref: object = None
+    ) -> None:
+        """`record` for an async tool. It does not hold up the event loop while it commits."""
+        await blocking(partial(self.record, request_id=request_id, receipt_id=receipt_id, status_ref=status_ref))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,7 +15,7 @@ from counterfoil.kernel.clock import parse_duration
 from counterfoil.kernel.contract import problems
 from counterfoil.kernel.errors import Invalid
 from counterfoil.project.settings import ToolEffect
-from counterfoil.tools.event_loop import result_of
+from counterfoil.tools.event_loop import in_application, result_of
 from counterfoil.tools.interface import Tool, ToolContext
 from counterfoil.tools.predicate_fingerprints import fingerprint
 from counterfoil.tools.signatures import Signature, unwrapped
@@ -192,17 +192,17 @@ def _build(
     )
 
     async def awaited(ctx: ToolContext) -> Any:
-        return await function(**signature.keywords(ctx))
+        return await in_application(function(**signature.keywords(ctx)), ctx)
 
     def called(ctx: ToolContext) -> Any:
-        return result_of(function(**signature.keywords(ctx)), ctx.stop)
+        return result_of(function(**signature.keywords(ctx)), ctx)
 
     return Tool(
         spec=spec,
         prepare=signature.prepare,
         invoke=awaited if inspect.iscoroutinefunction(function) else called,
-        check=check and (lambda ctx: result_of(check(ctx), ctx.stop)),
-        reconcile=reconcile and (lambda ctx: result_of(reconcile(ctx), ctx.stop)),
+        check=check and (lambda ctx: result_of(check(ctx), ctx)),
+        reconcile=reconcile and (lambda ctx: result_of(reconcile(ctx), ctx)),
         when=when,
     )
 

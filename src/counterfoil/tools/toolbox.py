@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import re
 import threading
+from asyncio import AbstractEventLoop
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -46,8 +47,11 @@ class Toolbox:
         given: Iterable[Callable[..., Any]],
         operations: Callable[[], Mapping[str, AnyOperation]],
         dispatch: Dispatch,
+        loop: AbstractEventLoop | None = None,
     ) -> None:
         """`given` are the host application's tools. A plain function among them is a `write`."""
+        self.loop = loop
+        """The application's event loop, if async Python tools are to run there."""
         self._folder = folder
         self._given = [as_tool(each) for each in given]
         self._operations = operations

@@ -44,5 +44,10 @@ def _method(operation: str, declared: Callable[..., Any]) -> Callable[..., Any]:
             raise TypeError(f"{operation} was given too many positional arguments")
         return self._call(operation, **given, **fields)
 
-    vars(method)["operation"] = operation
-    return method
+    @wraps(declared)
+    async def awaited(self: Namespace, /, *values: Any, **fields: Any) -> Any:
+        return await method(self, *values, **fields)
+
+    bound = awaited if inspect.iscoroutinefunction(declared) else method
+    vars(bound)["operation"] = operation
+    return bound

@@ -1,4 +1,4 @@
-"""The client's typed methods, one for each operation. Do not edit: `python scripts/client.py` writes this file."""
+"""The client's typed methods, one for each operation. Do not edit: `python scripts/client.py` writes this."""
 
 # mypy: disable-error-code="empty-body"
 # ruff: noqa: E501, I001

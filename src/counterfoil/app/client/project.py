@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, Self
 
 from counterfoil.app import registry
 from counterfoil.app.bootstrap import ProjectServices
+from counterfoil.app.client.credentials import user_credential
 from counterfoil.app.client.methods import ProjectMethods
+from counterfoil.app.client.worker_thread import WorkerThread
 from counterfoil.app.dispatch import Send, dispatch
 from counterfoil.app.services import Services
 from counterfoil.kernel.caller import DEFAULT_TENANT, Anonymous, Bearer, Credential, Local
 from counterfoil.kernel.clock import Clock
-from counterfoil.kernel.errors import Forbidden
 from counterfoil.kernel.progress import Observer, unobserved
 from counterfoil.project.folder import Folder
 
@@ -39,9 +40,7 @@ class Client(ProjectMethods):
 
     def as_user(self, name: str, *, tenant: str | None = None) -> Client:
         """The same project as another user, of this client's tenant unless one is named."""
-        if not isinstance(self._credential, Local):
-            raise Forbidden("local_only", "A token acts only as its own user.", "Use that user's token.")
-        return Client(self._send, Local(name, tenant or self._credential.tenant), self._observe, self._key)
+        return Client(self._send, user_credential(self._credential, name, tenant), self._observe, self._key)
 
     def as_token(self, token: str) -> Client:
         """The same project as whoever holds `token`, within its scopes. The token is checked at every call."""
@@ -74,11 +73,14 @@ class Project(_ClosableClient):
         super().__init__(partial(dispatch, services), credential)
         self._services = services
 
-    def working(self, *, concurrency: int | None = None) -> AbstractContextManager[object]:
+    @contextmanager
+    def working(self, *, concurrency: int | None = None) -> Iterator[object]:
         """A worker inside this process, with the host application's tools, for as long as a `with` block lasts."""
-        from counterfoil.workers.worker import working
-
-        return working(self._services.runtime, self._services.chores, concurrency=concurrency)
+        worker = WorkerThread(self._services, concurrency)
+        try:
+            yield worker.started()
+        finally:
+            worker.stop()
 
     def close(self) -> None:
         self._services.close()

@@ -1,10 +1,12 @@
 """Sends calls to a server. They return and raise what they would in this process."""
 
+import asyncio
 import os
 import pkgutil
 import ssl
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Mapping
+from concurrent.futures import Future
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -19,10 +21,11 @@ from counterfoil.app.http_statuses import kind_of
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.caller import Anonymous, Bearer, Credential, Local
 from counterfoil.kernel.errors import Error, Invalid, Throttled, Unauthenticated, Unavailable
+from counterfoil.kernel.event_loop import ENGINE, Job, blocking
 from counterfoil.kernel.loopback import LOOPBACK
 from counterfoil.kernel.operation import AnyOperation, Exposure
 from counterfoil.kernel.progress import Notice, Observer, guarded, unobserved
-from counterfoil.kernel.waiter import Waiter
+from counterfoil.kernel.waiter import BlockingWaiter, Deferred, Waiter
 from counterfoil.project.atomic_write import write_atomically
 from counterfoil.project.folder import Folder
 from counterfoil.runs.contract.runs import WATCH, Export, RunEvent
@@ -51,7 +54,7 @@ class Remote:
                 "invalid_url", "That is not a server's address.", "Write it as http://HOST:PORT or https://HOST."
             )
         self.url = str(address)
-        self._http = httpx2.Client(
+        self._http = httpx2.AsyncClient(
             base_url=address,
             timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),  # A run takes as long as it takes.
             limits=httpx2.Limits(max_connections=None),
@@ -61,17 +64,7 @@ class Remote:
         )
 
     def close(self) -> None:
-        self._http.close()
-
-    def begin(
-        self,
-        credential: Credential,
-        operation: AnyOperation,
-        fields: Mapping[str, Any],
-        waiter: Waiter,
-        key: str | None,
-    ) -> Any:
-        return self.send(credential, operation, fields, waiter.observe, key)
+        Job(ENGINE.get(), self._http.aclose()).result()
 
     def send(
         self,
@@ -81,55 +74,89 @@ class Remote:
         observe: Observer = unobserved,
         key: str | None = None,
     ) -> Any:
-        observe = guarded(observe)
+        waiter = BlockingWaiter(guarded(observe))
+        result = self.begin(credential, operation, fields, waiter, key)
+        return waiter.result(result) if isinstance(result, Future) else result
+
+    def begin(
+        self,
+        credential: Credential,
+        operation: AnyOperation,
+        fields: Mapping[str, Any],
+        waiter: Waiter,
+        key: str | None,
+    ) -> Any:
+        """As `dispatch.begin`: the wait for the server's reply goes on without this thread."""
         if operation.name in UPLOADED:
 
             def call(name: str, /, **fields: Any) -> Any:
                 return self.send(credential, registry.find(name), fields)
 
             upload = pkgutil.resolve_name(UPLOADED[operation.name])
-            return upload(call, Folder.find(self._directory), observe, validate(operation, fields))
+            return upload(call, Folder.find(self._directory), waiter.observe, validate(operation, fields))
         if operation.exposure is Exposure.LOCAL:
             raise local_only(operation)
         given, headers = validate(operation, fields).model_dump(exclude_unset=True), _headers(credential, key)
-        if operation is WATCH and observe is not unobserved:
-            self._watch(given["id"], headers, observe)
         out = given.pop("out", None)  # A path on this machine, not the server's.
         try:
             body = jsontext.encode(to_jsonable_python(given, inf_nan_mode="constants"))
         except ValueError as error:
             raise Invalid("invalid_request", f"The request is not JSON: {error}.", "Use only JSON values.") from None
-        with self._exchange("POST", "/v1/" + operation.name.replace(".", "/"), headers, body) as response:
+
+        async def ask() -> Any:
+            if operation is WATCH and waiter.observe is not unobserved:
+                await self._watch(given["id"], headers, waiter.observe)
+            async with self._exchange("POST", "/v1/" + operation.name.replace(".", "/"), headers, body) as response:
+                await response.aread()
             try:
                 result = operation.result.model_validate(_json(response))
             except ValidationError:
                 raise self._unexpected_reply(response) from None
-        return result if out is None else _saved(result, out)
+            return result if out is None else await blocking(_saved, result, out)
 
-    def _watch(self, id: str, headers: dict[str, str], observe: Observer) -> None:
-        with self._exchange("GET", f"/v1/runs/{quote(id, safe='')}/events", headers) as response:
-            for event in httpx2.EventSource(response):
+        return waiter.start(self._while_wanted(waiter, ask()))
+
+    async def _while_wanted(self, waiter: Waiter, exchange: Deferred[Any]) -> Any:
+        """Drops the connection if the caller gives up. Whatever the server has accepted goes on."""
+        reply = asyncio.create_task(exchange)
+        reply.add_done_callback(lambda _: waiter.wake())
+        try:
+            while not reply.done() and await waiter.pause(None):
+                pass
+        finally:
+            reply.cancel()
+        if not reply.done():
+            raise self._reply_lost("the wait for it was ended.")
+        return reply.result()
+
+    async def _watch(self, id: str, headers: dict[str, str], observe: Observer) -> None:
+        async with self._exchange("GET", f"/v1/runs/{quote(id, safe='')}/events", headers) as response:
+            async for event in httpx2.EventSource(response):
                 if event.event == "entry":
                     entry = RunEvent.model_validate_json(event.data)
                     observe(Notice(f"{entry.at.astimezone():%H:%M:%S}  {entry.summary}"))
                 elif event.event == "state" and State(jsontext.decode(event.data)["state"]).stopped:
                     return
 
-    @contextmanager
-    def _exchange(
+    @asynccontextmanager
+    async def _exchange(
         self, method: str, path: str, headers: dict[str, str], body: bytes | None = None
-    ) -> Iterator[httpx2.Response]:
+    ) -> AsyncIterator[httpx2.Response]:
         try:
-            with self._http.stream(method, path, headers=headers, content=body) as response:
+            async with self._http.stream(method, path, headers=headers, content=body) as response:
                 if response.status_code != 200:
+                    await response.aread()
                     raise self._error(response)
                 yield response
         except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
             hint = "Check the address, and that `counterfoil serve` is running. Nothing was sent."
             raise Unavailable("server_unreachable", f"{self.url} cannot be reached: {error}.", hint) from None
         except httpx2.HTTPError as error:
-            hint = "It may have taken effect. Look before you send it again, unless it had a key."
-            raise Unavailable("reply_lost", f"{self.url} did not finish its reply: {error}", hint) from None
+            raise self._reply_lost(str(error) or f"{type(error).__name__}.") from None
+
+    def _reply_lost(self, cause: str) -> Error:
+        hint = "It may have taken effect. Look before you send it again, unless it had a key."
+        return Unavailable("reply_lost", f"{self.url} did not finish its reply: {cause}", hint)
 
     def _error(self, response: httpx2.Response) -> Error:
         match _json(response):
@@ -181,6 +208,6 @@ def _headers(credential: Credential, key: str | None) -> dict[str, str]:
 
 def _json(response: httpx2.Response) -> Any:
     try:
-        return jsontext.decode(response.read(), max_depth=2 * jsontext.MAX_DEPTH)
+        return jsontext.decode(response.content, max_depth=2 * jsontext.MAX_DEPTH)
     except jsontext.BadJson:
         return None

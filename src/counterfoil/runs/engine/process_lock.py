@@ -69,6 +69,7 @@ class Holder:
         self._counting = counting
         self._number = next(file.numbers)
         self._users = 1
+        self._lost_track = False
         self.token = f"{file.token}.{self._number}"
         self.needed = True
         """Whether anyone may ask about it once it has ended."""
@@ -77,11 +78,18 @@ class Holder:
         with self._counting:
             self._users += 1
 
+    def lose_track(self) -> None:
+        """A step may have left something running. Once this has ended, it is `elsewhere` until the process ends too."""
+        self._lost_track = True
+
     def release(self) -> None:
         file = self._file
         with self._counting, suppress(OSError):  # With no marker it passes for alive, which is the safe mistake.
             self._users -= 1
             if self._users:
+                return
+            if self._lost_track:  # The file stays locked.
+                _marker(file.path, f"{self._number}-untracked").touch()
                 return
             file.holders -= 1
             file.needed |= self.needed
@@ -102,6 +110,8 @@ def liveness(folder: Folder, token: str | None) -> Literal["alive", "gone", "els
                 return "elsewhere"
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:
+        if _marker(path, f"{number}-untracked").exists():
+            return "elsewhere"
         return "gone" if _marker(path, number).exists() else "alive"
     except OSError:
         return "elsewhere"

@@ -2,6 +2,7 @@
 
 import inspect
 import threading
+from asyncio import AbstractEventLoop
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from counterfoil.runs.engine.call_snapshot import CallSnapshot
 from counterfoil.runs.engine.child_runs import Suspended
 from counterfoil.runs.engine.kinds import RunContext
 from counterfoil.runs.engine.lease import Replaced
+from counterfoil.runs.engine.process_lock import Holder
 from counterfoil.runs.engine.runtime import Runtime
 from counterfoil.runs.engine.sampling import sample
 from counterfoil.runs.engine.steps import OnLoop, Outcome, Step
@@ -62,6 +64,10 @@ class CallHost:
     context: RunContext
     call_id: str
 
+    @property
+    def loop(self) -> AbstractEventLoop | None:
+        return self.context.toolbox.loop
+
     def record(self, references: Mapping[str, str]) -> None:
         # A replaced driver records nothing, and failing the tool halfway through its effect would help nobody.
         with suppress(Replaced), self.context.commit() as writer:
@@ -76,10 +82,14 @@ class CallHost:
             raise Errored(str(refusal)) from None
 
 
-def invoke(runtime: Runtime, call_info: CallSnapshot, tool: Tool, attempt: int, timeout: timedelta) -> Step:
+def invoke(
+    runtime: Runtime, holder: Holder, call_info: CallSnapshot, tool: Tool, attempt: int, timeout: timedelta
+) -> Step:
     """One attempt, whose intent is in the commit that this step follows."""
     unknown = partial(mark_unknown, call_id=call_info.call_id, attempt=attempt)
     unwanted = threading.Event()
+    # On the application's loop, a cancelled await may leave behind a thread that cannot be seen from here.
+    unseen = runtime.toolbox.loop is not None and call_info.spec.kind == "python" and call_info.spec.effect != "read"
 
     def finished(ending: e.Ending, text: str, **more: Any) -> Outcome:
         def record(writer: RunWriter) -> None:
@@ -101,6 +111,9 @@ def invoke(runtime: Runtime, call_info: CallSnapshot, tool: Tool, attempt: int, 
             return finished("failed", str(error)) if reads else finished("errored", f"{EFFECT_UNKNOWN} {error}")
         if isinstance(error, Suspended):
             return error.outcome
+        if unseen and event_loop.cut_short(error):
+            holder.lose_track()
+            return partial(unknown, cause="timeout", **_described("It", error))
         return partial(unknown, cause="exception", **_described("It", error))
 
     def returned(result: Any, ctx: ToolContext) -> Outcome:
@@ -126,6 +139,8 @@ def invoke(runtime: Runtime, call_info: CallSnapshot, tool: Tool, attempt: int, 
             outcome = returned(await event_loop.with_its_threads(tool.invoke(ctx)), ctx)
         except BaseException as error:
             outcome = raised(error)
+        if unseen and stop.is_set():
+            holder.lose_track()
         crash_points.point("after_tool")
         return [outcome]
 

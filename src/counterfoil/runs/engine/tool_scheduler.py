@@ -221,7 +221,7 @@ class ToolScheduler:
         writer.add(e.CallDispatched(call=call.id, deadline=writer.tx.now + timeout))
         if call_info.spec.kind == "agent":
             return child_runs.call_agent(self._runtime, writer, call)
-        return tool_executor.invoke(self._runtime, call_info, tool, call.dispatches, timeout)
+        return tool_executor.invoke(self._runtime, self._lease.holder, call_info, tool, call.dispatches, timeout)
 
     def _refuse(self, writer: RunWriter, call: Call, why: str) -> None:
         if call.in_doubt:  # It cannot be tried again, but to say that it did not run might be a lie.

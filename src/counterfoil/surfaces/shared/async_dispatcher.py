@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from counterfoil.app import registry
 from counterfoil.app.dispatch import Begin
@@ -32,8 +32,6 @@ MAX_STREAMS = 512
 POLLS_PER_SECOND = 50
 IDLE_POLLS_PER_SECOND = 10
 USER_CACHE_SECONDS = 10.0
-
-T = TypeVar("T")
 
 
 class AsyncDispatcher:
@@ -211,8 +209,6 @@ class AsyncDispatcher:
         self._waiters.add(waiter)
         try:
             result = await self._run(kind, partial(self._begin, credential, operation, fields, waiter, key))
-            if isinstance(result, Future):
-                result = await asyncio.wrap_future(result)
         finally:
             waiter.end()
             self._waiters.discard(waiter)
@@ -222,5 +218,6 @@ class AsyncDispatcher:
             raise Unavailable("server_stopping", f"The server stopped while waiting for {what}.", hint)
         return result
 
-    async def _run(self, kind: str, work: Callable[[], T]) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._threads[kind], work)
+    async def _run(self, kind: str, begin: Callable[[], Any]) -> Any:
+        result = await asyncio.get_running_loop().run_in_executor(self._threads[kind], begin)
+        return await asyncio.wrap_future(result) if isinstance(result, Future) else result

@@ -1,0 +1,469 @@
+"""The async client's typed methods, one for each operation. Do not edit: `python scripts/client.py` writes this."""
+
+# mypy: disable-error-code="empty-body"
+# ruff: noqa: E501, I001
+# fmt: off
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+from counterfoil.app.client.binding import Namespace, bind
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+    from datetime import date, datetime, timedelta
+    from os import PathLike
+
+    from counterfoil.admin.contract import BackedUp, Diagnosis, Migrated, Restored
+    from counterfoil.answers.contract import Answer
+    from counterfoil.erasure.contract import HoldView, Receipt as ErasureReceipt, Removed
+    from counterfoil.evals.contract import Report
+    from counterfoil.events.catalogue.contract import (EventDetail, Imported as CatalogueImported, Match, Overview,
+            Participation, Plan, Prices, Reply)
+    from counterfoil.events.catalogue.pagination import Counted
+    from counterfoil.events.catalogue.views import EventView, ItemView, RecordingView, SpeakerView
+    from counterfoil.events.directory.contract import DisciplineView, ToolDetail, ToolView as DirectoryToolView
+    from counterfoil.events.intake.contract import (Draft, Drafted, Exported as IntakeExported, Prepared, Previewed,
+            Proposals, Receipt as IntakeReceipt, Reviewed, Withdrawal)
+    from counterfoil.identity.contract import CallerView, NewToken, TenantView, TokenView, UserView
+    from counterfoil.journal.contract import Checkpoint, MessageView, PublicKeys
+    from counterfoil.kernel.caller import Role
+    from counterfoil.kernel.contract import Page
+    from counterfoil.kernel.operation import Call
+    from counterfoil.knowledge.contract import (Checked, DocumentDetail, DocumentView, Embedded as KnowledgeEmbedded,
+            Hits as KnowledgeHits, Ingested, Shared)
+    from counterfoil.memory.contract import (Added, Contradiction, Embedded as MemoryEmbedded,
+            Exported as MemoryExported, Hits as MemoryHits, Imported as MemoryImported, Memory, Resolution)
+    from counterfoil.procedures.contract import Procedure
+    from counterfoil.runs.contract.activity import Summary, Timeline
+    from counterfoil.runs.contract.approvals_and_calls import ApprovalView, CallRecord, CallView
+    from counterfoil.runs.contract.runs import (CalledTool, ContextView, Export, RecentRuns, Replay, RequestView,
+            RunDetail, RunEvents, RunView, Verification)
+    from counterfoil.runs.state.states import State
+    from counterfoil.tools.contract import ToolView as ToolsToolView
+    from counterfoil.workers.contract import ScheduleView
+
+    StrPath: TypeAlias = str | PathLike[str]
+    Strings: TypeAlias = list[str] | tuple[str, ...] | set[str]  # Sequence[str] would let a bare string pass.
+
+
+@bind("answers")
+class AsyncAnswersMethods(Namespace):
+    async def ask(self, question: str, *, engine: Literal["auto", "lookup", "standard", "rlm"] = "auto",
+            collection: str | None = None, key: str | None = None) -> Answer:
+        """Answer a question from the documents that you may read, with citations."""
+    async def rlm(self, question: str, *, detach: bool = False, collection: str | None = None,
+            key: str | None = None) -> RunView:
+        """Let a model explore your documents from a sandbox and answer, as a run."""
+    async def standard(self, question: str, *, detach: bool = False, collection: str | None = None,
+            key: str | None = None) -> RunView:
+        """Answer from the best passages with one model request, as a run."""
+
+
+@bind("approvals")
+class AsyncApprovalsMethods(Namespace):
+    async def approve(self, id: str, *, detach: bool = False) -> ApprovalView:
+        """Let one reviewed tool call proceed, then wait for its run."""
+    async def deny(self, id: str, *, reason: str) -> ApprovalView:
+        """Refuse a tool call, and tell the model why."""
+    async def list(self, *, limit: int = 50, cursor: str | None = None,
+            state: Literal["pending", "approved", "denied", "expired", "cancelled"] | Literal["all"] = "pending") -> Page[ApprovalView]:
+        """List the approvals that you asked for or may decide, newest first."""
+    async def show(self, id: str) -> ApprovalView:
+        """Show exactly what would run, who asked, and why."""
+
+
+@bind("calls")
+class AsyncCallsMethods(Namespace):
+    async def list(self, *, limit: int = 50, cursor: str | None = None, run: str | None = None,
+            state: Literal["proposed", "accepted", "waiting", "running", "unknown", "succeeded", "failed", "errored", "refused"] | None = None) -> Page[CallView]:
+        """List tool calls, newest first."""
+    async def resolve(self, id: str, *, happened: bool = False, did_not_happen: bool = False, result: Any = None,
+            reason: str) -> CallRecord:
+        """Say whether a call whose outcome is unknown took effect."""
+    async def show(self, id: str) -> CallRecord:
+        """Show the record of one tool call."""
+
+
+@bind("catalogue")
+class AsyncCatalogueMethods(Namespace):
+    async def agenda(self, *, limit: int = 50, cursor: str | None = None, event: str | None = None,
+            day: date | str | None = None, room: str | None = None, track: str | None = None,
+            speaker: str | None = None) -> Counted[ItemView]:
+        """List agenda items in order of time."""
+    async def ask(self, question: str, *, event: str | None = None) -> Reply:
+        """Answer a common question about an event, by rule and with citations."""
+    async def discover(self) -> Overview:
+        """Say what this catalogue holds, and what can be asked of it."""
+    async def event(self, id: str) -> EventDetail:
+        """Show one event, with its prices and its calls for proposals."""
+    async def events(self, *, limit: int = 50, cursor: str | None = None,
+            state: Literal["upcoming", "ongoing", "past", "cancelled"] | None = None) -> Counted[EventView]:
+        """List events: those that are not over first, soonest first, and then the rest, latest first."""
+    async def import_(self, file: str, more: Strings = ..., *, merge: bool = False, source_url: str | None = None,
+            fresh_for: timedelta | str | None = None, timezone: str | None = None, event: str | None = None,
+            title: str | None = None, export: Strings = ..., replace: bool = False) -> CatalogueImported:
+        """Publish events from frab, pretalx, Sessionize, iCalendar, TypeScript or our own JSON."""
+    async def participate(self, *, limit: int = 50, cursor: str | None = None,
+            event: str | None = None) -> Participation:
+        """Say how to take part: where to register, and which calls for proposals there are."""
+    async def plan(self, interests: Strings, *, event: str | None = None, limit: int = 10,
+            calendar: bool = False) -> Plan:
+        """Pick agenda items for some interests, and mark those that clash. It reserves nothing."""
+    async def recordings(self, *, limit: int = 50, cursor: str | None = None,
+            event: str | None = None) -> Counted[RecordingView]:
+        """List recordings, the latest event's first."""
+    async def search(self, query: str, *, limit: int = 50, cursor: str | None = None, event: str | None = None,
+            kind: Literal["event", "item", "speaker", "ticket", "recording", "call"] | None = None) -> Counted[Match]:
+        """Find events, agenda items, speakers and more by their words."""
+    async def speakers(self, *, limit: int = 50, cursor: str | None = None,
+            event: str | None = None) -> Counted[SpeakerView]:
+        """List speakers by name."""
+    async def tickets(self, *, limit: int = 50, cursor: str | None = None, event: str | None = None,
+            at: datetime | str | None = None) -> Prices:
+        """List published prices and when each holds. Only the registration provider knows what is left."""
+
+
+@bind("directory")
+class AsyncDirectoryMethods(Namespace):
+    async def disciplines(self, *, limit: int = 50, cursor: str | None = None) -> Counted[DisciplineView]:
+        """List the directory's disciplines, with how many tools each has."""
+    async def import_(self, file: str, *, merge: bool = False, source_url: str | None = None,
+            fresh_for: timedelta | str | None = None, discipline: str | None = None) -> CatalogueImported:
+        """Publish tools from the MCP registry's server.json entries, or from our own JSON."""
+    async def tool(self, id: str) -> ToolDetail:
+        """Show one tool of the directory."""
+    async def tools(self, *, limit: int = 50, cursor: str | None = None, discipline: str | None = None,
+            query: str | None = None) -> Counted[DirectoryToolView]:
+        """List the directory's tools in alphabetical order."""
+
+
+@bind("erasures")
+class AsyncErasuresMethods(Namespace):
+    async def finish(self) -> Page[ErasureReceipt]:
+        """Apply retention and finish every pending erasure now."""
+    async def list(self, *, limit: int = 50, cursor: str | None = None) -> Page[ErasureReceipt]:
+        """List erasures, newest first."""
+    async def show(self, id: str) -> ErasureReceipt:
+        """Show an erasure's receipt. One that was left pending is tried again first."""
+
+
+@bind("eval")
+class AsyncEvalMethods(Namespace):
+    async def knowledge(self, dir: StrPath | Sequence[StrPath]) -> Report:
+        """Score knowledge search on labelled sets in the BEIR layout."""
+    async def memory(self, dir: StrPath | Sequence[StrPath]) -> Report:
+        """Score recall on labelled histories in the BEIR layout, one user's to a folder."""
+
+
+@bind("holds")
+class AsyncHoldsMethods(Namespace):
+    async def add(self, run: str, *, reason: str) -> HoldView:
+        """Put a run under legal hold, so that nobody can erase any of its content."""
+    async def list(self, *, limit: int = 50, cursor: str | None = None) -> Page[HoldView]:
+        """List legal holds, newest first."""
+    async def release(self, run: str) -> HoldView:
+        """Lift a legal hold, and carry out the erasures that it held up."""
+
+
+@bind("keys")
+class AsyncKeysMethods(Namespace):
+    async def checkpoint(self) -> Checkpoint:
+        """Print the tenant's signed head. Kept elsewhere, it exposes a rollback."""
+    async def public(self) -> PublicKeys:
+        """Print the public keys, present and past, as PEM."""
+    async def rotate(self) -> PublicKeys:
+        """Sign with a new key from now on. What the old one sealed still verifies."""
+    async def trust(self, id: str) -> PublicKeys:
+        """Accept the seals of another key, such as one that was lost or is on another machine."""
+
+
+@bind("knowledge")
+class AsyncKnowledgeMethods(Namespace):
+    async def add(self, path: StrPath | Sequence[StrPath], *, allow: str | Sequence[str] | None = None,
+            collection: str | None = None, override: bool = False, prune: bool = False) -> Ingested:
+        """Add files and folders, or bring them up to date."""
+    async def check(self, *, repair: bool = False) -> Checked:
+        """Compare the search index with the canonical revisions."""
+    async def embed(self, *, limit: int | None = None) -> KnowledgeEmbedded:
+        """Compute the vectors that are pending: of what you may read or, for an admin, of every document."""
+    async def import_(self, file: StrPath, *, allow: str | Sequence[str] | None = None, collection: str | None = None,
+            override: bool = False, ignore_field: str | Sequence[str] = ...) -> Ingested:
+        """Load documents from a JSON Lines file."""
+    async def list(self, *, limit: int = 50, cursor: str | None = None,
+            collection: str | None = None) -> Page[DocumentView]:
+        """List the documents that you may read, the last changed first."""
+    async def remove(self, document: str, *, collection: str | None = None, reason: str = "Removed on request.",
+            sequence: int | None = None, purge: bool = False, with_runs: bool = False,
+            dry_run: bool = False) -> Removed:
+        """Take a document out of every search, and leave a tombstone."""
+    async def search(self, query: str, *, limit: int = 10, collection: str | None = None) -> KnowledgeHits:
+        """Find the passages that best match a query, among the documents that you may read."""
+    async def share(self, document: str, *, collection: str | None = None, allow: str | Sequence[str] | None = None,
+            private: bool = False) -> Shared:
+        """Replace the list of who may read a document."""
+    async def show(self, document: str, *, collection: str | None = None, limit: int = 50,
+            cursor: str | None = None) -> DocumentDetail:
+        """Show a document: who may read it, and its passages in order."""
+    async def upload(self, document: str, *, allow: str | Sequence[str] | None = None, collection: str | None = None,
+            override: bool = False, text: str | None = None, base64: str | None = None, plain: bool = False,
+            title: str | None = None, sequence: int | None = None, sync: bool = False, new: bool = False) -> Ingested:
+        """Add or replace one document by sending its content."""
+
+
+@bind("memory")
+class AsyncMemoryMethods(Namespace):
+    async def add(self, text: str | None = None, *,
+            kind: Literal["working", "episodic", "semantic", "procedural"] | None = None, subject: str | None = None,
+            predicate: str | None = None, value: str | None = None, many: bool = False,
+            valid_from: datetime | str | None = None, valid_to: datetime | str | None = None, name: str | None = None,
+            steps: Sequence[Any] | None = None, speaker: str | None = None, at: datetime | str | None = None,
+            source: str | None = None, importance: float = 0.5,
+            verification: Literal["unverified", "confirmed", "verified"] = "unverified",
+            scope: Literal["global", "agent", "thread", "run"] = "global", agent: str | None = None,
+            thread: str | None = None, run: str | None = None, ttl: timedelta | str | None = None) -> Added:
+        """Remember something about the user, for later conversations."""
+    async def conflicts(self, *, limit: int = 50, cursor: str | None = None) -> Page[Contradiction]:
+        """List the facts that contradict each other."""
+    async def embed(self, *, limit: int | None = None) -> MemoryEmbedded:
+        """Compute the vectors that your memories lack."""
+    async def export(self, *, out: StrPath | None = None) -> MemoryExported:
+        """Write out all your memories, as lines that `memory import` reads."""
+    async def forget(self, id: str, *, with_runs: bool = False, dry_run: bool = False) -> ErasureReceipt:
+        """Destroy a memory, what was derived from it, and each copy of it in a run."""
+    async def import_(self, file: StrPath, *, even_forgotten: bool = False) -> MemoryImported:
+        """Load memories from a JSON Lines file. Running it again adds nothing twice."""
+    async def list(self, *, limit: int = 50, cursor: str | None = None,
+            kind: Literal["working", "episodic", "semantic", "procedural"] | None = None,
+            thread: str | None = None) -> Page[Memory]:
+        """List your memories, the last stored first."""
+    async def recall(self, query: str, *, limit: int = 10,
+            kind: Literal["working", "episodic", "semantic", "procedural"] | None = None,
+            as_of: datetime | str | None = None, agent: str | None = None, thread: str | None = None,
+            run: str | None = None) -> MemoryHits:
+        """Find the user's memories that best match a query."""
+    async def resolve(self, id: str, *, reason: str) -> Resolution:
+        """Say which of some contradicting facts is right. The others are kept as history."""
+    async def show(self, id: str) -> Memory:
+        """Show a memory, with where it came from and how long it is kept."""
+
+
+@bind("outbox")
+class AsyncOutboxMethods(Namespace):
+    async def list(self, *, limit: int = 50, cursor: str | None = None, dead: bool = False) -> Page[MessageView]:
+        """List the work that is waiting in the outbox, and its dead letters."""
+    async def retry(self, id: str) -> MessageView:
+        """Try a message now, and give it a new round of attempts."""
+
+
+@bind("procedures")
+class AsyncProceduresMethods(Namespace):
+    async def add(self, file: StrPath | None = None, *, definition: Mapping[str, Any] | None = None,
+            from_run: str | None = None, name: str | None = None) -> Procedure:
+        """Store a new version of a procedure, as a candidate."""
+    async def evaluate(self, name: str, *, version: int | None = None, detach: bool = False,
+            input: Mapping[str, Any] = ..., key: str | None = None, expect: Mapping[str, Any] | None = None) -> RunView:
+        """Run a version for real, effects included, and record whether it passed."""
+    async def list(self, *, limit: int = 50, cursor: str | None = None, name: str | None = None) -> Page[Procedure]:
+        """List your procedures' versions, newest first."""
+    async def promote(self, name: str, *, version: int | None = None) -> Procedure:
+        """Make a validated version the active one, and retire the one that was."""
+    async def retire(self, name: str, *, version: int | None = None) -> Procedure:
+        """Retire a version for good. Runs that have pinned it go on."""
+    async def run(self, name: str, *, version: int | None = None, detach: bool = False, input: Mapping[str, Any] = ...,
+            key: str | None = None) -> RunView:
+        """Run the active version, each step as a governed call, with no model."""
+    async def show(self, name: str, *, version: int | None = None) -> Procedure:
+        """Show a procedure, and its evaluations."""
+
+
+@bind("proposals")
+class AsyncProposalsMethods(Namespace):
+    async def draft(self, kind: Literal["talk", "workshop", "event-idea", "feedback"] = "talk", *, event: str = "",
+            title: str = "", summary: str = "", audience: str = "", minutes: int | None = None, requirements: str = "",
+            name: str = "", email: str = "", bio: str = "", draft: Draft | Mapping[str, Any] | None = None) -> Drafted:
+        """Start or change a draft of a talk, workshop, event idea or feedback, and see what it still needs."""
+    async def export(self, kind: Literal["talk", "workshop", "event-idea", "feedback"] = "talk", *, event: str = "",
+            title: str = "", summary: str = "", audience: str = "", minutes: int | None = None, requirements: str = "",
+            name: str = "", email: str = "", bio: str = "", draft: Draft | Mapping[str, Any] | None = None,
+            format: Literal["markdown", "json"] = "markdown") -> IntakeExported:
+        """Give a draft as Markdown or JSON, to keep or to send yourself."""
+    async def prepare(self, kind: Literal["talk", "workshop", "event-idea", "feedback"] = "talk", *, event: str = "",
+            title: str = "", summary: str = "", audience: str = "", minutes: int | None = None, requirements: str = "",
+            name: str = "", email: str = "", bio: str = "", draft: Draft | Mapping[str, Any] | None = None) -> Prepared:
+        """Get a short-lived preview of a complete draft, with the privacy notice. The organiser sees nothing yet."""
+    async def preview(self, kind: Literal["talk", "workshop", "event-idea", "feedback"] = "talk", *, event: str = "",
+            title: str = "", summary: str = "", audience: str = "", minutes: int | None = None, requirements: str = "",
+            name: str = "", email: str = "", bio: str = "",
+            draft: Draft | Mapping[str, Any] | None = None) -> Previewed:
+        """Show a draft as the organiser would read it, and which call it fits. Nothing is stored or sent."""
+    async def review(self, action: Literal["list", "show", "decide", "export", "purge"] = "list", id: str | None = None,
+            *, limit: int = 50, cursor: str | None = None,
+            state: Literal["submitted", "accepted", "rejected", "withdrawn"] | None = None, event: str | None = None,
+            decision: Literal["accept", "reject"] | None = None, note: str = "", out: str | None = None) -> Reviewed:
+        """List, show, decide or export the proposals that have been submitted."""
+    async def status(self, id: str | None = None, *, limit: int = 50, cursor: str | None = None) -> Proposals:
+        """Show your own proposals, and what has been decided."""
+    async def submit(self, preview: str, *, confirm: bool = False) -> IntakeReceipt:
+        """Send a prepared preview privately to the organiser, once the participant has confirmed it."""
+    async def withdraw(self, id: str) -> Withdrawal:
+        """Withdraw a proposal of yours, and erase its text."""
+
+
+@bind("runs")
+class AsyncRunsMethods(Namespace):
+    async def cancel(self, id: str) -> RunView:
+        """End a run. A write that is under way is waited for, and recorded."""
+    async def check(self, id: str) -> Verification:
+        """Check one run's record against the project's keys."""
+    async def context(self, id: str) -> ContextView:
+        """Show what a run pinned, and what has changed on disk since."""
+    async def erase(self, id: str, *, dry_run: bool = False) -> ErasureReceipt:
+        """Destroy a run's content, and what was derived from it. Its record still verifies."""
+    async def events(self, id: str, *, limit: int = 50, cursor: str | None = None) -> RunEvents:
+        """List what has happened to a run, oldest first."""
+    async def export(self, id: str, *, out: str | None = None) -> Export:
+        """Write a run's signed record to a file that verifies offline."""
+    async def fork(self, id: str, *, detach: bool = False, at: int | None = None, repin: bool = False) -> RunView:
+        """Start a new run from a step of an earlier one, then wait."""
+    async def list(self, *, limit: int = 50, cursor: str | None = None,
+            state: State | Literal["queued", "running", "retry_wait", "waiting", "held", "succeeded", "failed", "cancelled"] | None = None,
+            thread: str | None = None, started_by: str | None = None) -> Page[RunView]:
+        """List runs, newest first."""
+    async def recent(self, *, limit: int = 50, cursor: str | None = None,
+            state: Sequence[State | Literal["queued", "running", "retry_wait", "waiting", "held", "succeeded", "failed", "cancelled"]] = ...,
+            thread: str | None = None, since: datetime | str | None = None) -> RecentRuns:
+        """List your own runs, the last to change first."""
+    async def replay(self, id: str) -> Replay:
+        """Rebuild every model request from the record, and send nothing."""
+    async def request(self, id: str, number: int) -> RequestView:
+        """Print the exact bytes of one of a run's model requests."""
+    async def resume(self, id: str) -> RunView:
+        """Lift a hold whose cause is gone, then wait."""
+    async def show(self, id: str) -> RunDetail:
+        """Show a run, and everything that has happened to it."""
+    async def start(self, prompt: str, *, agent: str | None = None, model: str | None = None, skill: Strings = ...,
+            manifest: str | None = None, thread: str | None = None, continue_last: bool = False, key: str | None = None,
+            priority: int = 0) -> RunView:
+        """Pin a run's context and queue it."""
+    async def summary(self, *, days: int = 14) -> Summary:
+        """Count the runs that you may see, and what they spent, by day."""
+    async def timeline(self, id: str, *, limit: int = 50, cursor: str | None = None) -> Timeline:
+        """List a run's model requests, tool calls and recoveries, with their durations, tokens and cost."""
+    async def verify(self, *, public_key: str | None = None, checkpoint: str | None = None) -> Verification:
+        """Check every record of the tenant."""
+    async def wait(self, id: str) -> RunView:
+        """Wait until a run stops, driving it here if nobody else is."""
+    async def watch(self, id: str) -> RunView:
+        """Follow a run until it stops, without driving it."""
+
+
+@bind("schedules")
+class AsyncSchedulesMethods(Namespace):
+    async def add(self, prompt: str, *, cron: str, timezone: str = "UTC", agent: str = "default",
+            user: str | None = None) -> ScheduleView:
+        """Have workers start an agent at set times."""
+    async def list(self, *, limit: int = 50, cursor: str | None = None) -> Page[ScheduleView]:
+        """List schedules, newest first."""
+    async def remove(self, id: str) -> ScheduleView:
+        """Remove a schedule. Runs that it has started carry on."""
+
+
+@bind("sessions")
+class AsyncSessionsMethods(Namespace):
+    async def close(self) -> TokenView:
+        """End the session that you are calling with."""
+    async def open(self) -> NewToken:
+        """Exchange your token for one that lasts 12 hours at most, and is revoked with it."""
+
+
+@bind("tenants")
+class AsyncTenantsMethods(Namespace):
+    async def add(self, name: str) -> TenantView:
+        """Add a tenant, with an operator of its own."""
+    async def list(self, *, limit: int = 50, cursor: str | None = None) -> Page[TenantView]:
+        """List tenants, newest first."""
+
+
+@bind("tokens")
+class AsyncTokensMethods(Namespace):
+    async def create(self, user: str, *, scope: Strings = ..., ttl: timedelta | str = ...,
+            participant: bool = False) -> NewToken:
+        """Make a token that acts as a user. It is shown once."""
+    async def list(self, *, limit: int = 50, cursor: str | None = None) -> Page[TokenView]:
+        """List tokens, newest first."""
+    async def revoke(self, id: str) -> TokenView:
+        """Stop a token from working."""
+
+
+@bind("tools")
+class AsyncToolsMethods(Namespace):
+    async def call(self, name: str, *, detach: bool = False, arguments: Mapping[str, Any] = ..., key: str | None = None,
+            once_in: timedelta | str | None = None) -> CalledTool:
+        """Make one governed call, with no model."""
+    async def list(self, *, limit: int = 50, cursor: str | None = None,
+            agent: str | None = None) -> Page[ToolsToolView]:
+        """List the tools that you may call, by name."""
+
+
+@bind("users")
+class AsyncUsersMethods(Namespace):
+    async def add(self, name: str, *, group: Strings = ...,
+            role: Role | Literal["member", "editor", "auditor", "admin", "participant"] = "member") -> UserView:
+        """Add a user."""
+    async def disable(self, name: str) -> UserView:
+        """Shut a user out: their tokens, their runs and their approvals stop working."""
+    async def edit(self, name: str, *, add_group: Strings = ..., remove_group: Strings = ...,
+            role: Role | Literal["member", "editor", "auditor", "admin", "participant"] | None = None,
+            enable: bool = False) -> UserView:
+        """Change a user's groups or role."""
+    async def erase(self, name: str, *, dry_run: bool = False) -> ErasureReceipt:
+        """Destroy all that a user owns, and their name, and revoke their tokens."""
+    async def list(self, *, limit: int = 50, cursor: str | None = None) -> Page[UserView]:
+        """List users, newest first."""
+    async def whoami(self) -> CallerView:
+        """Show who you are, and what your credential allows."""
+
+
+@bind("project")
+class AsyncProjectMethods(Namespace):
+    def __init__(self, call: Call) -> None:
+        super().__init__(call)
+        self.answers = AsyncAnswersMethods(call)
+        self.approvals = AsyncApprovalsMethods(call)
+        self.calls = AsyncCallsMethods(call)
+        self.catalogue = AsyncCatalogueMethods(call)
+        self.directory = AsyncDirectoryMethods(call)
+        self.erasures = AsyncErasuresMethods(call)
+        self.eval = AsyncEvalMethods(call)
+        self.holds = AsyncHoldsMethods(call)
+        self.keys = AsyncKeysMethods(call)
+        self.knowledge = AsyncKnowledgeMethods(call)
+        self.memory = AsyncMemoryMethods(call)
+        self.outbox = AsyncOutboxMethods(call)
+        self.procedures = AsyncProceduresMethods(call)
+        self.proposals = AsyncProposalsMethods(call)
+        self.runs = AsyncRunsMethods(call)
+        self.schedules = AsyncSchedulesMethods(call)
+        self.sessions = AsyncSessionsMethods(call)
+        self.tenants = AsyncTenantsMethods(call)
+        self.tokens = AsyncTokensMethods(call)
+        self.tools = AsyncToolsMethods(call)
+        self.users = AsyncUsersMethods(call)
+        self.ask = self.answers.ask
+    async def backup(self, file: str, *, private_key: bool = False) -> BackedUp:
+        """Write every store and the public keys to one file."""
+    async def doctor(self) -> Diagnosis:
+        """Check the project, and say how to fix what is wrong."""
+    async def migrate(self, *, to: str | None = None) -> Migrated:
+        """Upgrade the store, or copy it from SQLite into PostgreSQL."""
+    async def restore(self, file: str, *, overwrite: bool = False, ledger: Strings = ...,
+            yes: bool = False) -> Restored:
+        """Bring back a backup, with its unfinished runs held."""
+    async def run(self, prompt: str, *, agent: str | None = None, model: str | None = None, skill: Strings = ...,
+            manifest: str | None = None, thread: str | None = None, continue_last: bool = False, key: str | None = None,
+            priority: int = 0, detach: bool = False) -> RunView:
+        """Run an agent, and wait for its answer."""
+    async def verify(self, file: str | None = None, *, public_key: str | None = None,
+            checkpoint: str | None = None) -> Verification:
+        """Check the whole store, or an exported run."""
