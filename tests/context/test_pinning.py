@@ -205,6 +205,8 @@ json_values = st.recursive(
     max_leaves=8,
 )
 schemas = st.dictionaries(st.text(), json_values, max_size=3)
+for deferred in (Instructions, Skill, ToolSpec, Manifest):
+    deferred.model_rebuild()  # Hypothesis reads their signatures.
 any_manifest = st.builds(
     Manifest,
     instructions=st.lists(st.builds(Instructions), max_size=3),

@@ -12,7 +12,7 @@ from counterfoil.tools.interface import ToolContext
 
 
 class Host:
-    loop = None
+    loop = deps = None
 
     def __init__(self, reply="A sampled reply"):
         self.reply = reply

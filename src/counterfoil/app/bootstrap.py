@@ -73,6 +73,7 @@ class ProjectServices:
         clock: Clock | None = None,
         database_url: str | None = None,
         loop: AbstractEventLoop | None = None,
+        deps: Callable[..., Any] | None = None,
     ) -> None:
         """`loop` is the host application's, for its async tools."""
         self.folder = folder
@@ -81,6 +82,7 @@ class ProjectServices:
         self.scratch: Scratch = partial(_scratch_project, folder)
         self._tools = list(tools)
         self._loop = loop
+        self._deps = deps
         self._store_clock = clock
         self._database_url = database_url
         self._building = threading.RLock()
@@ -117,12 +119,13 @@ class ProjectServices:
     def toolbox(self) -> Toolbox:
         from counterfoil.tools.toolbox import Toolbox
 
-        toolbox = Toolbox(self.folder, self._tools, registry.operations, partial(dispatch, self), self._loop)
+        toolbox = Toolbox(self.folder, self._tools, registry.operations, partial(dispatch, self), self._loop, self._deps)
         self._open.callback(toolbox.close)
         return toolbox
 
     @lazy
     def runtime(self) -> Runtime:
+        from counterfoil.runs.engine.live_output import LiveOutput
         from counterfoil.runs.engine.process_lock import ProcessLock
         from counterfoil.runs.engine.runtime import Runtime
         from counterfoil.runs.engine.watcher import Watcher
@@ -139,6 +142,7 @@ class ProjectServices:
             committer := Committer(self.store),
             Watcher(self.store, committer),
             ProcessLock(self.folder),
+            LiveOutput(committer),
             self.tracer,
         )
 

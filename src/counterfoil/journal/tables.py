@@ -46,6 +46,19 @@ lineage = Table(
     Index("lineage_by_part", "part"),
 )
 
+# An index of the parts that hold labels. Its rows go when their part is erased.
+labels = Table(
+    "labels",
+    metadata,
+    Column("chain", Key, primary_key=True),
+    Column("key", Key, primary_key=True),
+    tenant_column(),
+    Column("value", Key, nullable=False),
+    Column("part", Key, nullable=False),
+    Index("labels_by_value", "tenant", "key", "value"),
+    Index("labels_by_part", "part"),
+)
+
 objects = Table(
     "objects",
     metadata,

@@ -1,8 +1,7 @@
 """Progress events of a long operation, and their observers. None of this is journalled."""
 
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -57,31 +56,6 @@ def guarded(observe: Observer) -> Observer:
             failed = True
 
     return tell
-
-
-class Drafts:
-    """What each run's model has said since the run's last notice, for as long as this process is driving the run."""
-
-    def __init__(self) -> None:
-        self._said: dict[str, list[str]] = {}
-
-    def of(self, run: str) -> str:
-        return "".join(self._said.get(run, ()))
-
-    @contextmanager
-    def observing(self, run: str) -> Iterator[Observer]:
-        said = self._said[run] = []
-
-        def observe(event: Event) -> None:
-            if isinstance(event, Text):
-                said.append(event.text)
-            elif isinstance(event, Notice):
-                said.clear()
-
-        try:
-            yield observe
-        finally:
-            self._said.pop(run, None)
 
 
 def notices_only(observe: Observer) -> Observer:

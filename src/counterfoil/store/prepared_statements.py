@@ -11,12 +11,12 @@ from importlib import import_module
 from itertools import starmap
 from typing import Any, TypeAlias
 
-from sqlalchemy import Column, ColumnElement, Connection, Dialect, Insert, Select, Table, Update, bindparam
+from sqlalchemy import Column, ColumnElement, Connection, Delete, Dialect, Insert, Select, Table, Update, bindparam
 from sqlalchemy.engine.interfaces import DBAPICursor
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.sql.compiler import SQLCompiler
 
-Statement: TypeAlias = Select[*tuple[Any, ...]] | Insert | Update
+Statement: TypeAlias = Select[*tuple[Any, ...]] | Insert | Update | Delete
 Values: TypeAlias = dict[str, Any]
 
 

@@ -6,11 +6,18 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import partial
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypeVar, cast
 
 from counterfoil.kernel.caller import OnBehalf
 from counterfoil.kernel.event_loop import blocking
 from counterfoil.tools.spec import ToolSpec
+
+if TYPE_CHECKING:  # With a default, a bare `ToolContext` satisfies a strict type checker.
+    from typing_extensions import TypeVar as TypeVarWithDefault
+
+    Deps_co = TypeVarWithDefault("Deps_co", covariant=True, default=Any)
+else:
+    Deps_co = TypeVar("Deps_co", covariant=True)
 
 
 class ToolError(Exception):
@@ -65,6 +72,13 @@ class Host(Protocol):
     def loop(self) -> AbstractEventLoop | None:
         """The application's event loop, if async Python tools are to run there."""
 
+    @property
+    def deps(self) -> "Callable[[ToolContext], Any] | None":
+        """The application's function that builds a call's dependencies."""
+
+    @property
+    def progress(self) -> Callable[[str], None]: ...
+
     def record(self, references: Mapping[str, str]) -> None: ...
 
     def sample(self, system: str, messages: Sequence[tuple[Literal["user", "assistant"], str]], max_tokens: int) -> str:
@@ -72,7 +86,7 @@ class Host(Protocol):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ToolContext:
+class ToolContext(Generic[Deps_co]):
     """A tool gets this through a parameter annotated `ToolContext`. The model cannot set any of it."""
 
     idempotency_key: str
@@ -87,6 +101,10 @@ class ToolContext:
     timeout: timedelta
     references: dict[str, str] = field(default_factory=dict)
     """What earlier attempts passed to `record`."""
+    labels: dict[str, str] = field(default_factory=dict)
+    """The run's, from its record. Whoever started the run chose them."""
+    deps: Deps_co = field(default=cast(Any, None), repr=False)
+    """What the project's `deps` function made for this call."""
     credential: OnBehalf = field(repr=False)
     host: Host = field(repr=False)
     stop: threading.Event = field(default_factory=threading.Event, repr=False)
@@ -100,6 +118,10 @@ class ToolContext:
     def cancelled(self) -> bool:
         """True once the run is cancelled or interrupted, or the call has timed out. A long tool should look."""
         return self.stop.is_set() or self.unwanted.is_set()
+
+    def progress(self, text: str) -> None:
+        """Tell whoever is following the run how far the call has got. It never waits, and is not recorded."""
+        self.host.progress(str(text))
 
     def record(self, *, request_id: object = None, receipt_id: object = None, status_ref: object = None) -> None:
         """Commit the downstream system's references at once, so that they outlive a crash."""
@@ -126,3 +148,4 @@ class Tool:
     check: Callable[[ToolContext], object] | None = None
     reconcile: Callable[[ToolContext], object] | None = None
     when: Callable[[dict[str, Any]], object] | None = None
+    needs_deps: bool = False

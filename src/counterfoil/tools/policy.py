@@ -1,11 +1,13 @@
 """Access and approval checks for a tool call. Pinned and live policy both apply, so the stricter wins."""
 
 import copy
+import logging
 from datetime import timedelta
 from typing import Any
 
 from counterfoil.kernel.caller import Caller
 from counterfoil.tools.interface import Tool
+from counterfoil.tools.secret_masking import diagnostic_of
 from counterfoil.tools.spec import ApprovalRule, ToolSpec
 
 
@@ -28,6 +30,8 @@ def _applies(rule: ApprovalRule, live: Tool, arguments: dict[str, Any]) -> bool:
         return True
     try:
         verdict = live.when(copy.deepcopy(arguments))
-    except Exception:
+    except Exception as error:
+        message = "The approval's condition for %s raised, so approval is asked for: %s"
+        logging.getLogger("counterfoil").warning(message, live.spec.name, diagnostic_of(error))
         return True
     return verdict is None or bool(verdict)

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cached_property, partial, update_wrapper
 from types import MethodType
@@ -15,6 +15,7 @@ from counterfoil.kernel.clock import parse_duration
 from counterfoil.kernel.contract import problems
 from counterfoil.kernel.errors import Invalid
 from counterfoil.project.settings import ToolEffect
+from counterfoil.tools.dependencies import call_async, call_blocking
 from counterfoil.tools.event_loop import in_application, result_of
 from counterfoil.tools.interface import Tool, ToolContext
 from counterfoil.tools.predicate_fingerprints import fingerprint
@@ -33,7 +34,7 @@ declared: ContextVar[list["PythonTool[..., Any]"] | None] = ContextVar("declared
 class Approval:
     """A person must agree before the call runs: a member of `group` other than the requester, or else the requester.
 
-    `when` limits that to the calls whose arguments, given as a dict, make it true.
+    `when` limits that to the calls whose arguments, given as a dict with the types that the tool gets, make it true.
     """
 
     group: str | None = None
@@ -191,19 +192,28 @@ def _build(
         reconciles=reconcile is not None,
     )
 
+    def with_keywords(ctx: ToolContext) -> Any:
+        return function(**signature.keywords(ctx))
+
     async def awaited(ctx: ToolContext) -> Any:
-        return await in_application(function(**signature.keywords(ctx)), ctx)
+        return await in_application(call_async(with_keywords, ctx) if signature.context else with_keywords(ctx), ctx)
 
     def called(ctx: ToolContext) -> Any:
-        return result_of(function(**signature.keywords(ctx)), ctx)
+        return call_blocking(with_keywords, ctx) if signature.context else result_of(with_keywords(ctx), ctx)
+
+    def checked(ctx: ToolContext) -> object:
+        assert check is not None
+        typed = replace(ctx, arguments=signature.typed(ctx.arguments))
+        return call_blocking(check, typed, is_async=inspect.iscoroutinefunction(check))
 
     return Tool(
         spec=spec,
         prepare=signature.prepare,
         invoke=awaited if inspect.iscoroutinefunction(function) else called,
-        check=check and (lambda ctx: result_of(check(ctx), ctx)),
-        reconcile=reconcile and (lambda ctx: result_of(reconcile(ctx), ctx)),
-        when=when,
+        check=check and checked,
+        reconcile=reconcile and partial(call_blocking, reconcile, is_async=inspect.iscoroutinefunction(reconcile)),
+        when=when and (lambda arguments: when(signature.typed(arguments))),
+        needs_deps=signature.needs_deps,
     )
 
 

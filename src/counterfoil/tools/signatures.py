@@ -4,8 +4,8 @@ import inspect
 import sys
 from collections.abc import Callable
 from functools import partial
-from types import SimpleNamespace
-from typing import Annotated, Any, get_args, get_type_hints
+from types import NoneType, SimpleNamespace
+from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema
@@ -36,6 +36,7 @@ class Signature:
         except NameError:
             self.output_schema = None
         self.context: list[str] = []
+        self.needs_deps = False
         self._names: dict[str, str] = {}
         fields: dict[str, Any] = {}
         for name, parameter in signature.parameters.items():
@@ -45,8 +46,9 @@ class Signature:
                 raise TypeError("it is a method, so take it from an instance of its class")
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
                 raise TypeError(f"its parameter {name} cannot be passed by name")
-            if _is_context(parameter, inner):
+            if context := _context_type(parameter, inner):
                 self.context.append(name)
+                self.needs_deps |= get_args(context) not in ((), (Any,), (NoneType,))
                 continue
             # The field's own name is ours, since a parameter may be called `schema`, `json` or `_id`.
             field = f"field{len(fields)}"
@@ -66,9 +68,13 @@ class Signature:
             raise ToolError("The arguments do not read back as they are shown, so they cannot be recorded faithfully.")
         return final
 
+    def typed(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """The recorded arguments, as the values that the function gets."""
+        read = self._read(self._given(arguments))
+        return {name: getattr(read, field) for field, name in self._names.items()}
+
     def keywords(self, ctx: ToolContext) -> dict[str, Any]:
-        read = self._read(self._given(ctx.arguments))
-        return {name: getattr(read, field) for field, name in self._names.items()} | dict.fromkeys(self.context, ctx)
+        return self.typed(ctx.arguments) | dict.fromkeys(self.context, ctx)
 
     def _given(self, final: dict[str, Any]) -> dict[str, Any]:
         """Leave a default of None to apply by itself: `note: str = None` is common, and would not validate."""
@@ -103,11 +109,12 @@ def _resolved(annotation: Any, function: Callable[..., Any]) -> Any:
     return get_type_hints(holder, _OUR_NAMES | names, include_extras=True)["it"]
 
 
-def _is_context(parameter: inspect.Parameter, function: Callable[..., Any]) -> bool:
+def _context_type(parameter: inspect.Parameter, function: Callable[..., Any]) -> object:
+    """`ToolContext` or `ToolContext[Deps]` if the parameter takes the call's context, and otherwise `None`."""
     try:
         hint = _resolved(parameter.annotation, function)
     except NameError:
-        return parameter.name == "ctx"
-    return ToolContext in (hint, *get_args(hint)) or (
-        parameter.name == "ctx" and parameter.annotation is parameter.empty
-    )
+        return ToolContext if parameter.name == "ctx" or "ToolContext" in str(parameter.annotation) else None
+    if parameter.name == "ctx" and parameter.annotation is parameter.empty:
+        return ToolContext
+    return next((each for each in (hint, *get_args(hint)) if ToolContext in (each, get_origin(each))), None)

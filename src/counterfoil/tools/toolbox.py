@@ -18,7 +18,7 @@ from counterfoil.kernel.operation import AnyOperation
 from counterfoil.project.folder import Folder
 from counterfoil.project.settings import McpSettings, Settings, ToolPolicy
 from counterfoil.tools import agents
-from counterfoil.tools.interface import Tool
+from counterfoil.tools.interface import Tool, ToolContext
 from counterfoil.tools.operations import Dispatch, operation_tool
 from counterfoil.tools.python import as_tool
 from counterfoil.tools.schemas import Schema
@@ -48,10 +48,12 @@ class Toolbox:
         operations: Callable[[], Mapping[str, AnyOperation]],
         dispatch: Dispatch,
         loop: AbstractEventLoop | None = None,
+        deps: Callable[[ToolContext], Any] | None = None,
     ) -> None:
         """`given` are the host application's tools. A plain function among them is a `write`."""
         self.loop = loop
         """The application's event loop, if async Python tools are to run there."""
+        self.deps = deps
         self._folder = folder
         self._given = [as_tool(each) for each in given]
         self._operations = operations
@@ -95,6 +97,8 @@ class Toolbox:
             return Changed(f"it cannot be loaded. {error}".rstrip("."))
         if found is None:
             return Changed("this process has no such tool. If an application supplies it, resume the run from there")
+        if found.needs_deps and self.deps is None:
+            return Changed("it takes dependencies, and this process has no `deps`. Resume the run from the application")
         found = _with_policy(found, settings)
         changes = pinned.changes_in(found.spec)
         return Changed(f"its {' and '.join(changes)} changed") if changes else self.wrap(found)

@@ -4,9 +4,21 @@ from typing import TYPE_CHECKING
 
 from counterfoil.app.binding import LazyModule, bind
 from counterfoil.runs.contract import activity, approvals_and_calls, runs
+from counterfoil.runs.contract.stream import UPDATES
 
 if TYPE_CHECKING:
-    from counterfoil.runs.handlers import calls, control, decisions, lists, show, start, summary, timeline, verify
+    from counterfoil.runs.handlers import (
+        calls,
+        control,
+        decisions,
+        lists,
+        show,
+        start,
+        stream,
+        summary,
+        timeline,
+        verify,
+    )
 else:
     calls = LazyModule("counterfoil.runs.handlers.calls")
     control = LazyModule("counterfoil.runs.handlers.control")
@@ -14,6 +26,7 @@ else:
     lists = LazyModule("counterfoil.runs.handlers.lists")
     show = LazyModule("counterfoil.runs.handlers.show")
     start = LazyModule("counterfoil.runs.handlers.start")
+    stream = LazyModule("counterfoil.runs.handlers.stream")
     summary = LazyModule("counterfoil.runs.handlers.summary")
     timeline = LazyModule("counterfoil.runs.handlers.timeline")
     verify = LazyModule("counterfoil.runs.handlers.verify")
@@ -24,6 +37,7 @@ BINDINGS = (
     bind(runs.RECENT, lambda app, ctx: lists.list_recent(ctx.tx, ctx.request)),
     bind(runs.SHOW, lambda app, ctx: show.show(ctx.tx, ctx.request)),
     bind(runs.EVENTS, lambda app, ctx: show.events(ctx.tx, ctx.request)),
+    bind(UPDATES, lambda app, ctx: stream.updates(app.runtime, ctx.caller, ctx.waiter, ctx.request)),
     bind(runs.WATCH, lambda app, ctx: show.watch(app.runtime, ctx.caller, ctx.waiter, ctx.request)),
     bind(runs.WAIT, lambda app, ctx: control.wait(app.runtime, ctx.caller, ctx.waiter, ctx.request)),
     bind(runs.RESUME, lambda app, ctx: control.resume(app.runtime, ctx.caller, ctx.waiter, ctx.request)),

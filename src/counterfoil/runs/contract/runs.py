@@ -36,6 +36,11 @@ class UsageView(View):
     bytes_read: int
 
 
+Labels: TypeAlias = Annotated[
+    dict[Annotated[str, Field(pattern=r"^[\w.:/-]{1,64}$")], Name], Field(max_length=32), Flag("--label")
+]
+
+
 class RunView(View):
     id: str
     kind: str
@@ -49,6 +54,7 @@ class RunView(View):
     thread: str | None
     parent: str | None = None
     """The run that started this one."""
+    labels: dict[str, str] = Field(default_factory=dict)
     manifest: str
     prompt: str
     """For a single tool call, its arguments as JSON."""
@@ -169,6 +175,8 @@ class StartRun(Contract):
     """Makes the request safe to repeat: the same key and input give the same run."""
     priority: Annotated[int, Field(ge=-MAX_PRIORITY, le=MAX_PRIORITY)] = 0
     """Among your own queued runs, workers take the highest first."""
+    labels: Labels = Field(default_factory=dict)
+    """Your own ids for the run. Its tools see them, and its children, forks and later turns inherit them."""
 
     @model_validator(mode="after")
     def _one_source_each(self) -> Self:
@@ -197,6 +205,8 @@ class CallTool(Detachable):
     """Makes the request safe to repeat: the same key and arguments give the same call."""
     once_in: Duration | None = None
     """With no key: give your identical call instead, if it is unfinished or ended within this time."""
+    labels: Labels = Field(default_factory=dict)
+    """Your own ids for the run, which the tool sees."""
 
 
 class OneRun(Contract):
@@ -211,6 +221,8 @@ class ListRuns(Paged):
     """Only the runs of this conversation."""
     started_by: Name | None = None
     """Only this user's runs."""
+    labels: Labels = Field(default_factory=dict)
+    """Only runs that have all these labels."""
 
 
 class ListRecent(Paged):

@@ -1,6 +1,6 @@
 """Writes the first entries of a new run, and queues it, in one commit."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +18,7 @@ from counterfoil.runs.conversation.inherit import Inheritance
 from counterfoil.runs.state.entries import RunAccepted, RunKind, Selection
 from counterfoil.runs.state.fold import Run
 from counterfoil.runs.storage import projections
+from counterfoil.runs.storage.labels import index_labels
 from counterfoil.runs.storage.writer import RunSnapshot, RunWriter
 from counterfoil.store.transactions import Tx
 
@@ -45,6 +46,7 @@ class NewRun:
     """What its prompt was made from. Erasing one erases the prompt."""
     brief: Any = None
     brief_sources: Sequence[str] = ()
+    labels: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,7 @@ def accept(tx: Tx, keys: Keyring, id: str, new_run: NewRun) -> RunSnapshot:
             choices=Selection(**dict(new_run.choices)),
             prompt=prompt,
             options=put(new_run.options),
+            labels=put(new_run.labels) if new_run.labels else None,
             files_read=new_run.pinned.files,
             bytes_read=new_run.pinned.bytes,
             brief=None if new_run.brief is None else put(new_run.brief, new_run.brief_sources),
@@ -110,6 +113,8 @@ def accept(tx: Tx, keys: Keyring, id: str, new_run: NewRun) -> RunSnapshot:
         tx, writer.run, agent=manifest.agent, thread=new_run.thread, turn=new_run.turn, priority=priority
     ):
         raise thread_busy("another run has just joined it")
+    if accepted.labels:
+        index_labels(tx, writer.run, accepted.labels, new_run.labels)
     tenant_chain.list_run(chain, keys, ended=False)
     writer.snapshot.length, writer.snapshot.hash = chain.length, chain.hash
     return writer.snapshot

@@ -30,6 +30,7 @@ class CallSnapshot:
     key: str = field(default_factory=lambda: str(uuid.uuid4()))
     arguments: dict[str, Any] = field(default_factory=dict)
     references: dict[str, str] = field(default_factory=dict)
+    labels: dict[str, str] = field(default_factory=dict)
 
     def context(self, stop: threading.Event, unwanted: threading.Event | None = None) -> ToolContext:
         return ToolContext(
@@ -41,6 +42,7 @@ class CallSnapshot:
             arguments=copy.deepcopy(self.arguments),
             timeout=self.spec.timeout,
             references=dict(self.references),
+            labels=dict(self.labels),
             credential=OnBehalf(self.owner.id, self.scopes, self.run_id),
             host=self.host,
             stop=stop,

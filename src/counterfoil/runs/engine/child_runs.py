@@ -24,6 +24,7 @@ from counterfoil.runs.state.states import State, while_child_is
 from counterfoil.runs.state.waits import Wait
 from counterfoil.runs.storage.access import OWNER_GONE, owner_of
 from counterfoil.runs.storage.contents import ERASED, Contents
+from counterfoil.runs.storage.labels import recorded_labels
 from counterfoil.runs.storage.tables import runs
 from counterfoil.runs.storage.writer import RunWriter, read_trusted
 from counterfoil.tools.agents import PREFIX
@@ -65,7 +66,8 @@ def start(keys: Keyring, writer: RunWriter, call: Call, new_run: NewRun, place: 
         writer.tx.caller = replace(owner, scopes=None if scopes is None else frozenset(scopes))
         priority = writer.tx.execute(select(runs.c.priority).where(runs.c.id == run.id)).scalar_one()
         parent = e.Parent(run=run.id, call=call.id, depth=depth, limits=limits)
-        new_run = replace(new_run, options={"priority": priority}, links={"parent": parent})
+        labels = recorded_labels(writer.contents, run)
+        new_run = replace(new_run, options={"priority": priority}, links={"parent": parent}, labels=labels)
         child = accept(writer.tx, keys, new_id("run"), new_run).run
         writer.add(e.ChildStarted(call=call.id, child=child.id, place=place))
         writer.tx.announce()

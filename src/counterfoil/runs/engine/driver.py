@@ -93,7 +93,8 @@ class Driver:
             if decided.state is State.QUEUED and decided.problem:
                 raise decided.problem
 
-    def _see(self, _: Tx, row: Any) -> None:
+    def _see(self, tx: Tx, row: Any) -> None:
+        self.lease.live.set_followed(bool(row.followed_until and row.followed_until > tx.now), copied=row.version)
         if row.length > max(self.lease.length, self._length_seen):
             self._length_seen = row.length
             self._wakeup.set()

@@ -52,6 +52,7 @@ class Lease:
         self._tracer = runtime.tracer()
         self.holder = runtime.process_lock.holder()
         self.context = RunContext(runtime.folder, runtime.store, runtime.keys, runtime.toolbox, self.commit_blocking)
+        self.live = runtime.live_output.begin(run_id)
         self.length = 0
         """Of the run's chain, after our last commit."""
         self._epoch: int | None = None
@@ -100,6 +101,7 @@ class Lease:
             unsettled = (call for call in run.open_calls if call.stage in ("running", "unknown"))
             self.holder.needed = any(call.holder == self.holder.token for call in unsettled)
         self.holder.release()
+        self.runtime.live_output.end(self.live)
         self._tracer.end()
 
     @contextmanager
@@ -123,6 +125,7 @@ class Lease:
         if writer.lease:
             self._renew_at = writer.tx.now + self.duration / 3
         self._snapshot.append(writer.snapshot)
+        self.runtime.live_output.wake(self.run_id)
         for line in commit.notices:
             self.observe(Notice(line))
 

@@ -110,7 +110,11 @@ class ModelTurns:
     def _step(self, writer: RunWriter, owner: Caller, attempt: Attempt, body: bytes | None) -> Step:
         """Send `body`, or with none, fetch the reply to an attempt that the provider has acknowledged."""
         snapshot, number, aside = writer.snapshot, attempt.request.number, attempt.request.summary
-        model, step, show = snapshot.model_of(number), 0 if aside else writer.run.step, None if aside else self._show
+        model, step, show = (
+            snapshot.model_of(number),
+            0 if aside else writer.run.step,
+            None if aside else partial(self._show, number),
+        )
         taken_ids = {id for message in history.messages_of(writer.tx, snapshot) for id, _ in message.answers}
         time_left = writer.run.ledger.time_left(writer.manifest.limits)
         timeout = model.timeout if time_left is None or body is None else min(model.timeout, time_left)
@@ -139,7 +143,8 @@ class ModelTurns:
 
         return Step(MODEL, OnLoop(ENGINE.get(), work))
 
-    def _show(self, text: str) -> None:
+    def _show(self, number: int, text: str) -> None:
+        self._lease.live.add_text(number, text)
         self._lease.observe(Text(text))
 
 

@@ -104,11 +104,11 @@ def _of_call(run: Run, contents: Contents, call: Call, recorded: Recorded) -> st
             )
         case e.CallDispatched():
             arguments = contents.shown(call.accepted.arguments, None) if call.accepted else None
-            return f"Calling {_brief(signature(tool, arguments))}"
+            return f"Calling {one_line(signature(tool, arguments))}"
         case e.CallReferenced():
-            return f"{tool} recorded {_brief(json.dumps(contents.shown(entry.references), ensure_ascii=False))}"
+            return f"{tool} recorded {one_line(json.dumps(contents.shown(entry.references), ensure_ascii=False))}"
         case e.CallUnknown():
-            return f"{tool}: outcome unknown. {_brief(contents.shown(entry.detail))}"
+            return f"{tool}: outcome unknown. {one_line(contents.shown(entry.detail))}"
         case e.StatusQueried():
             return f"{tool}: asking for its status, as {entry.query}."
         case e.StatusAnswered():
@@ -119,7 +119,7 @@ def _of_call(run: Run, contents: Contents, call: Call, recorded: Recorded) -> st
         case e.CallFinished():
             if not (call.settled and call.result):  # A hook may yet replace the result.
                 return f"{tool} {entry.ending}."
-            return f"{tool} {entry.ending}: {_brief(contents.shown(call.result.text))}"
+            return f"{tool} {entry.ending}: {one_line(contents.shown(call.result.text))}"
     return entry.kind
 
 
@@ -138,6 +138,6 @@ def _problem(contents: Contents, detail: PartRef) -> str:
     return str(contents.shown(detail, {"message": ERASED})["message"])
 
 
-def _brief(text: str) -> str:
+def one_line(text: str) -> str:
     line = " ".join(text[: 2 * _BRIEF].split())
     return line if len(text) <= _BRIEF else line[:_BRIEF] + "…"

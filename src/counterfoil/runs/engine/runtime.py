@@ -1,6 +1,7 @@
 """The services of an open project that the engine uses."""
 
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,11 +11,11 @@ from counterfoil.journal.outbox import Consumers
 from counterfoil.kernel.caller import Credential
 from counterfoil.kernel.errors import Error
 from counterfoil.kernel.operation import AnyOperation
-from counterfoil.kernel.progress import Drafts
 from counterfoil.project.folder import Folder
 from counterfoil.project.settings import WorkerSettings
 from counterfoil.runs.engine.capacity import Capacity
 from counterfoil.runs.engine.kinds import Kind, RunContext
+from counterfoil.runs.engine.live_output import LiveOutput
 from counterfoil.runs.engine.process_lock import ProcessLock
 from counterfoil.runs.engine.watcher import Watcher
 from counterfoil.runs.state.entries import RunKind
@@ -48,9 +49,11 @@ class Runtime:
     committer: Committer
     watcher: Watcher
     process_lock: ProcessLock
+    live_output: LiveOutput
     tracer: Callable[[], Tracer] = Tracer
-    drafts: Drafts = field(default_factory=Drafts)
     capacity: Capacity = field(default_factory=Capacity)
+    streamed: dict[str, Future[Any]] = field(default_factory=dict)
+    """The runs that this process is carrying on because someone here is reading their stream."""
 
     def close(self) -> None:
         grace = WorkerSettings().grace

@@ -3,7 +3,7 @@
 import inspect
 import threading
 from asyncio import AbstractEventLoop
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -63,10 +63,15 @@ class CallHost:
 
     context: RunContext
     call_id: str
+    progress: Callable[[str], None]
 
     @property
     def loop(self) -> AbstractEventLoop | None:
         return self.context.toolbox.loop
+
+    @property
+    def deps(self) -> Callable[[ToolContext], Any] | None:
+        return self.context.toolbox.deps
 
     def record(self, references: Mapping[str, str]) -> None:
         # A replaced driver records nothing, and failing the tool halfway through its effect would help nobody.

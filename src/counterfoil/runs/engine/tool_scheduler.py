@@ -15,6 +15,7 @@ from counterfoil.journal.entries import damaged
 from counterfoil.kernel.caller import Caller
 from counterfoil.kernel.errors import Error, suggest
 from counterfoil.kernel.ids import new_id
+from counterfoil.kernel.progress import Notice
 from counterfoil.models.contract import ProposedCall
 from counterfoil.project.settings import ApprovalSettings
 from counterfoil.runs.conversation import repeat_check
@@ -23,6 +24,7 @@ from counterfoil.runs.engine import approval_gate, child_runs, tool_executor, to
 from counterfoil.runs.engine.call_snapshot import CallSnapshot
 from counterfoil.runs.engine.kinds import Kind
 from counterfoil.runs.engine.lease import Lease
+from counterfoil.runs.engine.progress import one_line
 from counterfoil.runs.engine.steps import Outcome, Step, StepPool, Stop
 from counterfoil.runs.engine.tool_preflight import Allowed, PreflightResult, Refused
 from counterfoil.runs.state import entries as e
@@ -30,6 +32,7 @@ from counterfoil.runs.state.fold import Call
 from counterfoil.runs.state.states import State
 from counterfoil.runs.state.waits import Wait
 from counterfoil.runs.storage.access import OWNER_GONE, former_owner, owner_of
+from counterfoil.runs.storage.labels import recorded_labels
 from counterfoil.runs.storage.writer import RunSnapshot, RunWriter
 from counterfoil.tools.policy import permits
 from counterfoil.tools.toolbox import Changed
@@ -253,12 +256,16 @@ class ToolScheduler:
         writer.add(query := e.StatusQueried(call=call.id, query=new_id("qry"), attempt_over=over))
         return tool_executor.query_status(self._runtime, call_info, query.query)
 
+    def _progress(self, call_id: str, text: str) -> None:
+        self._lease.live.add_note(self._lease.length, call_id, text)
+        self._lease.observe(Notice(f"  {one_line(text)}"))
+
     def _snapshot_call(
         self, snapshot: RunSnapshot, owner: Caller, proposal: e.Proposal, **accepted: Any
     ) -> CallSnapshot:
         run, spec = snapshot.run, snapshot.manifest.tool(proposal.tool)
         assert spec is not None
-        host = tool_executor.CallHost(self._lease.context, proposal.call)
+        host = tool_executor.CallHost(self._lease.context, proposal.call, partial(self._progress, proposal.call))
         own = partial(self._kind(snapshot).tool, snapshot)
         return CallSnapshot(
             run.id, proposal.call, snapshot.manifest, spec, owner, run.accepted.scopes, host, own, **accepted
@@ -266,7 +273,8 @@ class ToolScheduler:
 
     def _snapshot_of(self, writer: RunWriter, call: Call, owner: Caller | None) -> CallSnapshot:
         """With no owner that may act, a subject for the host's own questions about what has already been done."""
-        call_info = partial(self._snapshot_call, writer.snapshot, owner or former_owner(writer), call.proposal)
+        caller, labels = owner or former_owner(writer), recorded_labels(writer.contents, writer.run)
+        call_info = partial(self._snapshot_call, writer.snapshot, caller, call.proposal, labels=labels)
         if call.accepted is None:
             return call_info()
         if damage := writer.contents.damage([call.references]):  # Without them, `reconcile` could miss what happened.

@@ -16,7 +16,7 @@ from sqlalchemy import bindparam, select
 
 from counterfoil.journal.tables import chains
 from counterfoil.runs.state.states import State
-from counterfoil.runs.storage.tables import runs
+from counterfoil.runs.storage.tables import live_output, runs
 from counterfoil.store.committer import Committer
 from counterfoil.store.queries import batches
 from counterfoil.store.transactions import Store, Tx
@@ -31,7 +31,9 @@ LINGER_SECONDS = 2.0
 _OF_RUNS = runs.c.id.in_(bindparam("runs", expanding=True))
 _LOOK = (
     select(runs.c.id, runs.c.state, runs.c.due_at, runs.c.holder, chains.c.length)
+    .add_columns(live_output.c.followed_until, live_output.c.version)
     .join(chains, chains.c.id == runs.c.id)
+    .outerjoin(live_output, live_output.c.run == runs.c.id)
     .where(_OF_RUNS)
 )
 # A row that someone has locked is passed over, so that a renewal neither waits nor deadlocks.
@@ -47,7 +49,7 @@ _RENEW = runs.update().where(runs.c.id.in_(_HELD)).values(due_at=bindparam("unti
 class Watch:
     runs: Collection[str]
     see: Callable[[Tx, Any], None]
-    """Is given each run's `id`, `state`, `due_at`, `holder` and `length` at every look. It must not wait."""
+    """Is given each run's row of `_LOOK` at every look. It must not wait."""
 
 
 @dataclass(eq=False)

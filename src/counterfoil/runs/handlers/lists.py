@@ -26,6 +26,7 @@ from counterfoil.runs.storage.access import (
     visible_runs,
 )
 from counterfoil.runs.storage.contents import ERASED, Contents
+from counterfoil.runs.storage.labels import labelled, listed_labels
 from counterfoil.runs.storage.separation_of_duties import Separation
 from counterfoil.runs.storage.tables import approvals, calls, runs, workers
 from counterfoil.store.prepared_statements import Prepared, PreparedIn
@@ -44,7 +45,7 @@ Rows = Sequence[Row[*tuple[Any, ...]]]
 
 
 def list_runs(tx: Tx, request: ListRuns) -> Page[RunView]:
-    query = visible_runs(tx.caller)
+    query = visible_runs(tx.caller).where(*labelled(tx.caller.tenant, request.labels))
     if request.state:
         query = query.where(runs.c.state == request.state.value)
     if request.thread:
@@ -82,6 +83,7 @@ def run_views(tx: Tx, rows: Rows) -> list[RunView]:
     pending = approvals_where(tx, approvals.c.run.in_(asking), _in_state(tx, "pending")) if asking else []
     unknown = tx.run_in(_IN_DOUBT, ids)
     names, contents = names_of(tx, (row.owner for row in rows)), Contents(tx, tx.caller.tenant)
+    labels = listed_labels(tx, (row.id for row in rows))
     moves = [RunMoved.model_validate(row.last_move) for row in rows]
     shown = [
         (PartRef(**row.prompt), move.detail, move.output.text if move.output else None)
@@ -112,6 +114,7 @@ def run_views(tx: Tx, rows: Rows) -> list[RunView]:
             "detail": problem.get("message"),
             "hint": problem.get("hint"),
             "owner": names[row.owner],
+            "labels": labels[row.id],
             "prompt": contents.shown(refs[0]),
             "output": contents.value(move.output),
             "approvals": asked,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from typing import Any
@@ -31,6 +32,7 @@ from counterfoil.runs.state.entries import Fork, Proposal
 from counterfoil.runs.state.states import UNFINISHED, State
 from counterfoil.runs.storage.access import find_run, visible_runs
 from counterfoil.runs.storage.contents import Contents
+from counterfoil.runs.storage.labels import inherited_labels
 from counterfoil.runs.storage.tables import runs
 from counterfoil.runs.storage.writer import RunSnapshot, RunWriter, edit_run, read_trusted, read_unchecked
 from counterfoil.store.transactions import Tx
@@ -98,13 +100,14 @@ def admit_agent(
     def new_run(tx: Tx) -> NewRun:
         thread = _last_thread(tx) if request.continue_last else request.thread
         last = thread and tx.execute(_LAST_TURN, {"owner": caller.id, "thread": thread}).first()
+        first = NewRun(pinned, request.prompt, options, choices, thread, remind=remind, labels=request.labels)
         if not last:
-            return NewRun(pinned, request.prompt, options, choices, thread or new_id("thr"), remind=remind)
+            return replace(first, thread=thread or new_id("thr"))
         if not State(last.state).final:
             raise thread_busy(f"{last.id} is {last.state}")
-        inherited = for_next_turn(tx, runtime.keys, read_trusted(tx, runtime.keys, last.id, caller.tenant))
-        links, turn = {"follows": last.id}, last.turn + 1
-        return NewRun(pinned, request.prompt, options, choices, thread, turn, links, history=inherited, remind=remind)
+        before = read_trusted(tx, runtime.keys, last.id, caller.tenant)
+        labels, inherited = inherited_labels(tx, before.run) | request.labels, for_next_turn(tx, runtime.keys, before)
+        return replace(first, turn=last.turn + 1, links={"follows": last.id}, history=inherited, labels=labels)
 
     return accept_once(runtime, caller, request.key, request.prompt, options, new_run)
 
@@ -115,7 +118,7 @@ def admit_call(runtime: Runtime, caller: Caller, request: CallTool) -> Admission
         arguments = jsontext.encode(request.arguments, sort_keys=True).decode()
     except (ValueError, TypeError) as error:
         raise Invalid("invalid_request", f"The arguments are not JSON: {error}.", "Use only JSON values.") from None
-    options = {"tool": request.name}
+    options = {"tool": request.name} | request.model_dump(include={"labels"}, exclude_defaults=True)
     with runtime.store.read(caller) as tx:
         if repeated := repeat_of(tx, request.key, arguments, options):
             return repeated
@@ -123,7 +126,8 @@ def admit_call(runtime: Runtime, caller: Caller, request: CallTool) -> Admission
     if not permits(caller, *pinned.manifest.tools):
         hint = "See `allow` in the tool's table in counterfoil.toml."
         raise Forbidden("tool_not_allowed", f"{caller.name} may not call {request.name}.", hint)
-    new_run = NewRun(pinned, arguments, options, links={"call": Proposal(call=new_id("call"), tool=request.name)})
+    links = {"call": Proposal(call=new_id("call"), tool=request.name)}
+    new_run = NewRun(pinned, arguments, options, links=links, labels=request.labels)
 
     def unless_made_lately(tx: Tx) -> NewRun:
         within = None if request.key else request.once_in
@@ -153,7 +157,8 @@ def admit_fork(runtime: Runtime, caller: Caller, waiter: Waiter, request: ForkRu
 
         links, prompt = {"fork": Fork(run=row.id, step=step)}, source.run.accepted.prompt
         inherited = for_fork(tx, runtime.keys, source, step)
-        return NewRun(pinned, prompt, {}, choices, new_id("thr"), 1, links, history=inherited)
+        labels = inherited_labels(tx, source.run)
+        return NewRun(pinned, prompt, {}, choices, new_id("thr"), 1, links, history=inherited, labels=labels)
 
     return accept_once(runtime, caller, None, "", {}, new_run)
 

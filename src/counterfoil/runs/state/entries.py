@@ -136,6 +136,8 @@ class RunAccepted(Entry, kind="run.accepted"):
     """For a single call, its arguments."""
     options: PartRef
     """The rest of the request, by which a repeated key is told from a reused one."""
+    labels: PartRef | None = None
+    """A JSON object of the application's own ids."""
     files_read: int = 0
     bytes_read: int = 0
     follows: str | None = None

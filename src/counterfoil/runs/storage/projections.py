@@ -11,7 +11,7 @@ from counterfoil.kernel.contract import Record
 from counterfoil.runs.state.entries import CallProposed, ErasureNoted, ModelReplied, RunMoved, RunTaken
 from counterfoil.runs.state.fold import Approval, Call, Run
 from counterfoil.runs.state.states import State
-from counterfoil.runs.storage.tables import approvals, calls, runs
+from counterfoil.runs.storage.tables import approvals, calls, live_output, runs
 from counterfoil.store.prepared_statements import Prepared, insert_if_absent
 from counterfoil.store.transactions import Tx
 
@@ -19,6 +19,7 @@ _UPDATE_RUN = Prepared(runs.update().where(runs.c.id == bindparam("run")))
 _UPDATE_CALL = Prepared(calls.update().where(calls.c.id == bindparam("call")))
 _CONVERSATION = Prepared(select(runs.c.conversation).where(runs.c.id == bindparam("run")))
 _INSERT_RUN = insert_if_absent(runs, runs.c.id)
+_DROP_LIVE_OUTPUT = Prepared(live_output.delete().where(live_output.c.run == bindparam("of")))
 _INSERT_CALL = Prepared(calls.insert())
 
 
@@ -55,7 +56,10 @@ def update(tx: Tx, run: Run, added: Sequence[Recorded], lease: timedelta | None)
     elif lease is not None:
         changes["due_at"] = tx.now + lease
     tx.run(_UPDATE_RUN, {"run": run.id, **changes})
-    if run.state is State.QUEUED or any(each.by or isinstance(each.entry, ErasureNoted) for each in added):
+    erased = any(isinstance(each.entry, ErasureNoted) for each in added)
+    if moved or erased:
+        tx.run(_DROP_LIVE_OUTPUT, {"of": run.id})
+    if run.state is State.QUEUED or erased or any(each.by for each in added):
         tx.announce()
 
     replies = (each.entry for each in added if isinstance(each.entry, ModelReplied))

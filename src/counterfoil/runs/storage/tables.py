@@ -1,6 +1,6 @@
 """The tables that list runs, calls, approvals, spend and workers."""
 
-from sqlalchemy import JSON, BigInteger, Column, Double, ForeignKey, Index, Table, Text, UniqueConstraint
+from sqlalchemy import JSON, BigInteger, Column, Double, ForeignKey, Index, LargeBinary, Table, Text, UniqueConstraint
 
 from counterfoil.store.schema import Instant, Key, metadata, tenant_column
 
@@ -97,6 +97,17 @@ daily_spend = Table(
     Column("tokens", BigInteger, nullable=False),
     Column("cost", Double, nullable=False),
     Column("unpriced_tokens", BigInteger, nullable=False, server_default="0"),
+)
+
+# What a run has said and not yet committed, for a reader in another process. A row goes when its run changes state.
+live_output = Table(
+    "live_output",
+    metadata,
+    Column("run", Key, primary_key=True),
+    tenant_column(),
+    Column("followed_until", Instant, nullable=False),
+    Column("version", BigInteger, nullable=False),
+    Column("content", LargeBinary),
 )
 
 # Each worker that has been up lately. A worker serves every tenant.

@@ -166,7 +166,10 @@ def fold(id: str, tenant: str, entries: list[Recorded]) -> Run:
 
 def read_unchecked(tx: Tx, id: str, tenant: str) -> RunSnapshot:
     """A run as it stands, for showing. Its seal is checked, but not whose key made it."""
-    entries, hash = read_entries(tx, id)
+    return snapshot_of(tx, id, tenant, *read_entries(tx, id))
+
+
+def snapshot_of(tx: Tx, id: str, tenant: str, entries: list[Recorded], hash: str | None = None) -> RunSnapshot:
     run = fold(id, tenant, entries)
     return RunSnapshot(run, _manifest_of(tx, run), len(entries), hash)
 

@@ -36,6 +36,15 @@ class _Parser(argparse.ArgumentParser):
         raise Invalid("invalid_arguments", f"{self.prog}: {message}.", f"See what it takes: {self.prog} --help")
 
 
+class _AddPair(argparse.Action):
+    def __call__(self, parser: object, given: argparse.Namespace, pair: Any, flag: str | None = None) -> None:
+        key, equals, value = pair.partition("=")
+        if not equals:
+            raise argparse.ArgumentError(self, "write it as KEY=VALUE")
+        if vars(given).setdefault(self.dest, {}).setdefault(key, value) != value:
+            raise argparse.ArgumentError(self, f"{key} is given two values")
+
+
 def parse(operation: AnyOperation, arguments: list[str]) -> tuple[Common, dict[str, Any]]:
     """The common flags, and the fields that were given. Dispatch validates the fields."""
     given, stray = parser_for(operation).parse_known_args(arguments)
@@ -81,6 +90,8 @@ def spell(operation: AnyOperation, request: Contract) -> list[str]:
         field = operation.request.model_fields[name]
         if JsonText() in field.metadata:
             words = [jsontext.encode(value).decode()]
+        elif isinstance(value, dict):
+            words = [f"{key}={each}" for key, each in value.items()]
         elif isinstance(value, bool):
             flags += [_flags(name, field)[0]] if value else []
             continue
@@ -120,6 +131,8 @@ def _add_field(parser: argparse.ArgumentParser, name: str, field: FieldInfo, gre
         return
     if JsonText() in field.metadata:
         options |= {"metavar": "JSON", "type": _json}
+    elif get_origin(kind) is dict:
+        options |= {"metavar": "KEY=VALUE", "action": _AddPair}
     else:
         options["metavar"] = name.upper().rpartition("_")[2]
     if Positional() in field.metadata:
@@ -147,7 +160,7 @@ def _help(field: FieldInfo, kind: Any) -> str:
     text = field.description or ""
     if choices := choices_of(field):
         text += f" One of: {', '.join(choices)}."
-    if get_origin(kind) is list:
+    if get_origin(kind) is list or (get_origin(kind) is dict and JsonText() not in field.metadata):
         text += " May be repeated."
     elif isinstance(field.default, timedelta):
         text += f" Default: {format_duration(field.default)}."
