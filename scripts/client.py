@@ -45,6 +45,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from counterfoil.app.client.binding import Namespace, bind
+from counterfoil.app.client.streams import {prefix}RunStreams
 
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
@@ -68,7 +69,8 @@ def source(*, awaited: bool) -> str:
     module = Module(awaited)
     module.classes(operations)
     classes = module.classes(operations)
-    header = HEADER.format(client="async client" if awaited else "client", imports="\n".join(module.imports()))
+    client, prefix = ("async client", "Async") if awaited else ("client", "")
+    header = HEADER.format(client=client, prefix=prefix, imports="\n".join(module.imports()))
     return "\n\n".join([header, *classes])
 
 
@@ -103,9 +105,11 @@ class Module:
                 if not entry.operation.startswith("project.")
             ),
         ]
+        bases = {"runs": f"{self._prefix}RunStreams"}
         methods["project"].insert(0, "\n".join(constructor) + "\n")
         return [
-            f'@bind("{noun}")\nclass {self._prefix}{noun.title()}Methods(Namespace):\n' + "".join(methods[noun])
+            f'@bind("{noun}")\nclass {self._prefix}{noun.title()}Methods({bases.get(noun, "Namespace")}):\n'
+            + "".join(methods[noun])
             for noun in (*nouns, "project")
         ]
 

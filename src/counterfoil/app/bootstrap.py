@@ -119,7 +119,9 @@ class ProjectServices:
     def toolbox(self) -> Toolbox:
         from counterfoil.tools.toolbox import Toolbox
 
-        toolbox = Toolbox(self.folder, self._tools, registry.operations, partial(dispatch, self), self._loop, self._deps)
+        toolbox = Toolbox(
+            self.folder, self._tools, registry.operations, partial(dispatch, self), self._loop, self._deps
+        )
         self._open.callback(toolbox.close)
         return toolbox
 

@@ -9,6 +9,7 @@ from sqlalchemy import select
 
 from counterfoil.kernel.errors import Corrupt
 from counterfoil.kernel.event_loop import ENGINE, Job
+from counterfoil.kernel.progress import unobserved
 from counterfoil.kernel.shutdown import Shutdown
 from counterfoil.models.client import check_ready
 from counterfoil.observability import logs
@@ -103,13 +104,12 @@ class Executor:
     def _drive(self, run_id: str) -> None:
         began = time.monotonic()
         logs.info("run.taken", run=run_id)
-        with self._runtime.drafts.observing(run_id) as observe:
 
-            async def drive() -> None:
-                with Driver(self._runtime, run_id, observe, self.shutdown) as driver:
-                    await driver.drive()
+        async def drive() -> None:
+            with Driver(self._runtime, run_id, unobserved, self.shutdown) as driver:
+                await driver.drive()
 
-            Job(ENGINE.get(), drive()).result()
+        Job(ENGINE.get(), drive()).result()
         with self._changed:
             self.taken += 1
             self._postponed.pop(run_id, None)

@@ -38,8 +38,8 @@ def test_the_async_client_has_each_method_of_the_blocking_one():
     for noun in ("runs", "approvals", "memory"):
         for verb, method in inspect.getmembers(getattr(blocking, noun), inspect.ismethod):
             twin = getattr(getattr(awaited, noun), verb)
-            assert inspect.signature(twin) == inspect.signature(method)
-            assert inspect.iscoroutinefunction(twin) or verb.startswith("_")
+            assert inspect.signature(twin).parameters == inspect.signature(method).parameters
+            assert inspect.iscoroutinefunction(twin) or inspect.isasyncgenfunction(twin) or verb.startswith("_")
     assert {name for name in dir(blocking) if not name.startswith("_")} <= set(dir(awaited))
 
 

@@ -26,7 +26,7 @@ def bind(noun: str) -> Callable[[type[N]], type[N]]:
     """
 
     def decorate(namespace: type[N]) -> type[N]:
-        for verb, declared in inspect.getmembers(namespace, inspect.isfunction):
+        for verb, declared in list(vars(namespace).items()):
             if not verb.startswith("_"):
                 setattr(namespace, verb, _method(f"{noun}.{verb.removesuffix('_')}", declared))
         return namespace

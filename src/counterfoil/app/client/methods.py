@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from counterfoil.app.client.binding import Namespace, bind
+from counterfoil.app.client.streams import RunStreams
 
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from counterfoil.runs.contract.approvals_and_calls import ApprovalView, CallRecord, CallView
     from counterfoil.runs.contract.runs import (CalledTool, ContextView, Export, RecentRuns, Replay, RequestView,
             RunDetail, RunEvents, RunView, Verification)
+    from counterfoil.runs.contract.stream import RunUpdates
     from counterfoil.runs.state.states import State
     from counterfoil.tools.contract import ToolView as ToolsToolView
     from counterfoil.workers.contract import ScheduleView
@@ -307,7 +309,7 @@ class ProposalsMethods(Namespace):
 
 
 @bind("runs")
-class RunsMethods(Namespace):
+class RunsMethods(RunStreams):
     def cancel(self, id: str) -> RunView:
         """End a run. A write that is under way is waited for, and recorded."""
     def check(self, id: str) -> Verification:
@@ -324,7 +326,7 @@ class RunsMethods(Namespace):
         """Start a new run from a step of an earlier one, then wait."""
     def list(self, *, limit: int = 50, cursor: str | None = None,
             state: State | Literal["queued", "running", "retry_wait", "waiting", "held", "succeeded", "failed", "cancelled"] | None = None,
-            thread: str | None = None, started_by: str | None = None) -> Page[RunView]:
+            thread: str | None = None, started_by: str | None = None, labels: Mapping[str, str] = ...) -> Page[RunView]:
         """List runs, newest first."""
     def recent(self, *, limit: int = 50, cursor: str | None = None,
             state: Sequence[State | Literal["queued", "running", "retry_wait", "waiting", "held", "succeeded", "failed", "cancelled"]] = ...,
@@ -340,12 +342,14 @@ class RunsMethods(Namespace):
         """Show a run, and everything that has happened to it."""
     def start(self, prompt: str, *, agent: str | None = None, model: str | None = None, skill: Strings = ...,
             manifest: str | None = None, thread: str | None = None, continue_last: bool = False, key: str | None = None,
-            priority: int = 0) -> RunView:
+            priority: int = 0, labels: Mapping[str, str] = ...) -> RunView:
         """Pin a run's context and queue it."""
     def summary(self, *, days: int = 14) -> Summary:
         """Count the runs that you may see, and what they spent, by day."""
     def timeline(self, id: str, *, limit: int = 50, cursor: str | None = None) -> Timeline:
         """List a run's model requests, tool calls and recoveries, with their durations, tokens and cost."""
+    def updates(self, id: str, *, cursor: str | None = None, wait: timedelta | str | None = None) -> RunUpdates:
+        """Give a run's text, calls and progress since a cursor, as typed events."""
     def verify(self, *, public_key: str | None = None, checkpoint: str | None = None) -> Verification:
         """Check every record of the tenant."""
     def wait(self, id: str) -> RunView:
@@ -395,7 +399,7 @@ class TokensMethods(Namespace):
 @bind("tools")
 class ToolsMethods(Namespace):
     def call(self, name: str, *, detach: bool = False, arguments: Mapping[str, Any] = ..., key: str | None = None,
-            once_in: timedelta | str | None = None) -> CalledTool:
+            once_in: timedelta | str | None = None, labels: Mapping[str, str] = ...) -> CalledTool:
         """Make one governed call, with no model."""
     def list(self, *, limit: int = 50, cursor: str | None = None, agent: str | None = None) -> Page[ToolsToolView]:
         """List the tools that you may call, by name."""
@@ -456,7 +460,7 @@ class ProjectMethods(Namespace):
         """Bring back a backup, with its unfinished runs held."""
     def run(self, prompt: str, *, agent: str | None = None, model: str | None = None, skill: Strings = ...,
             manifest: str | None = None, thread: str | None = None, continue_last: bool = False, key: str | None = None,
-            priority: int = 0, detach: bool = False) -> RunView:
+            priority: int = 0, labels: Mapping[str, str] = ..., detach: bool = False) -> RunView:
         """Run an agent, and wait for its answer."""
     def verify(self, file: str | None = None, *, public_key: str | None = None,
             checkpoint: str | None = None) -> Verification:

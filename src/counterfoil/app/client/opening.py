@@ -12,6 +12,7 @@ from counterfoil.kernel.caller import DEFAULT_TENANT, Anonymous, Bearer, Local
 if TYPE_CHECKING:
     from counterfoil.app.client.async_project import AsyncConnection, AsyncProject
     from counterfoil.kernel.clock import Clock
+    from counterfoil.tools.interface import ToolContext
 
 C = TypeVar("C", "AsyncProject", "AsyncConnection")
 
@@ -37,6 +38,7 @@ def open_async(
     directory: str | os.PathLike[str] | None = None,
     *,
     tools: Iterable[Callable[..., Any]] = (),
+    deps: Callable[[ToolContext], Any] | None = None,
     tenant: str = DEFAULT_TENANT,
     database_url: str | None = None,
     clock: Clock | None = None,
@@ -49,7 +51,7 @@ def open_async(
         from counterfoil.project.folder import Folder
 
         folder = Folder.find(directory)
-        services = ProjectServices(folder, tools=tools, clock=clock, database_url=database_url, loop=loop)
+        services = ProjectServices(folder, tools=tools, deps=deps, clock=clock, database_url=database_url, loop=loop)
         return AsyncProject(services, Local(tenant=tenant))
 
     return Opening(build)

@@ -20,6 +20,7 @@ from counterfoil.kernel.caller import DEFAULT_TENANT, Anonymous, Bearer, Credent
 from counterfoil.kernel.clock import Clock
 from counterfoil.kernel.progress import Observer, unobserved
 from counterfoil.project.folder import Folder
+from counterfoil.tools.interface import ToolContext
 
 
 class Client(ProjectMethods):
@@ -108,14 +109,15 @@ def open(
     directory: str | os.PathLike[str] | None = None,
     *,
     tools: Iterable[Callable[..., Any]] = (),
+    deps: Callable[[ToolContext], Any] | None = None,
     tenant: str = DEFAULT_TENANT,
     database_url: str | None = None,
     clock: Clock | None = None,
 ) -> Project:
     """Open the project in `directory`, or else the one that the working directory is in.
 
-    `tools` are the host application's own, offered beside those in tools.py. `database_url` overrides the project's
-    store, and `clock` the database's time, for tests.
+    `tools` are the host application's own, offered beside those in tools.py, and `deps` builds each call's
+    `ctx.deps`. `database_url` overrides the project's store, and `clock` the database's time, for tests.
     """
-    services = ProjectServices(Folder.find(directory), tools=tools, clock=clock, database_url=database_url)
+    services = ProjectServices(Folder.find(directory), tools=tools, deps=deps, clock=clock, database_url=database_url)
     return Project(services, Local(tenant=tenant))

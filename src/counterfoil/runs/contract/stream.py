@@ -83,6 +83,10 @@ class RunUpdates(View):
     cursor: str
     """For the next call."""
 
+    @property
+    def ended(self) -> bool:
+        return any(event.type == "ended" for event in self.items[-1:])
+
 
 class ListUpdates(OneRun):
     cursor: Annotated[str, Field(pattern=r"^[0-9]{1,20}(\.[0-9]{1,20}){3}$")] | None = None

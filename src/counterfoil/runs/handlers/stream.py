@@ -89,7 +89,8 @@ class _Reader:
         if (driving := runtime.streamed.get(id)) is None:
             waiter = Waiter()
             driving = runtime.streamed[id] = waiter.start(RunWait(runtime, waiter, id).until_stopped())
-            driving.add_done_callback(lambda _: (runtime.streamed.pop(id), runtime.live_output.wake(id)))
+            driving.add_done_callback(lambda _: runtime.streamed.pop(id))
+            driving.add_done_callback(lambda _: runtime.live_output.wake(id))
         return driving
 
     def _read(self) -> list[StreamEvent]:
@@ -142,12 +143,12 @@ class _Reader:
                 return [events.TextDiscarded(cursor=self.cursor, request=entry.number)] if told else []
             case e.CallDispatched():
                 call = run.calls[entry.call]
-                given = contents.shown(call.accepted and call.accepted.arguments, None)
+                given = contents.shown(call.accepted.arguments, None) if call.accepted else None
                 return [events.CallStarted(cursor=self.cursor, call=call.id, tool=call.proposal.tool, arguments=given)]
             # A hook may replace a result, so a call that has one due ends when that has run.
             case e.CallFinished(hooks_due=False) | e.HooksRan(event="PostToolUse"):
                 call = run.calls[entry.call]
                 result = None if hides_result(self.caller, call) else contents.value(call.result)
-                about = {"call": call.id, "tool": call.proposal.tool, "state": call.state, "result": result}
-                return [events.CallEnded(cursor=self.cursor, **about)]
+                about: dict[str, Any] = {"call": call.id, "tool": call.proposal.tool, "state": call.state}
+                return [events.CallEnded(cursor=self.cursor, result=result, **about)]
         return []

@@ -55,8 +55,13 @@ _ASSETS = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 def surface(dispatcher: AsyncDispatcher, services: Services) -> Surface:
     link = sign_in.OperatorLink()
     dispatcher.greetings.append(link.greeting)
-    stream = partial(chat.stream, services.runtime.drafts)
-    pages: dict[str, Page] = {**PAGES, "/runs/{id}/stream": stream, "": _home, "/": _home, "/{rest:path}": _missing}
+    pages: dict[str, Page] = {
+        **PAGES,
+        "/runs/{id}/stream": chat.stream,
+        "": _home,
+        "/": _home,
+        "/{rest:path}": _missing,
+    }
     sign_in_pages: dict[str, Page] = {"/sign-in": sign_in.sign_in, "/enter": link.enter}
     routes = [Route(f"{CONSOLE}.{kind}", partial(_asset, kind)) for kind in _ASSETS]
     for path, page in sign_in_pages.items():

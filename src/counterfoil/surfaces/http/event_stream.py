@@ -7,12 +7,13 @@ from starlette.responses import Response
 
 from counterfoil.kernel.errors import Error
 from counterfoil.runs.contract.runs import RunEvents
+from counterfoil.runs.contract.stream import RunUpdates
 from counterfoil.surfaces.shared.async_dispatcher import AsyncDispatcher
 from counterfoil.surfaces.shared.responses import EventStream, credential_of, sse_frame
-from counterfoil.surfaces.shared.run_follower import follow
+from counterfoil.surfaces.shared.run_follower import follow, updates
 
 
-async def stream(dispatcher: AsyncDispatcher, request: Request) -> Response:
+async def entries(dispatcher: AsyncDispatcher, request: Request) -> Response:
     credential = credential_of(request)
     pages = follow(dispatcher, credential, request.path_params["id"], request.headers.get("last-event-id") or None)
     first = await anext(pages)
@@ -34,3 +35,21 @@ async def _frames(page: RunEvents | None, pages: AsyncIterator[RunEvents]) -> As
             page = await anext(pages, None)
     except Error as error:
         yield sse_frame("error", error.as_json())
+
+
+async def typed_events(dispatcher: AsyncDispatcher, request: Request) -> Response:
+    credential, cursor = credential_of(request), request.headers.get("last-event-id") or None
+    pages = updates(dispatcher, credential, request.path_params["id"], cursor)
+    first = await anext(pages, None)
+    if cursor and first and first.cursor == cursor and first.ended:
+        return Response(status_code=204)
+
+    async def frames(page: RunUpdates | None) -> AsyncGenerator[bytes, None]:
+        try:
+            while page:
+                yield b"".join(sse_frame(each.type, each.model_dump(mode="json"), each.cursor) for each in page.items)
+                page = await anext(pages, None)
+        except Error as error:
+            yield sse_frame("error", error.as_json())
+
+    return EventStream(frames(first), await dispatcher.stream_slot(credential))

@@ -63,6 +63,7 @@ def document(operations: Mapping[str, AnyOperation]) -> dict[str, Any]:
     paths = {"/v1/" + name.replace(".", "/"): {"post": post(each)} for name, each in operations.items()}
     if "runs.events" in operations:
         paths["/v1/runs/{id}/events"] = {"get": _events(failures)}
+        paths["/v1/runs/{id}/stream"] = {"get": _stream(failures)}
     failure = _json(refs[Failure, "serialization"])
     return {
         "openapi": "3.1.0",
@@ -93,6 +94,13 @@ def _events(failures: dict[str, Any]) -> dict[str, Any]:
             **failures,
         },
     }
+
+
+def _stream(failures: dict[str, Any]) -> dict[str, Any]:
+    described = _events(failures) | {"operationId": "runs_stream", "summary": "Stream a run until it stops."}
+    described["parameters"][1]["schema"] = {"type": "string", "pattern": "^[0-9.]{0,83}$"}
+    described["responses"]["200"]["description"] = "The items of `runs.updates`, each named by its type, or `error`."
+    return described
 
 
 def _json(schema: dict[str, Any], **more: Any) -> dict[str, Any]:

@@ -26,7 +26,8 @@ def surface(dispatcher: AsyncDispatcher, services: Services) -> Surface:
         Route("/openapi.json", describe),
     ]
     if "runs.events" in dispatcher.operations:
-        routes.append(Route("/v1/runs/{id}/events", partial(event_stream.stream, dispatcher)))
+        routes.append(Route("/v1/runs/{id}/events", partial(event_stream.entries, dispatcher)))
+        routes.append(Route("/v1/runs/{id}/stream", partial(event_stream.typed_events, dispatcher)))
     return Surface(routes)
 
 
@@ -38,7 +39,7 @@ async def _call(dispatcher: AsyncDispatcher, request: Request) -> Response:
     async def answer() -> Response:
         return json_response(await dispatcher.call(credential_of(request), operation.name, fields, key=key))
 
-    return await (unless_disconnected(request, answer()) if operation.may_wait else answer())
+    return await (unless_disconnected(request, answer()) if operation.may_wait or fields.get("wait") else answer())
 
 
 def _fields(body: bytes) -> dict[str, Any]:

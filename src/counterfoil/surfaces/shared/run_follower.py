@@ -10,6 +10,7 @@ from typing import Any
 from counterfoil.kernel.caller import Credential
 from counterfoil.kernel.errors import Invalid, NotFound, Unavailable
 from counterfoil.runs.contract.runs import RunDetail, RunEvents
+from counterfoil.runs.contract.stream import RunUpdates
 from counterfoil.runs.handlers import wait
 from counterfoil.surfaces.shared.async_dispatcher import AsyncDispatcher
 
@@ -63,3 +64,18 @@ async def follow(
         with dispatcher.watching(page.run, page.state, woken):
             await dispatcher.pause(max(pause, dispatcher.least_pause(last_event_at)), woken)
         pause = min(pause * 1.5, MAX_PAUSE_SECONDS)
+
+
+async def updates(
+    dispatcher: AsyncDispatcher, credential: Credential, id: str, cursor: str | None = None
+) -> AsyncIterator[RunUpdates]:
+    """Pages of typed events, until the run or the server stops. The first comes at once, and may be empty."""
+    wait = None
+    while not dispatcher.stopping:
+        page: RunUpdates = await poll(
+            dispatcher, credential, "runs.updates", {"id": id, "cursor": cursor, "wait": wait}
+        )
+        yield page
+        if page.ended:
+            return
+        id, cursor, wait = page.run, page.cursor, "10s"

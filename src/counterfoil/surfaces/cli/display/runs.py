@@ -16,6 +16,15 @@ from counterfoil.runs.contract.runs import (
     RunView,
     Verification,
 )
+from counterfoil.runs.contract.stream import (
+    CallEnded,
+    CallProgress,
+    CallStarted,
+    RunUpdates,
+    StreamEvent,
+    TextDiscarded,
+    TextEvent,
+)
 from counterfoil.runs.state.states import State
 from counterfoil.surfaces.cli.display.approvals import print_similar_calls
 from counterfoil.surfaces.cli.formatting import brief, count, until
@@ -92,6 +101,26 @@ def on_show(terminal: Terminal, run: RunDetail) -> None:
 def on_events(terminal: Terminal, page: RunEvents) -> None:
     rows = [(event.seq, event.at, event.by, event.summary) for event in page.items]
     terminal.page(page, ("SEQ", "AT", "BY", "WHAT"), rows, empty=f"Nothing more. The run is {page.state}.")
+
+
+def on_updates(terminal: Terminal, page: RunUpdates) -> None:
+    rows = [(event.type, _told_by(event)) for event in page.items]
+    terminal.table(("EVENT", "WHAT"), rows) if rows else terminal.line("Nothing new.")
+    terminal.line(f"Go on with --cursor {page.cursor}")
+
+
+def _told_by(event: StreamEvent) -> str:
+    match event:
+        case TextEvent() | CallProgress():
+            return event.text
+        case CallStarted():
+            return signature(event.tool, event.arguments)
+        case CallEnded():
+            return f"{event.tool} {event.state}"
+        case TextDiscarded():
+            return f"The reply to request {event.request} was cut off."
+        case _:
+            return event.run.state
 
 
 def on_timeline(terminal: Terminal, page: Timeline) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -12,19 +12,17 @@ from starlette.responses import Response
 
 from counterfoil.answers.contract import Answer, Citation
 from counterfoil.kernel.errors import Corrupt, Error, Invalid
-from counterfoil.kernel.progress import Drafts
 from counterfoil.knowledge.contract import Hits
 from counterfoil.runs.contract.activity import Span, Timeline
 from counterfoil.runs.contract.runs import RunView
 from counterfoil.surfaces.console.page_request import PageRequest
 from counterfoil.surfaces.console.templating import url
 from counterfoil.surfaces.shared.responses import EventStream, sse_frame
-from counterfoil.surfaces.shared.run_follower import follow
+from counterfoil.surfaces.shared.run_follower import follow, updates
 
 TURNS = 20
 SPANS = 60
 RECENT_RUNS = 100
-DRAFT_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -59,29 +57,44 @@ async def send(ctx: PageRequest) -> Response:
     return ctx.redirect(url("/chat", thread=run.thread))
 
 
-async def stream(drafts: Drafts, ctx: PageRequest) -> Response:
-    """Says `change` when the run's record grows, and `draft` with the model's words if this process is driving it."""
+async def stream(ctx: PageRequest) -> Response:
+    """Says `change` when the run's record grows, and `draft` with the model's words as they arrive."""
     run = (await ctx.call("runs.events", id=ctx.id, limit=1)).run
     slot = await ctx.dispatcher.stream_slot(ctx.credential)
-    return EventStream(_frames(ctx, drafts, run), slot)
+    return EventStream(_frames(ctx, run), slot)
 
 
-async def _frames(ctx: PageRequest, drafts: Drafts, run: str) -> AsyncGenerator[bytes, None]:
-    pages, sent = follow(ctx.dispatcher, ctx.credential, run), ""
-    next_page = asyncio.ensure_future(anext(pages))
+async def _frames(ctx: PageRequest, run: str) -> AsyncGenerator[bytes, None]:
+    changes, drafts = _changes(ctx, run), _drafts(ctx, run)
+    coming = {asyncio.ensure_future(anext(each)): each for each in (changes, drafts)}
     try:
         with suppress(Error, StopAsyncIteration):  # Whatever went wrong, the page finds out when it next asks.
             while True:
-                await asyncio.wait([next_page], timeout=DRAFT_SECONDS)
-                if next_page.done():
-                    yield b"event: change\ndata:\n\n" if next_page.result().items else b""
-                    next_page = asyncio.ensure_future(anext(pages))
-                if (draft := drafts.of(run)) != sent:
-                    more = {"text": draft.removeprefix(sent), "anew": not (sent and draft.startswith(sent))}
-                    yield sse_frame("draft", more)
-                    sent = draft
+                for done in (await asyncio.wait(coming, return_when=asyncio.FIRST_COMPLETED))[0]:
+                    yield done.result()
+                    source = coming.pop(done)
+                    coming[asyncio.ensure_future(anext(source))] = source
     finally:
-        next_page.cancel()
+        for pending in coming:
+            pending.cancel()
+
+
+async def _changes(ctx: PageRequest, run: str) -> AsyncIterator[bytes]:
+    async for page in follow(ctx.dispatcher, ctx.credential, run):
+        yield b"event: change\ndata:\n\n" if page.items else b""
+
+
+async def _drafts(ctx: PageRequest, run: str) -> AsyncIterator[bytes]:
+    """What the model has written since its last call."""
+    sent = draft = ""
+    async for page in updates(ctx.dispatcher, ctx.credential, run):
+        for event in page.items:
+            draft = draft + event.text if event.type == "text" else ""
+        if draft != sent:
+            anew = not (sent and draft.startswith(sent))
+            yield sse_frame("draft", {"text": draft.removeprefix(sent), "anew": anew})
+            sent = draft
+    await asyncio.Future()  # The stream ends when `_changes` does.
 
 
 async def _turn(ctx: PageRequest, run: RunView) -> Turn:
