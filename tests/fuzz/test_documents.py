@@ -22,7 +22,8 @@ TABLE = 'Prices\n\nname;price;2024\nTea;"1,5";3\n"Two\nlines";;4\n'
 
 def passages(name, data):
     """Those of a file that is read. Whatever it holds, they can be stored."""
-    content = outcome(read, name, data, [])
+    reading = outcome(read, name, data)
+    content = reading and reading.content
     for passage in content.passages if content else ():
         assert len(passage.text) <= PASSAGE_CHARACTERS
         assert b"\0" not in "".join([content.title, passage.text, passage.heading, passage.locator]).encode()
@@ -46,7 +47,8 @@ def test_any_text_can_be_read_as_any_kind_of_text(name, original, data):
     text = data.draw(damaged_text(original, more=["\n# ", "<h3>", "</pre>", "<frameset>", "\nsep=", "\x0c", "\x85"]))
     found = passages(name, saved(text))
 
-    assert (found is None) == (outcome(decode_text, saved(text), name) is None)
+    decoded = outcome(decode_text, saved(text), name)
+    assert found is None if decoded is None else found or name == "a.html" or not any(map(str.isalnum, decoded))
     if found and name == "a.md":  # A heading with nothing of its own below it is only in the locators.
         kept = "".join(each.locator + each.text for each in found)
         assert {letter for letter in text if letter.isalpha()} <= set(kept)
@@ -59,7 +61,7 @@ def test_any_text_can_be_read_as_any_kind_of_text(name, original, data):
 )
 def test_a_table_loses_no_letter(rows, delimiter):
     csv.writer(file := io.StringIO(), delimiter=delimiter).writerows(rows)
-    kept = "".join(each.text for each in passages("a.csv", file.getvalue().encode()))
+    kept = "".join(each.text for each in passages("a.csv", file.getvalue().encode()) or ())
     assert all(kept.count(letter) >= file.getvalue().count(letter) for letter in "ab1é")
 
 

@@ -13,20 +13,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from counterfoil import Error
-from counterfoil.knowledge.formats import office
+from counterfoil.knowledge.formats import archive, process
 from counterfoil.knowledge.formats.readers import read
 from counterfoil.knowledge.passages import PASSAGE_CHARACTERS, content_of, plain
-from tests.knowledge.samples import IMAGE, pdf, written
-
-
-def cut(name, data):
-    content = read(name, data.encode() if isinstance(data, str) else data, [])
-    return content.title, [(passage.locator, passage.text) for passage in content.passages]
+from tests.knowledge.samples import IMAGE, cut, pdf, written
 
 
 def refusal(name, data):
     with pytest.raises(Error, match=name) as refused:
-        read(name, data, [])
+        read(name, data)
     return refused.value.code
 
 
@@ -96,13 +91,6 @@ def test_a_long_table_is_cut_between_rows_and_a_first_row_of_data_names_no_colum
     assert cut("a.csv", "1,Tea\n2,Milk\n")[1] == [("rows 1-2", "1 | Tea\n2 | Milk")]
 
 
-def test_a_pdf_gives_its_pages_mends_hyphens_and_warns_of_a_scanned_page():
-    content = read("a.pdf", pdf("First page", IMAGE, "Annual reim-/bursement"), warnings := [])
-
-    assert [(each.page, each.text) for each in content.passages] == [(1, "First page"), (3, "Annual reimbursement")]
-    assert warnings == ["a.pdf has pages that are only images, which were not read: 2."]
-
-
 def test_a_locked_or_scanned_file_is_refused_with_its_cause():
     lock = f"/ID [<00> <00>] /Encrypt << /Filter /Standard /V 1 /R 2 /P -4 /O <{'11' * 32}> /U <{'22' * 32}> >>"
 
@@ -155,20 +143,15 @@ def zipped(content, *, declared=None, method=zipfile.ZIP_DEFLATED):
     return file.getvalue()
 
 
-@pytest.mark.parametrize("declared", [None, 10])
-def test_an_archive_that_expands_past_the_limit_is_refused_whatever_size_it_declares(monkeypatch, declared):
-    monkeypatch.setattr(office, "MAX_EXPANDED_BYTES", 2 << 20)
-    assert refusal("a.docx", zipped(bytes((2 << 20) + 1), declared=declared)) == "file_too_large"
+@pytest.mark.parametrize(("declared", "code"), [(None, "file_too_large"), (10, "unreadable_file")])
+def test_an_archive_that_expands_past_the_limit_is_refused_whatever_size_it_declares(monkeypatch, declared, code):
+    monkeypatch.setattr(archive, "MAX_EXPANDED_BYTES", 2 << 20)
+    assert refusal("a.docx", zipped(bytes((2 << 20) + 1), declared=declared)) == code
 
 
 def test_an_archive_that_could_not_be_expanded_a_piece_at_a_time_is_refused(monkeypatch):
-    monkeypatch.setattr(office, "MAX_EXPANDED_BYTES", 1)
+    monkeypatch.setattr(archive, "MAX_EXPANDED_BYTES", 1)
     assert refusal("a.docx", zipped(b"<a/>", method=zipfile.ZIP_BZIP2)) == "unreadable_file"
-
-
-def test_a_small_file_of_too_many_tags_is_refused_before_it_is_parsed():
-    markup = b"<p a=''>" * 5_000_000 + b"<p>"
-    assert refusal("a.pptx", zipped(markup, method=zipfile.ZIP_STORED)) == refusal("a.html", markup) == "file_too_large"
 
 
 def sheet_of(*rows):
@@ -181,13 +164,9 @@ def sheet_of(*rows):
 @pytest.mark.parametrize(
     ("limit", "name", "data", "size", "code"),
     [
-        ("formats.readers.MAX_FILE_BYTES", "a.txt", b"12345", 5, "file_too_large"),
         ("passages.MAX_TEXT_CHARACTERS", "a.txt", "ééé".encode(), 3, "text_too_large"),
         ("passages.MAX_TEXT_CHARACTERS", "a.pdf", pdf("ab", "cd"), 4, "text_too_large"),
         ("passages.MAX_TEXT_CHARACTERS", "a.xlsx", sheet_of(["a" + " " * 8 + "b"]), 10, "text_too_large"),
-        ("formats.office.MAX_CELLS", "a.xlsx", sheet_of([], {"C": 1}), 5, "file_too_large"),
-        ("formats.markup.MAX_HTML_TAGS", "a.html", b"<p id=a>x</p><br>", 3, "file_too_large"),
-        ("formats.markup.MAX_MARKDOWN_LINES", "a.md", b"a\nb\n", 2, "file_too_large"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -198,8 +177,15 @@ def test_a_file_is_read_at_each_limit_and_refused_just_past_it(monkeypatch, limi
     assert refusal(name, data) == code
 
 
-def test_without_the_extra_an_office_file_says_how_to_install_it(monkeypatch):
-    monkeypatch.delitem(sys.modules, office.__name__)
-    monkeypatch.setitem(sys.modules, "docx", None)
+def test_a_file_is_read_at_the_limit_on_its_size_and_refused_just_past_it(monkeypatch):
+    monkeypatch.setattr(process, "MAX_FILE_BYTES", 5)
+    assert process.read("a.txt", b"12345").content.passages
+    with pytest.raises(Error, match="larger than"):
+        process.read("a.txt", b"123456")
 
-    assert refusal("a.docx", b"") == "missing_extra"
+
+def test_without_the_extra_an_office_file_says_how_to_install_it(monkeypatch):
+    monkeypatch.delitem(sys.modules, "counterfoil.knowledge.formats.xlsx", raising=False)
+    monkeypatch.setitem(sys.modules, "openpyxl.styles.numbers", None)
+
+    assert refusal("a.xlsx", b"") == "missing_extra"

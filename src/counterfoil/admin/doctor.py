@@ -16,6 +16,7 @@ from counterfoil.journal.keys import SIGNING_KEY_VARIABLE, Keyring
 from counterfoil.journal.tables import outbox
 from counterfoil.kernel.caller import Credential
 from counterfoil.kernel.errors import Error
+from counterfoil.knowledge.origins import count_older
 from counterfoil.knowledge.revisions import index_of
 from counterfoil.knowledge.visible_rows import VisibilityCache
 from counterfoil.models.client import check_ready
@@ -197,6 +198,12 @@ def _embeddings(project: Examined, tx: Tx) -> Iterator[Finding]:
             yield "ok", "Every passage that you may read has its vector."
 
 
+def _documents(project: Examined, tx: Tx) -> Iterator[Finding]:
+    if older := count_older(tx):
+        message = f"Documents that you may read and that an older, less exact reader indexed: {older}."
+        yield "warning", message, "Have their owners add or upload them again, such as with: counterfoil knowledge add"
+
+
 def _erasures(project: Examined, tx: Tx) -> Iterator[Finding]:
     if unverified := _count(tx, erasures, erasures.c.verified_at.is_(None)):
         yield "warning", f"Not yet verified: {unverified}.", "See what they wait for: counterfoil erasures list"
@@ -213,5 +220,6 @@ _STORE_CHECKS = {
     "runs": _runs,
     "outbox": _outbox,
     "erasures": _erasures,
+    "documents": _documents,
     "embeddings": _embeddings,
 }

@@ -12,8 +12,10 @@ from counterfoil.kernel.digests import digest
 from counterfoil.kernel.errors import Error, Invalid
 from counterfoil.kernel.progress import Observer, Progress
 from counterfoil.knowledge.contract import MAX_FILE_BYTES, AddFiles, Ingested, document_id
-from counterfoil.knowledge.formats.readers import check_file_size, is_document, read
+from counterfoil.knowledge.formats.process import check_file_size
+from counterfoil.knowledge.formats.registry import is_document, is_image
 from counterfoil.knowledge.ingestion import Ingestion, Report
+from counterfoil.knowledge.origins import FILE, OLDER_FILE
 from counterfoil.knowledge.publisher import Change
 from counterfoil.knowledge.restrictions import FILE_GONE
 from counterfoil.knowledge.revisions import PUBLISHED
@@ -21,7 +23,6 @@ from counterfoil.knowledge.tables import documents, revisions
 from counterfoil.project.folder import Folder
 from counterfoil.store.transactions import Store
 
-_FILE = "file"
 _IGNORED_PREFIXES = (".", "~$")
 _IGNORED_FOLDERS = {"node_modules", "__pycache__", "__MACOSX", "site-packages"}
 
@@ -36,7 +37,7 @@ def add(store: Store, caller: Caller, folder: Folder, observe: Observer, request
         try:
             change = _change(folder, name, path, known.get(name), ingestion)
         except Error as error:
-            ingestion.refusals.append((name, error))
+            refuse_file(folder, request.path, ingestion, name, error)
         else:
             ingestion.put(change)
     tops = [_id_of(folder, folder.locate(written)) for written in request.path]
@@ -53,6 +54,14 @@ def find(folder: Folder, paths: Sequence[str], report: Report, prunable: Iterabl
         if not os.path.lexists(top) and not _below(prunable, _id_of(folder, top)):
             raise Invalid("missing_file", f"There is no file or folder {written}.", "Check the path.")
     return {_id_of(folder, path): path for top in tops for path in _files(folder, top, report)}
+
+
+def refuse_file(folder: Folder, paths: Sequence[str], report: Report, name: str, error: Error) -> None:
+    """A folder's pictures need not be documents, so one that gives no text is no failure."""
+    if is_image(name) and not any(_id_of(folder, folder.locate(written)) == name for written in paths):
+        report.ignored += 1
+    else:
+        report.refusals.append((name, error))
 
 
 def bytes_of(folder: Folder, name: str, path: Path) -> bytes:
@@ -72,7 +81,9 @@ def _change(folder: Folder, name: str, path: Path, known_hash: str | None, inges
     data = bytes_of(folder, name, path)
     if (hashed := digest(data)) == known_hash:
         return Change(name, allow=ingestion.allow)
-    return Change(name, read(name, data, ingestion.warnings), ingestion.allow, origin=_FILE, file_hash=hashed)
+    reading = ingestion.read(name, data)
+    # With no hash it is read again next time, when OCR may have been installed.
+    return Change(name, reading.content, ingestion.allow, origin=FILE, file_hash=None if reading.wants_ocr else hashed)
 
 
 def _files(folder: Folder, top: Path, report: Report) -> Iterator[Path]:
@@ -102,12 +113,13 @@ def _files(folder: Folder, top: Path, report: Report) -> Iterator[Path]:
                 yield path
 
 
-def _known_files(store: Store, caller: Caller, collection: str) -> dict[str, str]:
-    """The hash of each file whose document is published."""
+def _known_files(store: Store, caller: Caller, collection: str) -> dict[str, str | None]:
+    """Each file whose document is published, with its hash unless it is to be read again."""
     mine = (documents.c.tenant == caller.tenant, documents.c.owner == caller.id, documents.c.collection == collection)
-    files = PUBLISHED.where(*mine, revisions.c.origin == _FILE).subquery()
+    files = PUBLISHED.where(*mine, revisions.c.origin.in_([FILE, *OLDER_FILE])).subquery()
     with store.read(caller) as tx:
-        return {row.document: row.file_hash for row in tx.execute(select(files.c.document, files.c.file_hash))}
+        rows = tx.execute(select(files.c.document, files.c.origin, files.c.file_hash))
+        return {row.document: row.file_hash if row.origin == FILE else None for row in rows}
 
 
 def _id_of(folder: Folder, path: Path) -> str:

@@ -9,7 +9,9 @@ from counterfoil.kernel.caller import Caller
 from counterfoil.kernel.errors import Invalid
 from counterfoil.knowledge import access, publisher
 from counterfoil.knowledge.contract import Ingested, Storing, Upload
-from counterfoil.knowledge.formats.readers import read
+from counterfoil.knowledge.formats import process
+from counterfoil.knowledge.formats.readers import Reading
+from counterfoil.knowledge.origins import UPLOAD
 from counterfoil.knowledge.passages import label, storable, verbatim
 from counterfoil.knowledge.publisher import Change, Outcome
 from counterfoil.knowledge.revisions import index_of
@@ -76,6 +78,11 @@ class Ingestion(Report):
                 self.warnings += access.empty_groups(tx, written)
         return self._audiences[written]
 
+    def read(self, name: str, data: bytes) -> Reading:
+        reading = process.read(name, data)
+        self.warnings += reading.warnings
+        return reading
+
     def put(self, change: Change) -> None:
         self._batch.append(change._replace(loaded=self._loaded, override=self._override))
         self._characters += sum(len(passage.text) for passage in change.content.passages) if change.content else 0
@@ -113,10 +120,10 @@ def upload(store: Store, caller: Caller, folder: Folder, request: Upload) -> Ing
     if request.plain:
         content = verbatim(request.document, request.title or "", request.text or "")
     else:
-        content = read(request.document, _bytes_of(request), ingestion.warnings)
+        content = ingestion.read(request.document, _bytes_of(request)).content
     if request.title:
         content = content._replace(title=label(request.title))
-    change = Change(request.document, content, ingestion.allow, sequence=request.sequence, origin="upload")
+    change = Change(request.document, content, ingestion.allow, sequence=request.sequence, origin=UPLOAD)
     ingestion.put(change._replace(new=request.new))
     result = ingestion.finish()
     if ingestion.refusals:

@@ -11,6 +11,7 @@ from counterfoil.identity.authentication import names_of
 from counterfoil.kernel.errors import Conflict, Error
 from counterfoil.kernel.ids import new_id
 from counterfoil.knowledge.access import acl_of, check_may_publish, display_names, principals_in, users_in
+from counterfoil.knowledge.origins import after_reading_again
 from counterfoil.knowledge.passages import Content, searchable_texts
 from counterfoil.knowledge.restrictions import (
     READERS_FROM_SOURCE,
@@ -204,11 +205,16 @@ def _next_revision(
     hashes = change.content and passage_hashes(change.content.passages)
     hashed = change.content and content_hash(change.content.title, hashes)
     changed: dict[str, Any] = {}
+    renewed = after_reading_again(last.origin, change.origin)
     if change.sequence is not None:
         sequence_hash = hash_of(hashed, None if change.allow is None else sorted(change.allow))
         if last.sequence is not None and change.sequence <= last.sequence and not _corrects(last, change, hashed):
-            return _replayed(last, change, sequence_hash), None
+            if not renewed or change.sequence < last.sequence:
+                return _replayed(last, change, sequence_hash), None
+            change = change._replace(allow=None)  # Today's reader may give other text. A replay changes no reader.
         changed = {"sequence": change.sequence, "sequence_hash": sequence_hash}
+    if renewed:
+        changed |= {"origin": renewed, "file_hash": change.file_hash}
 
     if change.removal is not None:
         if last.content is None and not changed:

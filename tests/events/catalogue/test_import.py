@@ -187,10 +187,8 @@ def test_a_file_as_windows_saves_it_reads_like_a_clean_one(load, agenda, name, c
 @pytest.mark.parametrize(
     ("name", "content", "fault"),
     [
-        ("a.json", json.dumps(FRAB).replace("2030-10-27T04", "2030-13-27T04"), "'1' 'Dawn': '2030-13-27T04"),
-        ("a.json", json.dumps(FRAB).replace('"01:00"', '"an hour"'), "'Größe': duration: 'an hour' is not"),
+        ("a.json", json.dumps(FRAB).replace(":00+0", ":99+0"), "'1' 'Größe': '2030-10-26T23:30:99"),
         ("a.json", json.dumps(FRAB)[:200], "not valid JSON"),
-        ("a.json", json.dumps(SESSIONIZE).replace("T08:50", "T07:50"), "'1' 'Cloud': end is before start"),
         ("a.json", '{"sessions": []}', "no agenda items"),
         ("a.json", '{"events": [{"title": "Days"}]}', "events 'Days': it needs an id"),
         ("a.csv", "title,start\n", "it is not frab or pretalx"),

@@ -5,7 +5,7 @@ from collections import Counter
 from time import sleep
 from typing import Any
 
-from counterfoil.kernel.errors import Conflict, Forbidden, Invalid, NotFound, Throttled
+from counterfoil.kernel.errors import Conflict, Forbidden, Invalid, NotFound, Throttled, Unavailable
 from counterfoil.kernel.operation import Call
 from counterfoil.kernel.progress import Notice, Observer, Progress
 from counterfoil.knowledge import file_loader, jsonl_import
@@ -25,8 +25,10 @@ def add(call: Call, folder: Folder, observe: Observer, request: AddFiles) -> Ing
         observe(Progress("Uploading files", done, len(found)))
         try:
             uploads.put(name, None, base64=base64.b64encode(file_loader.bytes_of(folder, name, path)).decode())
-        except (Invalid, Conflict) as error:
-            uploads.refusals.append((name, error))
+        except (Invalid, Conflict, Unavailable) as error:
+            if isinstance(error, Unavailable) and error.code != "missing_extra":
+                raise
+            file_loader.refuse_file(folder, request.path, uploads, name, error)
     return uploads.finish()
 
 

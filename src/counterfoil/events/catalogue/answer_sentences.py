@@ -39,7 +39,7 @@ def on_topic(listing: CatalogueIndex, event: Event, topic: Topic, now: datetime,
     if topic == "agenda":
         rows = listing.agenda.having(event=event.id)
         if weekday is not None:
-            rows = [row for row in rows if (day := row[1].listed_on) and day.weekday() == weekday]
+            rows = [row for row in rows if _is_on(row[1], weekday)]
         total, listed = len(rows), [_item(listing, *row) for row in rows[:_MOST_LISTED]]
     elif topic == "speakers":
         total, listed = len(event.speakers), [_speaker(event, each) for each in event.speakers[:_MOST_LISTED]]
@@ -67,6 +67,11 @@ def about(listing: CatalogueIndex, passage: Passage, now: datetime) -> Sentence:
         case Ticket() as ticket:
             return _price(passage.event, ticket, now)
     return _dates(passage.event, now)
+
+
+def _is_on(item: Item, weekday: int) -> bool:
+    first, last = item.listed_on, item.last_day
+    return first is not None and last is not None and (weekday - first.weekday()) % 7 <= (last - first).days
 
 
 def _dates(event: Event, now: datetime) -> Sentence:

@@ -93,10 +93,10 @@ class _Gathered:
 
     def _json(self, file: str, value: Any) -> None:
         keys = value.keys() if isinstance(value, dict) else set()
-        if "events" in keys:
-            self._ours(file, value)
-        elif keys & {"schedule", "conference"}:
+        if keys & {"schedule", "conference"}:
             self._schedule(file, frab.read_json(value))
+        elif "events" in keys:
+            self._ours(file, value)
         elif "sessions" in keys or isinstance(value, list):
             self._schedule(file, sessionize.read(value))
         else:
@@ -124,7 +124,7 @@ class _Gathered:
 
     def _schedule(self, file: str, schedule: Schedule) -> None:
         if not schedule.slots:
-            raise ValueError("it has no agenda items")
+            raise ValueError(schedule.faults[0] if schedule.faults else "it has no agenda items")
         request, stem = self._request, PurePath(file).name.lstrip(".").partition(".")[0]
         title = request.title or schedule.facts.get("title") or stem
         id = request.event or schedule.facts.get("id") or slug(title, "event")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Generic, TypeVar
 
@@ -69,6 +69,13 @@ class CatalogueIndex:
     def id_of(self, name: str | None) -> str | None:
         return None if name is None else self.event(name).id
 
+    def agenda_on(self, day: date | None, **wanted: str | None) -> Sequence[tuple[Event, Item]]:
+        """An item of several days is on each of them."""
+        rows = self.agenda.having(day=str(day) if day else None, **wanted)
+        longer = self.agenda.having(days="several", **wanted) if day else ()
+        under_way = [row for row in longer if str(row[1].listed_on) < str(day) <= str(row[1].last_day)]
+        return [*under_way, *rows] if under_way else rows
+
     @cached_property
     def by_id(self) -> dict[str, Event]:
         return {event.id: event for event in self.events}
@@ -127,6 +134,7 @@ class CatalogueIndex:
 
     def _facets_of(self, event: Event, item: Item) -> Iterator[tuple[str, str]]:
         yield "day", str(item.listed_on)
+        yield "days", "one" if item.listed_on == item.last_day else "several"
         yield from ((facet, folded(name)) for facet, name in (("room", item.room), ("track", item.track)) if name)
         for id in item.speakers:
             yield from (("speaker_id", id), ("speaker", folded(id)))

@@ -57,8 +57,7 @@ def event(snapshots: SnapshotCache, request: ShowEvent) -> EventDetail:
 def agenda(snapshots: SnapshotCache, request: ListAgenda) -> Counted[ItemView]:
     listing = snapshots.catalogue()
     named = {facet: folded(name) for facet in ("room", "track", "speaker") if (name := getattr(request, facet))}
-    day = str(request.day) if request.day else None
-    rows = listing.agenda.having(event=listing.id_of(request.event), day=day, **named)
+    rows = listing.agenda_on(request.day, event=listing.id_of(request.event), **named)
     page = request.page(rows, lambda row: ItemView.of(listing, *row))
     return Counted[ItemView](**page, **listing.snapshot.dated(snapshots.now()))
 

@@ -1,6 +1,7 @@
 """Each record as a passage of text: what is searched, and what an answer cites. No passage depends on the time."""
 
 from collections.abc import Iterator, Mapping
+from datetime import time
 from typing import Literal, NamedTuple, TypeAlias
 
 from counterfoil.events.catalogue.records import Call, Event, Item, Part, Ticket
@@ -75,6 +76,8 @@ def item_in_words(item: Item) -> str:
     start, end = item.span
     if start is None:
         return "not yet scheduled"
+    if end and end > start and start.time() == end.time() == time.min:
+        return f"{days_in_words(str(start.date()), str(item.last_day))}, all day"
     if end and (end.date(), end.utcoffset()) == (start.date(), start.utcoffset()):
         return f"{start.day} {start:%B %Y, %H:%M} to {end:%H:%M} {offset_of(end)}"
     return " to ".join(map(moment_in_words, filter(None, item.span)))

@@ -18,6 +18,7 @@ from counterfoil.events.catalogue.times import (
     first_day,
     is_month,
     last_day,
+    last_day_of,
     midnight,
     placed,
     zone_named,
@@ -78,6 +79,10 @@ class Item(Timed):
     @property
     def listed_on(self) -> date | None:
         return self.day or (self.start.date() if self.start else None)
+
+    @property
+    def last_day(self) -> date | None:
+        return self.listed_on and last_day_of(self.listed_on, self.end)
 
 
 class Speaker(Part):
@@ -209,7 +214,11 @@ class Event(Written):
     def ends(self) -> datetime:
         """When its last day is over or, if later, the last item of that day's programme."""
         last = last_day(self.end or self.start)
-        late = (item.end for item in self.agenda if item.end and item.listed_on == last and not item.cancelled)
+        late = (
+            item.end
+            for item in self.agenda
+            if item.end and last in (item.listed_on, item.last_day) and not item.cancelled
+        )
         return max([midnight(last + timedelta(days=1), zone_named(self.timezone)), *late])
 
     def state(self, now: datetime) -> EventState:

@@ -54,6 +54,11 @@ def last_day(day: str) -> date:
     return first.replace(day=calendar.monthrange(first.year, first.month)[1]) if is_month(day) else first
 
 
+def last_day_of(first: date, end: datetime | None) -> date:
+    """Of an agenda item. One that ends in the small hours belongs to the evening before."""
+    return max(first, (end - timedelta(hours=6, microseconds=1)).date()) if end else first
+
+
 def midnight(day: date, zone: tzinfo) -> datetime:
     """The first instant of a day."""
     offset = datetime.combine(day, time(), zone).utcoffset() or timedelta()

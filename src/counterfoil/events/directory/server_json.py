@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from counterfoil.events.catalogue.formats.loose_values import fields, link, listed, reading, records, stated, text
+from counterfoil.events.catalogue.formats.loose_values import fields, link, reading, records, stated, text
 from counterfoil.events.catalogue.snapshots import describe
 
 _OFFICIAL = "io.modelcontextprotocol.registry/official"
@@ -18,7 +18,7 @@ def read(written: Any, warnings: list[str]) -> list[dict[str, Any]]:
         with reading(describe(server, f"server number {number}")):
             meta = fields(entry.get("_meta"), "_meta") | fields(server.get("_meta"), "_meta")
             official = fields(meta.get(_OFFICIAL), _OFFICIAL)
-            status = text(official.get("status"), server.get("status")).lower()
+            status = text(official.get("status"), server.get("status"), *_values(meta, "status")).lower()
             tool = _tool(server, meta, warnings)
         tool["deprecated"] = status == "deprecated"
         id = tool["id"]
@@ -72,9 +72,14 @@ def _tool(server: dict[str, Any], meta: dict[str, Any], warnings: list[str]) -> 
 
 
 def _tags(meta: dict[str, Any]) -> Iterator[str]:
-    """Publishers keep their tags at whatever depth of `_meta` they like."""
+    lists = (value for value in _values(meta, "tags", "keywords", "categories") if isinstance(value, list))
+    return filter(None, (text(tag) for tags in lists for tag in tags))
+
+
+def _values(meta: dict[str, Any], *keys: str) -> Iterator[Any]:
+    """Publishers keep their tags and their status at whatever depth of `_meta` they like."""
     for key, value in meta.items():
         if isinstance(value, dict):
-            yield from _tags(value)
-        elif key in ("tags", "keywords", "categories") and isinstance(value, list):
-            yield from filter(None, map(text, listed(value, key)))
+            yield from _values(value, *keys)
+        elif key in keys:
+            yield value

@@ -1,14 +1,19 @@
 """The HTML pages."""
 
+from collections.abc import Sequence
+from datetime import date, timedelta
 from itertools import groupby
 
 from starlette.responses import RedirectResponse, Response
 
+from counterfoil.events.catalogue.times import last_day_of
+from counterfoil.events.catalogue.views import ItemView
 from counterfoil.events.site import json_ld
 from counterfoil.events.site.page_request import PageRequest, tool_path
 
 PAGE = 50
 AGENDA_PAGE = 250
+_MOST_DAYS_OF_AN_ITEM = 31
 
 
 async def events(visit: PageRequest) -> Response:
@@ -25,7 +30,7 @@ async def event(visit: PageRequest) -> Response:
     agenda = await visit.look("catalogue.agenda", event=shown.id, limit=AGENDA_PAGE, cursor=visit.asked("cursor"))
     path = f"/events/{shown.id}"
     # Sorting is stable, so each day stays in order of time. Items with no day come last.
-    by_day = sorted(agenda.items, key=lambda item: str(item.day))
+    by_day = sorted(((day, item) for item in agenda.items for day in _days_of(item)), key=lambda each: str(each[0]))
     return await visit.page(
         "event",
         title=shown.title,
@@ -35,10 +40,17 @@ async def event(visit: PageRequest) -> Response:
         data=json_ld.event(shown, agenda.items, visit.base + path),
         agenda=agenda,
         size=AGENDA_PAGE,
-        days=[(day, list(items)) for day, items in groupby(by_day, lambda item: item.day)],
+        days=[(day, [item for _, item in items]) for day, items in groupby(by_day, lambda each: each[0])],
         recordings=await visit.look("catalogue.recordings", event=shown.id, limit=1000),
         intake=(await visit.look("catalogue.participate", event=shown.id, limit=1)).intake,
     )
+
+
+def _days_of(item: ItemView) -> Sequence[date | None]:
+    if item.day is None:
+        return [None]
+    count = (last_day_of(item.day, item.end) - item.day).days + 1
+    return [item.day + timedelta(days=later) for later in range(min(count, _MOST_DAYS_OF_AN_ITEM))]
 
 
 async def speakers(visit: PageRequest) -> Response:

@@ -1,10 +1,11 @@
-"""Splits a document into sections at its headings."""
+"""Gathers a document's paragraphs and tables, and splits them into sections at its headings."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
-from counterfoil.kernel.errors import Invalid
+from counterfoil.knowledge.formats.grid import Grid, Line
+from counterfoil.knowledge.formats.inline import collapsed
 from counterfoil.knowledge.passages import Section, label
 
 Parsed: TypeAlias = tuple[str, Iterable[Section]]
@@ -16,15 +17,28 @@ class Heading(NamedTuple):
     text: str
 
 
-def tags_in(markup: bytes) -> int:
-    """About how many elements and attributes there are."""
-    return markup.count(b"<") - markup.count(b"</") + markup.count(b"=")
+class Outline:
+    def __init__(self) -> None:
+        self.blocks: list[str] = []
+        self.headings: dict[int, Heading] = {}
 
+    def paragraph(self, text: str) -> None:
+        if text := collapsed(text):
+            self.blocks.append(text)
 
-def check_tags(name: str, tags: int, most: int) -> None:
-    """A parser holds each in hundreds of bytes, however few it took in the file."""
-    if tags > most:
-        raise Invalid("file_too_large", f"{name} has more than {most:,} tags and attributes.", "Split it.")
+    def heading(self, level: int, text: str) -> None:
+        if text := " ".join(collapsed(text).strip("\u200b¶# \n").split()):
+            self.headings[len(self.blocks)] = Heading(level, text)
+            self.blocks.append(text)
+
+    def table(self, grid: Grid) -> None:
+        self.blocks += [line.text for line in grid.lines()]
+
+    def text(self) -> str:
+        return "\n".join(self.blocks)
+
+    def sections(self) -> Iterator[Section]:
+        return outlined(self.blocks, self.headings, "paragraph")
 
 
 def outlined(blocks: Sequence[str], headings: Mapping[int, Heading], unit: str) -> Iterator[Section]:
@@ -41,11 +55,19 @@ def outlined(blocks: Sequence[str], headings: Mapping[int, Heading], unit: str) 
         yield Section("\n".join(blocks[start:stop]), path, numbers=numbers, unit=unit)
 
 
+def sheet_sections(grid: Grid, place: str = "") -> Iterator[Section]:
+    """Tables below one another share a section. One that stands beside another begins a new one."""
+    runs: list[list[Line]] = []
+    for lines in filter(None, grid.tables()):
+        if runs and runs[-1][-1].row < lines[0].row:
+            runs[-1] += lines
+        else:
+            runs.append(lines)
+    for run in runs:
+        yield Section("\n".join(line.text for line in run), place=place, numbers=[line.row for line in run], unit="row")
+
+
 def title_in(headings: Mapping[int, Heading]) -> str:
     """The first heading, if no other is its equal."""
     first, *rest = [*headings.values()] or [Heading(0, "")]
     return first.text if all(other.level > first.level for other in rest) else ""
-
-
-def table_row(cells: Iterable[str]) -> str:
-    return " | ".join(" ".join(cell.split()) for cell in cells).strip("| ")

@@ -1,38 +1,43 @@
 """Reads a PDF a page at a time, in the order that the file draws its text."""
 
 import re
-import threading
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 
 import pypdfium2 as pdfium
 from pypdfium2 import raw
 
-from counterfoil.kernel.errors import Invalid
+from counterfoil.knowledge.formats import ocr
+from counterfoil.knowledge.formats.archive import locked
+from counterfoil.knowledge.formats.omissions import Omissions
 from counterfoil.knowledge.formats.outline import Parsed
+from counterfoil.knowledge.formats.page_layout import page_text
+from counterfoil.knowledge.formats.pdf_annotations import add_annotations
+from counterfoil.knowledge.formats.pdf_words import LINE_END_HYPHEN, Drawing, words_of
 from counterfoil.knowledge.passages import Section, check_size
 
-_PDFIUM = threading.Lock()  # It is not safe on two threads, even for different files.
-_ALEF_LAM = re.compile("[\u0622\u0623\u0625\u0627]\u0644")
-_HYPHEN_AT_LINE_END = "\ufffe"
 _NOT_A_TITLE = re.compile(r"untitled|microsoft \w+ - .*|powerpoint presentation|.*\.\w{3,4}", re.IGNORECASE)
+_NO_MEANING = re.compile("[\x00-\x08\x0e-\x1f\ue000-\uefff\ufffd]")
+_BROKEN_WORD = re.compile(rf"(?<![\w-])([\w-]*){LINE_END_HYPHEN}\s*([\w-]*)")
+_STAMP_CHARACTERS = 100
+"""A scanner adds up to this much to a page, such as its number."""
 
 
-def pdf(name: str, data: bytes, warnings: list[str]) -> Parsed:
-    sections, scanned, size = [], [], 0
-    with _PDFIUM, closing(_opened(name, data)) as document:
+def read(name: str, data: bytes, omissions: Omissions) -> Parsed:
+    texts, size = [], 0
+    with closing(_opened(name, data)) as document:
+        if document.get_formtype() == raw.FORMTYPE_XFA_FULL:
+            omissions.unread("an XFA form")
+        elif document.get_formtype() != raw.FORMTYPE_NONE:
+            document.init_forms()
+        if document.count_attachments():
+            omissions.unread("attached files")
         title = document.get_metadata_value("Title").strip()
         for number in range(1, len(document) + 1):
-            with closing(document[number - 1]) as page, closing(page.get_textpage()) as characters:
-                if (text := _text(characters)).strip():
-                    sections.append(Section(text, place=f"page {number}", page=number))
-                elif any(page.get_objects([raw.FPDF_PAGEOBJ_IMAGE])):
-                    scanned.append(number)
-            check_size(name, size := size + len(text))
-    if not sections:
-        hint = "Run it through OCR first, such as with ocrmypdf."
-        raise Invalid("no_text", f"{name} has no text: it is scanned, or its pages are only images.", hint)
-    if scanned:
-        warnings.append(f"{name} has pages that are only images, which were not read: {', '.join(map(str, scanned))}.")
+            with closing(document[number - 1]) as page:
+                texts.append(_text(page, f"page {number}", omissions))
+            check_size(name, size := size + len(texts[-1]))
+    sections = [Section(text, place=f"page {at}", page=at) for at, text in enumerate(_with_words_mended(texts), 1)]
     return "" if _NOT_A_TITLE.fullmatch(title) else title, sections
 
 
@@ -41,15 +46,36 @@ def _opened(name: str, data: bytes) -> pdfium.PdfDocument:
         return pdfium.PdfDocument(data)
     except pdfium.PdfiumError as error:
         if error.err_code in (raw.FPDF_ERR_PASSWORD, raw.FPDF_ERR_SECURITY):
-            raise Invalid("password_protected", f"{name} is password-protected.", "Save a copy without one.") from None
+            raise locked(name) from None
         raise
 
 
-def _text(characters: pdfium.PdfTextPage) -> str:
-    def mended(pair: re.Match[str]) -> str:
-        # PDFium reverses right-to-left text letter by letter, and so also the two letters of one lam-alef glyph.
-        first, second = (raw.FPDFText_GetCharIndexFromTextIndex(characters, pair.start() + at) for at in (0, 1))
-        one_glyph = min(first, second) >= 0 and characters.get_charbox(first) == characters.get_charbox(second)
-        return pair[0][::-1] if one_glyph else pair[0]
+def _text(page: pdfium.PdfPage, place: str, omissions: Omissions) -> str:
+    drawing = Drawing(page)
+    words, any_hidden = words_of(page, drawing)
+    if any_hidden:
+        omissions.hidden(f"text on {place}")
+    text = page_text(add_annotations(page, words), drawing.rules)
+    garbled = len(_NO_MEANING.findall(text)) > len(text) / 4  # Its fonts do not say which letters they draw.
+    if garbled or (drawing.is_scan and len(text) < _STAMP_CHARACTERS) or (drawing.has_pictures and not text):
+        text = "" if garbled else text
+        if ocr.is_available(place, omissions):
+            picture = page.render(scale=min(3, ocr.LONGEST_SIDE / max(page.get_size()))).to_pil()
+            return ocr.text_of(picture, place, omissions) or text
+    return text
 
-    return _ALEF_LAM.sub(mended, characters.get_text_range()).replace(_HYPHEN_AT_LINE_END, "").replace("\r\n", "\n")
+
+def _with_words_mended(texts: Sequence[str]) -> Iterator[str]:
+    """A hyphen at the end of a line may belong to its word, or only break it. The rest of the document often tells."""
+    known = {word for text in texts for word in re.findall(r"[\w-]+", _BROKEN_WORD.sub(" ", text).lower())}
+
+    def mended(broken: re.Match[str]) -> str:
+        head, tail = broken.groups()
+        joined, hyphenated = head + tail, f"{head}-{tail}"
+        if joined.lower() in known or hyphenated.lower() in known:
+            return joined if joined.lower() in known else hyphenated
+        one_word = joined.isalpha() and (joined.isupper() or (head[1:] + tail).islower())
+        two_words = all(len(part) > 3 and part.lower() in known for part in (head, tail))
+        return joined if one_word and not two_words else hyphenated
+
+    return (_BROKEN_WORD.sub(mended, text).replace(LINE_END_HYPHEN, "") for text in texts)

@@ -1,54 +1,45 @@
-"""Chooses a reader by a file's name."""
+"""Reads a file into passages in this process, with no limit on time or memory."""
 
 import pkgutil
+from collections.abc import Callable
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from counterfoil.kernel.errors import Error, Invalid, missing_extra
-from counterfoil.knowledge.contract import MAX_FILE_BYTES
+from counterfoil.knowledge.formats.omissions import Omissions
+from counterfoil.knowledge.formats.outline import Parsed
+from counterfoil.knowledge.formats.registry import format_of, suffix_of
 from counterfoil.knowledge.passages import Content, content_of
 
-_READERS = {
-    "markup:markdown": "md markdown mdx mdown mkd",
-    "markup:html": "html htm xhtml",
-    "markup:text": "txt text rst adoc asciidoc org tex log",
-    "tabular:delimited": "csv tsv",
-    "pdf:pdf": "pdf",
-    "office:word": "docx",
-    "office:slides": "pptx",
-    "office:workbook": "xlsx xlsm",
-}
-_BY_SUFFIX = {f".{suffix}": reader for reader, suffixes in _READERS.items() for suffix in suffixes.split()}
-_CONVERTIBLE = {".doc", ".ppt", ".xls", ".odt", ".odp", ".ods", ".rtf", ".epub", ".pages", ".numbers"}
-_BARE_NAMES = {"readme", "license", "licence", "notice", "changelog", "authors", "contributing"}
+
+class Reading(NamedTuple):
+    content: Content
+    warnings: list[str]
+    wants_ocr: bool
 
 
-def is_document(name: str) -> bool:
-    """Whether someone who adds a folder means this file too. If it then cannot be read, they are told."""
-    path = PurePosixPath(name.lower())
-    return path.suffix in _BY_SUFFIX or path.suffix in _CONVERTIBLE or path.name in _BARE_NAMES
-
-
-def read(name: str, data: bytes, warnings: list[str]) -> Content:
-    """A file of no known kind is read as text."""
-    path = PurePosixPath(name)
-    check_file_size(name, len(data))
-    if (suffix := path.suffix.lower()) in _CONVERTIBLE:
-        raise Invalid("unsupported_format", f"{name} is a {suffix} file.", "Save it as PDF, DOCX, PPTX or XLSX.")
+def reader_of(name: str) -> Callable[[str, bytes, Omissions], Parsed]:
+    format = format_of(name)
     try:
-        reader = pkgutil.resolve_name(f"counterfoil.knowledge.formats.{_BY_SUFFIX.get(suffix, 'markup:text')}")
+        reader: Callable[[str, bytes, Omissions], Parsed] = pkgutil.resolve_name(format.reader)
     except ImportError:
-        raise missing_extra("office", f"Reading {name}") from None
+        if format.extra is None:
+            raise
+        raise missing_extra(format.extra, f"Reading {name}") from None
+    return reader
+
+
+def read(name: str, data: bytes) -> Reading:
+    reader, omissions = reader_of(name), Omissions(name)
     try:
-        title, sections = reader(name, data, warnings)
+        title, sections = reader(name, data, omissions) if data else ("", ())
         content = content_of(name, title, sections)
-    except Error:
+    except (Error, MemoryError):
         raise
     except Exception as error:  # Given a damaged file, a parser may fail in any way at all.
-        message = f"{name} is damaged, or is not really a {suffix} file ({type(error).__name__})."
+        message = f"{name} is damaged, or is not really a {suffix_of(name)} file ({type(error).__name__})."
         raise Invalid("unreadable_file", message, "Open it and save it again.") from None
-    return content if content.title else content._replace(title=path.stem)
-
-
-def check_file_size(name: str, size: int) -> None:
-    if size > MAX_FILE_BYTES:
-        raise Invalid("file_too_large", f"{name} is larger than {MAX_FILE_BYTES >> 20} MiB.", "Split it.")
+    if not any(passage.text for passage in content.passages):
+        raise omissions.no_text()
+    content = content._replace(title=content.title or PurePosixPath(name).stem)
+    return Reading(content, omissions.warnings(), omissions.wants_ocr)

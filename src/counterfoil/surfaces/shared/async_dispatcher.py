@@ -1,7 +1,7 @@
 """Runs the synchronous dispatch on thread pools for the event loop, with rate and concurrency limits.
 
-Reads, writes and calls that start a run have threads of their own, so that no kind can use up another's. Waiting for
-a run takes no thread.
+Reads, writes, uploads and calls that start a run have threads of their own, so that no kind can use up another's.
+Waiting for a run takes no thread.
 """
 
 import asyncio
@@ -11,6 +11,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 from counterfoil.app import registry
 from counterfoil.app.dispatch import Begin
@@ -20,6 +21,7 @@ from counterfoil.kernel.errors import Error, NotFound, Unavailable, no_credentia
 from counterfoil.kernel.operation import AnyOperation, Effect, Exposure
 from counterfoil.kernel.progress import Observer, guarded, unobserved
 from counterfoil.kernel.waiter import Waiter
+from counterfoil.knowledge.contract import UPLOAD
 from counterfoil.observability import logs
 from counterfoil.project.settings import Settings
 from counterfoil.runs.state.states import State
@@ -65,9 +67,10 @@ class AsyncDispatcher:
         """Why this process could not drive a run, until whoever follows the run has been told."""
         self._driving: dict[str, asyncio.Task[None]] = {}
         self._waiters: set[Waiter] = set()
+        self._upload_turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._recognised: dict[Credential, str] = {}
         self._cache_cleared_at = time.monotonic()
-        sizes = {"read": 8, "write": 8, "start": 16}
+        sizes = {"read": 8, "write": 8, "upload": 8, "start": 16}
         self._threads = {kind: ThreadPoolExecutor(size, f"counterfoil-{kind}") for kind, size in sizes.items()}
 
     async def call(
@@ -208,7 +211,8 @@ class AsyncDispatcher:
         waiter = Waiter(guarded(observe), drives=self._drives, has_worker=self._has_worker)
         self._waiters.add(waiter)
         try:
-            result = await self._run(kind, partial(self._begin, credential, operation, fields, waiter, key))
+            work = partial(self._begin, credential, operation, fields, waiter, key)
+            result = await (self._upload(credential, work) if operation.name == UPLOAD.name else self._run(kind, work))
         finally:
             waiter.end()
             self._waiters.discard(waiter)
@@ -217,6 +221,14 @@ class AsyncDispatcher:
             hint = "It goes on without this call. Ask for it again when a server is up."
             raise Unavailable("server_stopping", f"The server stopped while waiting for {what}.", hint)
         return result
+
+    async def _upload(self, credential: Credential, work: Callable[[], Any]) -> Any:
+        """A file may take long to read. Each user's are read one at a time, and the rest wait with no thread."""
+        turn = self._upload_turns.setdefault(await self.recognise(credential), asyncio.Lock())
+        await turn.acquire()
+        reading = asyncio.ensure_future(self._run("upload", work))
+        reading.add_done_callback(lambda _: turn.release())  # Not when the caller hangs up, since the work goes on.
+        return await asyncio.shield(reading)
 
     async def _run(self, kind: str, begin: Callable[[], Any]) -> Any:
         result = await asyncio.get_running_loop().run_in_executor(self._threads[kind], begin)

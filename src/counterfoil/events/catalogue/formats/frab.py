@@ -1,4 +1,4 @@
-"""The schedule that frab, pretalx and Pentabarf export, as JSON or as XML."""
+"""The schedule that frab, pretalx and Pentabarf export, as JSON or as XML, and its version 2 from the c3voc hub."""
 
 import re
 from datetime import date, datetime, time, timedelta
@@ -29,13 +29,39 @@ def read_json(written: dict[str, Any]) -> Schedule:
     counts_days = any(text(talk.get("duration")).count(":") == 1 for _, _, talk in talks)
     night = min(_clock(text(conference.get("day_change"), "0:00"), "day_change"), _LATEST_NIGHT)
     for number, (day, room, talk) in enumerate(talks, 1):
-        with reading(describe(talk, f"item number {number}")):
+        with schedule.entry(describe(talk, f"item number {number}")):
             listed_on = _day(day.get("date"))
             slot = _slot(schedule, talk, room)
             slot.day, slot.start = listed_on, _start(talk, listed_on, night)
             slot.end = _duration(text(talk.get("duration")), counts_days)
             schedule.slots.append(slot)
+    _add_version_2(schedule, records(top.get("events"), "events"), conference)
     return schedule
+
+
+def _add_version_2(schedule: Schedule, talks: list[dict[str, Any]], conference: dict[str, Any]) -> None:
+    """Its items are one list, and refer to the conference's rooms and tracks."""
+    names = {
+        (part, text(each.get(key))): text(each.get("name"))
+        for part in ("room", "track")
+        for each in (conference.get(f"{part}s") if talks and isinstance(conference.get(f"{part}s"), list) else None)
+        or ()
+        for key in ("guid", "slug")
+        if isinstance(each, dict) and each.get(key)
+    }
+
+    def name_of(part: str, written: Any) -> str:
+        refers = written if isinstance(written, dict) else {"slug": written}
+        known = (names.get((part, text(refers.get(key)))) for key in ("guid", "slug"))
+        return text(refers.get("name"), *known, refers.get("slug"))
+
+    for number, talk in enumerate(talks, 1):
+        with schedule.entry(describe(talk, f"item number {number}")):
+            named = {part: name_of(part, talk.get(part)) for part in ("room", "track")}
+            slot = _slot(schedule, {"persons": talk.get("participants")} | talk | named, "")
+            slot.start, end = (read_moment(at) if (at := text(talk.get(bound))) else None for bound in ("start", "end"))
+            slot.end = end or _duration(text(talk.get("duration")), counts_days=False)
+            schedule.slots.append(slot)
 
 
 def read_xml(written: str) -> Schedule:

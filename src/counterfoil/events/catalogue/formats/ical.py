@@ -6,14 +6,19 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from itertools import islice
-from typing import Any
+from typing import Any, TypeAlias
 from zoneinfo import available_timezones
 
 import icalendar
 
-from counterfoil.events.catalogue.formats.ical_properties import text_of, times_of, values_of
+from counterfoil.events.catalogue.formats.ical_properties import (
+    content_lines,
+    sequence_of,
+    text_of,
+    times_of,
+    values_of,
+)
 from counterfoil.events.catalogue.formats.ical_recurrence import occurrences
-from counterfoil.events.catalogue.formats.loose_values import reading
 from counterfoil.events.catalogue.formats.schedule_builder import Schedule, Slot
 from counterfoil.events.catalogue.snapshots import MAX_BYTES, describe
 from counterfoil.events.catalogue.times import YEARS
@@ -21,18 +26,19 @@ from counterfoil.events.catalogue.times import YEARS
 MAX_OCCURRENCES = 366
 
 _MIN_ITEM_BYTES = 100
+_ENTRY, _ALARM = (
+    re.compile(rf"^BEGIN:{kind}\n(?:(?!BEGIN:{kind}).*\n)*?END:{kind}\n?", re.MULTILINE | re.IGNORECASE)
+    for kind in ("VEVENT", "VALARM")
+)
+_NAMING = re.compile(r"^(UID|SUMMARY)[^:\n]*:(.*)", re.MULTILINE | re.IGNORECASE)
+
+_Entry: TypeAlias = tuple[str, icalendar.Component, Slot]
 
 
 def read(written: str) -> Schedule:
-    tidied = "\n".join(line.rstrip() for line in re.sub(r"\n[ \t]", "", written.strip()).split("\n"))
+    whole = "\n".join(content_lines(written))
     icalendar.timezone.tzp.use_default()  # It forgets the zones of the last file, which may have the same names.
-    try:
-        with warnings.catch_warnings(action="ignore"):  # It warns of each TZID that is not an IANA name.
-            calendars = icalendar.Calendar.from_ical(tidied.encode(), multiple=True)
-    except (AttributeError, TypeError):  # Its parser stumbles where it is given two values for one.
-        raise ValueError("a TZID, or another value that there can be only one of, is given twice") from None
-    except OSError:  # It looks for a file of that name.
-        raise ValueError("a TZID is not the name of a time zone") from None
+    calendars = _components(_ENTRY.sub("", whole))  # Each entry is parsed alone, so that it can fail alone.
     if not calendars:
         raise ValueError("it ends before END:VCALENDAR")
     for part in (part for each in calendars for zone in each.walk("VTIMEZONE") for part in zone.subcomponents):
@@ -40,12 +46,15 @@ def read(written: str) -> Schedule:
             raise ValueError("VTIMEZONE: its clocks must change by a yearly rule")
     first, schedule, size = calendars[0], Schedule(), 0
     schedule.facts = {"title": text_of(first, "X-WR-CALNAME", "NAME"), "summary": text_of(first, "X-WR-CALDESC")}
-    entries = [entry for calendar in calendars for entry in calendar.walk("VEVENT")]
     parsed, overrides = [], defaultdict(list)
-    for number, entry in enumerate(entries, 1):
-        name = describe({"id": text_of(entry, "UID"), "title": text_of(entry, "SUMMARY")}, f"VEVENT number {number}")
-        with reading(name):
-            parsed.append((name, entry, slot := _slot(schedule, entry)))
+    for number, lines in enumerate(_ENTRY.findall(whole), 1):
+        said = {key.upper(): value for key, value in _NAMING.findall(lines)}
+        name = describe({"id": said.get("UID"), "title": said.get("SUMMARY")}, f"VEVENT number {number}")
+        with schedule.entry(name):
+            entry, *_ = _components(_ALARM.sub("", lines))
+            parsed.append((name, entry, _slot(schedule, entry)))
+    parsed = _latest_revisions(parsed)
+    for _, entry, slot in parsed:
         if "RECURRENCE-ID" in entry and slot.start:
             overrides[slot.id].append((entry, slot))
     series_ids = {slot.id for _, entry, slot in parsed if slot.start and "RECURRENCE-ID" not in entry}
@@ -53,7 +62,8 @@ def read(written: str) -> Schedule:
         if "RECURRENCE-ID" in entry and slot.start and slot.id in series_ids:
             continue  # It comes with its series.
         own = overrides.pop(slot.id, []) if slot.start and "RECURRENCE-ID" not in entry else []
-        with reading(name):
+        slots = []
+        with schedule.entry(name):
             schedule.slots += (slots := _expand(schedule, [(entry, slot), *own]))
         size += sum(_MIN_ITEM_BYTES + len(slot.title) + len(slot.details["summary"]) for slot in slots)
         if size > MAX_BYTES:
@@ -66,6 +76,27 @@ def read(written: str) -> Schedule:
     return schedule
 
 
+def _components(text: str) -> list[icalendar.Component]:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # It warns of each TZID that is not an IANA name.
+            return icalendar.Component.from_ical(text.encode(), multiple=True)
+    except (AttributeError, TypeError):  # Its parser stumbles where it is given two values for one.
+        raise ValueError("a TZID, or another value that there can be only one of, is given twice") from None
+    except OSError:  # It looks for a file of that name.
+        raise ValueError("a TZID is not the name of a time zone") from None
+
+
+def _latest_revisions(entries: list[_Entry]) -> list[_Entry]:
+    """Of entries with one UID, those with the highest SEQUENCE. Equals are all kept: some feeds reuse a UID."""
+    sequences = {
+        at: sequence_of(entry)
+        for at, (_, entry, slot) in enumerate(entries)
+        if slot.id and "RECURRENCE-ID" not in entry
+    }
+    highest = {entries[at][2].id: sequences[at] for at in sorted(sequences, key=sequences.__getitem__)}
+    return [each for at, each in enumerate(entries) if at not in sequences or sequences[at] == highest[each[2].id]]
+
+
 def _slot(schedule: Schedule, entry: icalendar.Component) -> Slot:
     for name, fault in entry.errors:
         if name in ("DTSTART", "DTEND", "DURATION", "RRULE", "EXDATE", "RDATE"):
@@ -76,7 +107,7 @@ def _slot(schedule: Schedule, entry: icalendar.Component) -> Slot:
         "topics": [
             str(name) for each in values_of(entry, "CATEGORIES") for name in getattr(each, "cats", ()) if name.strip()
         ],
-        "summary": text_of(entry, "DESCRIPTION"),
+        "summary": "\n\n".join(dict.fromkeys(map(str, values_of(entry, "DESCRIPTION")))).strip(),
         "url": schedule.link(text_of(entry, "URL")),
         "cancelled": text_of(entry, "STATUS").upper() == "CANCELLED",
     }

@@ -5,14 +5,14 @@ local time, so that cancelling 10:00 in Vienna cancels 09:00 too.
 """
 
 from collections.abc import Iterator, Sequence
-from datetime import date, datetime, time, tzinfo
+from datetime import date, datetime, time, timedelta, tzinfo
 from math import prod
 from typing import Any
 
 import icalendar
 import recurring_ical_events
 
-from counterfoil.events.catalogue.formats.ical_properties import times_of, values_of
+from counterfoil.events.catalogue.formats.ical_properties import sequence_of, times_of, values_of
 from counterfoil.events.catalogue.times import YEARS
 
 _FREQUENCIES = {"DAILY", "WEEKLY", "MONTHLY", "YEARLY"}
@@ -31,16 +31,18 @@ def occurrences(entries: Sequence[icalendar.Component], starts: Sequence[date]) 
     for index, entry in enumerate(entries):
         event = icalendar.Event({"UID": "series", "X-INDEX": index})
         event.add("DTSTART", walls[index])
-        event.add("SEQUENCE", next((each for each in values_of(entry, "SEQUENCE") if isinstance(each, int)), 0))
+        event.add("SEQUENCE", sequence_of(entry))
         if index:
-            replaced = _wall(times_of(entry, "RECURRENCE-ID")[0], zone, hour)
+            replaced = _wall(_as_start(times_of(entry, "RECURRENCE-ID")[0], first), zone, hour)
             event.add("RECURRENCE-ID", replaced, {"RANGE": values_of(entry, "RECURRENCE-ID")[0].params.get("RANGE")})
         else:
             for rule in values_of(series, "RRULE"):
                 event.add("RRULE", _checked(rule, zone, walls[0]))
             for wall in added:
                 event.add("RDATE", wall)
-            for at in times_of(series, "EXDATE"):  # A date alone excepts the whole day.
+            for at in (
+                _as_start(each, first) for each in times_of(series, "EXDATE")
+            ):  # A date alone excepts the whole day.
                 event.add("EXDATE", _wall(at, zone, hour) if isinstance(at, datetime) else _wall(at, zone, hour).date())
         calendar.add_component(event)
     for found in recurring_ical_events.of(calendar).after(datetime.combine(min([*walls, *added]), time.min)):
@@ -52,6 +54,13 @@ def occurrences(entries: Sequence[icalendar.Component], starts: Sequence[date]) 
             yield index, added[wall]
         else:
             yield index, at if isinstance(starts[index], datetime) else at.date()
+
+
+def _as_start(at: date, first: date) -> date:
+    """Programs name one day of an all-day series by its midnight, which in UTC may be on the evening before."""
+    if isinstance(first, datetime) or not isinstance(at, datetime):
+        return at
+    return (at + timedelta(hours=13) if at.tzinfo and at.utcoffset() == timedelta() else at).date()
 
 
 def _checked(rule: Any, zone: tzinfo | None, first: datetime) -> Any:

@@ -1,14 +1,20 @@
 """One event's programme, as a reader gathers it, and as our own JSON."""
 
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta, tzinfo
 from typing import Any
 
+from pydantic import ValidationError
+
 from counterfoil.events.catalogue.field_types import as_line, folded, slug
-from counterfoil.events.catalogue.formats.loose_values import link, reading, stated
+from counterfoil.events.catalogue.formats.loose_values import link, stated
+from counterfoil.events.catalogue.records import Item
 from counterfoil.events.catalogue.snapshots import describe
 from counterfoil.events.catalogue.times import midnight, offset_of, placed, zone_named
+from counterfoil.kernel.contract import problems
 
 
 class NoZone(ValueError):
@@ -38,8 +44,19 @@ class Schedule:
     version: str | None = None
     slots: list[Slot] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+    """Why each entry that could not be read was left out."""
     _speakers: dict[tuple[str, str], dict[str, Any]] = field(default_factory=dict)
     _ids: Counter[tuple[str, str]] = field(default_factory=Counter)
+
+    @contextmanager
+    def entry(self, name: str) -> Iterator[None]:
+        """An entry that cannot be read is left out and named, and the rest of the file is still imported."""
+        try:
+            yield
+        except (ValueError, OverflowError) as error:
+            cause = problems(error) if isinstance(error, ValidationError) else str(error)
+            self.faults.append(as_line(f"{name}: {cause}")[:500].rstrip("."))
 
     def link(self, written: Any) -> str | None:
         return link(written, self.warnings, self.facts.get("url"))
@@ -57,13 +74,17 @@ class Schedule:
         """`zone` overrides the file's. The event lasts for the days that the file gives it, and for all its items."""
         zone = zone or self.zone or self._zone_of_offsets()
         agenda, recordings, days = [], [], list(self.days)
+        clocks = zone_named(zone)
         for slot in self.slots:
-            with reading(describe({"id": slot.id, "title": slot.title}, "an item")):
-                item = self._item(slot, zone_named(zone))
-            agenda.append(stated(item))
-            days += filter(None, [item["day"] or (item["start"] and item["start"].date())])
-            if slot.recording:
-                recordings.append({"id": item["id"], "title": item["title"], "url": slot.recording, "item": item["id"]})
+            with self.entry(describe({"id": slot.id, "title": slot.title}, "an item")):
+                item = Item.model_validate(written := stated(self._item(slot, clocks))).in_zone(clocks)
+                agenda.append(written)
+                days += filter(None, (item.listed_on, item.last_day))
+                if slot.recording:
+                    recordings.append({"id": item.id, "title": item.title, "url": slot.recording, "item": item.id})
+        if not agenda:
+            raise ValueError(self.faults[0])
+        self.warnings[:0] = [f"Left out {fault}." for fault in self.faults]
         if not days:
             raise ValueError("it gives no date for the event, and none of its items has one")
         programme = {"agenda": agenda, "speakers": list(self._speakers.values()), **stated({"recordings": recordings})}
@@ -76,6 +97,9 @@ class Schedule:
         else:
             end = _instant(slot.end, zone) if start else None
         title = as_line(slot.title) or "Untitled"
+        if start and end and end < start:
+            self.warnings.append(f"{title[:80]!r} ends before it starts, so it was kept with no end.")
+            end = None
         day = slot.day if start and slot.day and slot.day == start.date() - timedelta(days=1) else None
         id = self._distinct("item", slot.id or slug(title, "item"))
         return {"id": id, "title": title, "start": start, "end": end, "day": day, **slot.details}

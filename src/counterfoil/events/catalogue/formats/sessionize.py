@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from counterfoil.events.catalogue.formats.loose_values import listed, reading, records, text
+from counterfoil.events.catalogue.formats.loose_values import listed, records, text
 from counterfoil.events.catalogue.formats.schedule_builder import Schedule, Slot
 from counterfoil.events.catalogue.snapshots import describe
 from counterfoil.events.catalogue.times import read_moment
@@ -15,7 +15,7 @@ def read(written: dict[str, Any] | list[Any]) -> Schedule:
     rooms = {text(room.get("id")): text(room.get("name")) for room in records(top.get("rooms"), "rooms")}
     categories = _categories(top, "items")
     for number, session in enumerate(records(top.get("sessions"), "sessions"), 1):
-        with reading(describe(session, f"session number {number}")):
+        with schedule.entry(describe(session, f"session number {number}")):
             chosen = [categories.get(text(id)) for id in listed(session.get("categoryItems"), "categoryItems")]
             labels = [*filter(None, chosen), *_categories(session, "categoryItems").values()]
             details = {

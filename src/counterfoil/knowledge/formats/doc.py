@@ -1,0 +1,151 @@
+"""Reads a Word 97-2003 document, with its tracked changes accepted and its struck text left out.
+
+The structures are those of Microsoft's [MS-DOC]. Nothing can be inserted in such a file, so it is edited in place.
+"""
+
+import io
+import re
+import struct
+from collections.abc import Iterator
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+import olefile
+
+from counterfoil.knowledge.formats import docx, html, rtf
+from counterfoil.knowledge.formats.archive import COMPOUND_FILE, locked
+from counterfoil.knowledge.formats.blocks import Converted
+from counterfoil.knowledge.formats.inline import RAISED, collapsed
+from counterfoil.knowledge.formats.omissions import Omissions
+from counterfoil.knowledge.formats.outline import Parsed
+from counterfoil.knowledge.passages import Section
+
+_DELETED, _STRUCK, _HIDDEN, _DOUBLY_STRUCK, _SCRIPT, _STYLE = 0x0800, 0x0837, 0x083C, 0x2A53, 0x2A48, 0x4A30
+_ON = (1, 0x81)
+_OPTIONAL_HYPHEN = 0x1F
+_STORIES = ("", "", "header and footer", "", "comments", "", "text boxes", "header and footer")
+_STYLES, _CHARACTER_RUNS, _PIECES = 1, 12, 33
+_FIELD_CODE = re.compile("\x13[^\x13\x14\x15]*[\x14\x15]")
+
+
+class _Piece(NamedTuple):
+    start: int
+    stop: int
+    width: int
+
+
+def read(name: str, data: bytes, omissions: Omissions) -> Parsed:
+    if not data.startswith(COMPOUND_FILE):  # Word opens all of these under this name, so programs save them so.
+        other = docx if data.startswith(b"PK") else rtf if data.startswith(b"{\\rtf") else None
+        if other or data.lstrip(b"\xef\xbb\xbf \r\n").startswith(b"<"):
+            return (other or html).read(name, data, omissions)
+        raise ValueError
+    with olefile.OleFileIO(file := io.BytesIO(data), write_mode=True) as storage:
+        stream = bytearray(storage.openstream("WordDocument").read())
+        if stream[11] & 1:
+            raise locked(name)
+        tables = storage.openstream("1Table" if stream[11] & 2 else "0Table").read()
+        pieces = list(_pieces(_table(stream, tables, _PIECES)))
+        _edit(stream, tables, pieces, omissions)
+        if any(path[0] == "ObjectPool" for path in storage.listdir()):
+            omissions.unread("an embedded object, such as a formula or a chart")
+        storage.write_stream("WordDocument", bytes(stream))
+        edited = file.getvalue()
+    text = "".join(
+        stream[piece.start : piece.stop].decode("cp1252" if piece.width == 1 else "utf-16-le", "replace")
+        for piece in pieces
+    )
+    if re.search("\x13 ?FORM(CHECKBOX|DROPDOWN)", text):
+        omissions.unread("a form's check boxes and lists")
+    title, sections = Converted(name, edited, "doc", struck=RAISED).as_document(omissions)
+    return title, [*sections, *_other_stories(stream, text)]
+
+
+def _other_stories(stream: bytearray, text: str) -> Iterator[Section]:
+    """The library reads the body and the notes. The text of everything else follows theirs."""
+    units = text.encode("utf-16-le")
+    for place, (start, stop) in zip(
+        _STORIES, pairwise([0, *accumulate(struct.unpack_from("<8I", stream, 76))]), strict=True
+    ):
+        if place:
+            story = _FIELD_CODE.sub("", units[2 * start : 2 * stop].decode("utf-16-le", "replace"))
+            story = re.sub("[\x00-\x08\x0e-\x1f]", "", re.sub("[\r\x07\x0b]", "\n", story).replace("\x1e", "-"))
+            yield Section("\n".join(dict.fromkeys(collapsed(story).split("\n"))), place=place)
+
+
+def _edit(stream: bytearray, tables: bytes, pieces: list[_Piece], omissions: Omissions) -> None:
+    """Blank what is not to be read. Raised text is relabelled as struck, which is a look that the library reports."""
+    styles = list(_character_styles(_table(stream, tables, _STYLES)))
+    for start, stop, places in list(_runs(stream, _table(stream, tables, _CHARACTER_RUNS))):
+        style = struct.unpack_from("<H", stream, places[_STYLE])[0] if _STYLE in places else len(styles)
+        looks = (styles[style] if style < len(styles) else {}) | {code: stream[at] for code, at in places.items()}
+        unwanted = any(looks.get(code) in _ON for code in (_DELETED, _HIDDEN, _STRUCK, _DOUBLY_STRUCK))
+        if unwanted and _blank(stream, pieces, start, stop) and looks.get(_DELETED) not in _ON:
+            omissions.hidden("text" if looks.get(_HIDDEN) in _ON else "struck-out text")
+    for *_, places in list(_runs(stream, _table(stream, tables, _CHARACTER_RUNS))):  # Runs may share their properties.
+        if _SCRIPT in places and stream[places[_SCRIPT]] == 1:
+            struct.pack_into("<H", stream, places[_SCRIPT] - 2, _STRUCK)
+            if _STRUCK in places:
+                stream[places[_STRUCK]] = 1
+
+
+def _blank(stream: bytearray, pieces: list[_Piece], start: int, stop: int) -> bool:
+    """Whether there was any text. The marks of paragraphs, cells and fields stay."""
+    changed = False
+    for piece in pieces:
+        for at in range(max(start, piece.start), min(stop, piece.stop), piece.width):
+            if int.from_bytes(stream[at : at + piece.width], "little") >= ord(" "):
+                stream[at : at + piece.width] = _OPTIONAL_HYPHEN.to_bytes(piece.width, "little")
+                changed = True
+    return changed
+
+
+def _table(stream: bytearray, tables: bytes, number: int) -> bytes:
+    start, size = struct.unpack_from("<II", stream, 154 + 8 * number)
+    return tables[start : start + size]
+
+
+def _pieces(table: bytes) -> Iterator[_Piece]:
+    at = 0
+    while table[at] == 1:
+        at += 3 + struct.unpack_from("<H", table, at + 1)[0]
+    count = (struct.unpack_from("<I", table, at + 1)[0] - 4) // 12
+    for number, (first, following) in enumerate(pairwise(struct.unpack_from(f"<{count + 1}I", table, at + 5))):
+        (place,) = struct.unpack_from("<I", table, at + 11 + 4 * count + 8 * number)
+        start, width = ((place & 0x3FFFFFFF) // 2, 1) if place & 0x40000000 else (place, 2)
+        yield _Piece(start, start + (following - first) * width, width)
+
+
+def _runs(stream: bytearray, table: bytes) -> Iterator[tuple[int, int, dict[int, int]]]:
+    """Where each run's text begins and ends, and where the value of each of its properties is."""
+    count = (len(table) - 4) // 8
+    for number in struct.unpack_from(f"<{count}I", table, 4 * count + 4):
+        page = (number & 0x3FFFFF) * 512
+        runs = stream[page + 511]
+        for at, (start, stop) in enumerate(pairwise(struct.unpack_from(f"<{runs + 1}I", stream, page))):
+            if offset := 2 * stream[page + 4 * runs + 4 + at]:
+                yield start, stop, _properties(stream, page + offset + 1, stream[page + offset])
+
+
+def _character_styles(table: bytes) -> Iterator[dict[int, int]]:
+    """The properties of every style, in order. Those of other kinds than a character style are given as none."""
+    header, count, fixed = struct.unpack_from("<3H", table)
+    at = 2 + header
+    for _ in range(count):
+        (size,) = struct.unpack_from("<H", table, at)
+        style, at = table[at + 2 : at + 2 + size], at + 2 + size + size % 2
+        if size > fixed + 2 and style[2] & 0xF == 2:
+            start = fixed + 4 + 2 * struct.unpack_from("<H", style, fixed)[0]
+            places = _properties(style, start + 2, int.from_bytes(style[start : start + 2], "little"))
+            yield {code: style[place] for code, place in places.items()}
+        else:
+            yield {}
+
+
+def _properties(data: bytes | bytearray, at: int, size: int) -> dict[int, int]:
+    places, stop = {}, min(at + size, len(data))
+    while at + 2 < stop:
+        (code,) = struct.unpack_from("<H", data, at)
+        places[code] = at + 2
+        at += 2 + (1, 1, 2, 4, 2, 2, 1 + data[at + 2], 3)[code >> 13]
+    return places

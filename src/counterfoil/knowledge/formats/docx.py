@@ -1,0 +1,162 @@
+"""Reads a Word document, with its tracked changes accepted."""
+
+from collections.abc import Iterator
+from functools import cache
+
+from counterfoil.knowledge.formats.blocks import PLACE, TITLE, Converted
+from counterfoil.knowledge.formats.drawings import prepare_drawings
+from counterfoil.knowledge.formats.inline import HEADER_CELL, LOWERED, RAISED, STRUCK, TICKED, UNTICKED, in_font
+from counterfoil.knowledge.formats.omissions import Omissions
+from counterfoil.knowledge.formats.outline import Parsed
+from counterfoil.knowledge.formats.package import RELATIONSHIP, Element, Package, child, replace
+
+W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
+_OFF = ("0", "false", "off")
+_SCRIPTS = {"superscript": RAISED, "subscript": LOWERED}
+_LOOKS = (f"{W}vanish", f"{W}strike", f"{W}dstrike", f"{W}vertAlign", f"{W}rFonts")
+
+
+def read(name: str, data: bytes, omissions: Omissions) -> Parsed:
+    package = Package(name, data)
+    main = package.main()
+    body, links = package.xml(main).find(f"{W}body"), package.links(main)
+    margins = [links[id] for id in dict.fromkeys(_margins_in_use(package, main)) if id in links]
+    for place, part in [*sorted(margins, reverse=True), *(link for link in links.values() if link.kind == "comments")]:
+        _add_text(child(body, f"{W}p"), PLACE + place)
+        for element in list(package.xml(part)):
+            body.extend(list(element) if element.tag == f"{W}comment" else [element])
+    styles = [style for part in package.linked(main, "styles") for style in package.xml(part).iter(f"{W}style")]
+    editor = _Editor(styles, omissions)
+    for part in (main, *package.linked(main, "footnotes", "endnotes")):
+        editor.edit(package.xml(part))
+    prepare_drawings(package, main, omissions)
+    del body, editor, styles
+    return Converted(name, package.saved(), "docx").as_document(omissions)
+
+
+def _margins_in_use(package: Package, main: str) -> Iterator[str]:
+    """A file keeps the header of a first or an even page, though the setting that shows it is off."""
+    even = any(_is_on(package.xml(part).find(f"{W}evenAndOddHeaders")) for part in package.linked(main, "settings"))
+    sections = list(package.xml(main).iter(f"{W}sectPr"))
+    shown = {"first": any(_is_on(section.find(f"{W}titlePg")) for section in sections), "even": even}
+    for section in sections:
+        for reference in section.iterchildren(f"{W}headerReference", f"{W}footerReference"):
+            if shown.get(reference.get(f"{W}type"), True):
+                yield reference.get(f"{RELATIONSHIP}id")
+
+
+class _Editor:
+    def __init__(self, styles: list[Element], omissions: Omissions) -> None:
+        self._styles = {style.get(f"{W}styleId"): style for style in styles}
+        self._omissions = omissions
+        self._inherited = cache(self._looks_of_style)
+
+    def edit(self, root: Element) -> None:
+        for row in list(root.iter(f"{W}tr")):
+            if row.find(f"{W}trPr/{W}del") is not None:
+                replace(row)
+        for gone in list(root.iter(f"{W}moveFrom", f"{W}del")):
+            if len(gone):
+                replace(gone)
+        for field in list(root.iter(f"{W}ffData")):
+            _show_form_field(field)
+        for control in list(root.iter(f"{W}sdt")):  # An empty one shows a prompt, such as "Choose an item."
+            if _is_on(control.find(f"{W}sdtPr/{W}showingPlcHdr")) and control.getparent().tag == f"{W}p":
+                replace(control)
+        for paragraph in list(root.iter(f"{W}p")):
+            self._paragraph(paragraph)
+        for table in root.iter(f"{W}tbl"):
+            for at, row in enumerate(table.iterchildren(f"{W}tr")):
+                if _is_on(row.find(f"{W}trPr/{W}tblHeader")) or (at == 0 and self._styles_first_row(table)):
+                    for paragraph in row.findall(f"{W}tc/{W}p")[:1]:
+                        _add_text(paragraph, HEADER_CELL)
+
+    def _paragraph(self, paragraph: Element) -> None:
+        style = _value(paragraph.find(f"{W}pPr/{W}pStyle"))
+        inherited = self._inherited(style)
+        for run in list(paragraph.iter(f"{W}r")):
+            if run.getparent() is paragraph or next(run.iterancestors(f"{W}p"), None) is paragraph:
+                self._run(run, self._looks(run.find(f"{W}rPr"), inherited))
+        end = paragraph.find(f"{W}pPr/{W}rPr")
+        gone = _is_on(self._looks(end, inherited).get(f"{W}vanish")) or (
+            end is not None and end.find(f"{W}del") is not None
+        )
+        if gone and not "".join(paragraph.itertext()).strip():  # It takes no number in its list.
+            replace(paragraph)
+        elif style in self._styles and _value(self._styles[style].find(f"{W}name")).lower() == "title":
+            _add_text(paragraph, TITLE)
+
+    def _run(self, run: Element, looks: dict[str, Element]) -> None:
+        for symbol in run.findall(f"{W}sym"):
+            symbol.tag, symbol.text = (
+                f"{W}t",
+                in_font(chr(int(symbol.get(f"{W}char", "20"), 16)), symbol.get(f"{W}font", "")),
+            )
+        if not looks:
+            return
+        if _is_on(looks.get(f"{W}vanish")):
+            if any((text.text or "").strip() for text in run.iter(f"{W}t")):
+                self._omissions.hidden("text")
+            for each in list(run):
+                if each.tag not in (f"{W}fldChar", f"{W}instrText"):
+                    run.remove(each)
+            return
+        script = _SCRIPTS.get(_value(looks.get(f"{W}vertAlign")))
+        struck = _is_on(looks.get(f"{W}strike")) or _is_on(looks.get(f"{W}dstrike"))
+        font = looks[f"{W}rFonts"].get(f"{W}ascii", "") if f"{W}rFonts" in looks else ""
+        for text in run.iterchildren(f"{W}t"):
+            words = in_font(text.text or "", font)
+            words = script.around(words) if script else words
+            text.text = STRUCK.around(words) if struck else words
+
+    def _looks(self, properties: Element, inherited: dict[str, Element]) -> dict[str, Element]:
+        if properties is None:
+            return inherited
+        own = {each.tag: each for each in properties.iterchildren(*_LOOKS)}
+        return inherited | self._inherited(_value(properties.find(f"{W}rStyle"))) | own
+
+    def _looks_of_style(self, id: str) -> dict[str, Element]:
+        chain = reversed(self._chain(id))
+        return {each.tag: each for style in chain for each in style.iterfind(f"{W}rPr/*") if each.tag in _LOOKS}
+
+    def _chain(self, id: str) -> list[Element]:
+        chain: list[Element] = []
+        while (style := self._styles.get(id)) is not None and style not in chain:
+            chain.append(style)
+            id = _value(style.find(f"{W}basedOn"))
+        return chain
+
+    def _styles_first_row(self, table: Element) -> bool:
+        look = table.find(f"{W}tblPr/{W}tblLook")
+        if look is None or look.get(f"{W}firstRow", str(int(_value(look) or "0", 16) & 0x20)) in _OFF:
+            return False
+        chain = self._chain(_value(table.find(f"{W}tblPr/{W}tblStyle")))
+        return any(style.find(f"{W}tblStylePr[@{W}type='firstRow']") is not None for style in chain)
+
+
+def _show_form_field(field: Element) -> None:
+    """A box or a list of the older kind keeps its state in its settings, and not as text."""
+    if (box := field.find(f"{W}checkBox")) is not None:
+        state = next((each for each in (box.find(f"{W}checked"), box.find(f"{W}default")) if each is not None), None)
+        text = TICKED if _is_on(state) else UNTICKED
+    elif entries := field.findall(f"{W}ddList/{W}listEntry"):
+        chosen = _value(field.find(f"{W}ddList/{W}result")) or _value(field.find(f"{W}ddList/{W}default")) or "0"
+        text = _value(entries[min(int(chosen), len(entries) - 1)])
+    else:
+        return
+    run = field.getparent().getparent()
+    run.addprevious(_add_text(run.getparent(), text))
+
+
+def _add_text(paragraph: Element, text: str) -> Element:
+    run = child(paragraph, f"{W}r")
+    child(run, f"{W}t", text)
+    return run
+
+
+def _value(element: Element) -> str:
+    return "" if element is None else str(element.get(f"{W}val", ""))
+
+
+def _is_on(element: Element) -> bool:
+    return element is not None and _value(element) not in _OFF

@@ -1,0 +1,213 @@
+"""Reads HTML as a browser shows it."""
+
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from selectolax.lexbor import LexborHTMLParser, LexborNode
+
+from counterfoil.kernel.text import decode_text
+from counterfoil.knowledge.formats.css import Styles
+from counterfoil.knowledge.formats.grid import Grid
+from counterfoil.knowledge.formats.inline import LOWERED, RAISED, STRUCK, TICKED, UNTICKED, numeral, spelled
+from counterfoil.knowledge.formats.omissions import Omissions
+from counterfoil.knowledge.formats.outline import Outline, Parsed, title_in
+
+_DECLARED = re.compile(rb"<meta[^>]{0,200}charset\s*=\s*[\"']?(?!utf)\w", re.IGNORECASE)
+_SELF_CLOSED = re.compile(r"<(title|script|style|a|span|div|textarea|iframe|sup|sub|s|del)(\s[^<>]*)?/>")
+
+_UNREAD = """script, style, template, nav, iframe, del, datalist, rp, title, desc, metadata, defs, .katex-html,
+    button:not([aria-expanded], [aria-controls], h2 *, h3 *, h4 *), dialog:not([open])"""
+_HEADINGS = {f"h{level}": level for level in range(1, 7)}
+_BLOCK_TAGS = """address article aside blockquote caption center dd details div dl dt fieldset figcaption figure
+    footer form header hr legend li main ol p section summary table td text th tr ul"""
+_BLOCKS = frozenset(_BLOCK_TAGS.split())
+_MARKS = {"sup": RAISED, "sub": LOWERED, "s": STRUCK, "strike": STRUCK}
+_NO_VALUE = {"hidden", "password", "submit", "button", "reset", "image", "file"}
+_MATH = {"mfrac": "{}/{}", "msup": "{}^{}", "msub": "{}_{}", "mroot": "{}^(1/{})"}
+_MATH |= dict.fromkeys(("msubsup", "munderover"), "{}_{}^{}")
+
+
+def read(name: str, data: bytes, omissions: Omissions) -> Parsed:
+    page, outline = _parsed(name, data), Outline()
+    _Reader(page, omissions).read([page.body] if page.body else [], outline)
+    title = page.css_first("head > title")
+    return title.text() if title else title_in(outline.headings), outline.sections()
+
+
+def add_page(markup: str, outline: Outline, omissions: Omissions, sheets: str = "") -> None:
+    """For a page inside another file, which may come with style sheets."""
+    page = _from_text(markup)
+    _Reader(page, omissions, sheets).read([page.body] if page.body else [], outline)
+
+
+def _parsed(name: str, data: bytes) -> LexborHTMLParser:
+    try:
+        data.decode()
+    except UnicodeDecodeError:  # Only then is a declared encoding believed: editors convert a page and leave it.
+        if _DECLARED.search(data, 0, 1024):
+            return LexborHTMLParser(data, encoding=True)
+    return _from_text(decode_text(data, name))
+
+
+def _from_text(markup: str) -> LexborHTMLParser:
+    is_xml = "http://www.w3.org/1999/xhtml" in markup[:2000]  # As HTML, <title/> would never end.
+    return LexborHTMLParser(_SELF_CLOSED.sub(r"<\1\2></\1>", markup) if is_xml else markup)
+
+
+class _Reader:
+    def __init__(self, page: LexborHTMLParser, omissions: Omissions, sheets: str = "") -> None:
+        self._omissions = omissions
+        self._unread = {node.mem_id for node in page.css(_UNREAD)}
+        self._styles = Styles(page, sheets)
+        self._labels: dict[int, str] = {}
+        self._open: list[str] = []
+        """The marks around the node in hand. Each paragraph within them starts with them."""
+
+    def read(self, nodes: list[LexborNode], outline: Outline) -> None:
+        words = [*self._open]
+        label = ""
+
+        def end_block() -> None:
+            nonlocal label
+            if len(words) > len(self._open) and spelled(text := "".join(words)).strip():
+                outline.paragraph(label + text)
+                label = ""
+            words[:] = self._open
+
+        def end_mark(end: str) -> None:
+            self._open.pop()
+            words.append(end)
+
+        # Not recursive, since a page may be nested to any depth.
+        ahead: list[LexborNode | Callable[[], None]] = [end_block, *reversed(nodes)]
+        while ahead:
+            if not isinstance(node := ahead.pop(), LexborNode):
+                node()
+            elif node.is_text_node:
+                words.append((node.text_content or "").replace("\n", " "))
+            elif not node.is_element_node or not self._is_shown(node):
+                continue
+            elif (tag := node.tag or "") in ("br", "img", "input", "select", "math"):
+                words.append(_value_of(node))
+            elif tag == "pre":
+                end_block()
+                outline.blocks += filter(str.strip, [node.text().strip("\n")])
+            elif tag in _HEADINGS:
+                end_block()
+                outline.heading(_HEADINGS[tag], label + self._text_in(node))
+                label = ""
+            elif tag == "table" and _holds_data(node):
+                end_block()
+                self._table(node, outline)
+            else:
+                if tag in _BLOCKS:
+                    end_block()
+                    ahead.append(end_block)
+                    self._labels.update(self._numbers_in(node) if tag == "ol" else ())
+                    label += self._labels.pop(node.mem_id, "")
+                if mark := _MARKS.get(tag) or self._styles.marks.get(node.mem_id):
+                    self._open.append(mark.start)
+                    words.append(mark.start)
+                    ahead.append(partial(end_mark, mark.end))
+                elif tag in ("rt", "textarea"):
+                    words.append(" ")
+                    ahead.append(partial(words.append, " "))
+                ahead += reversed(list(node.iter(include_text=True)))
+
+    def _is_shown(self, node: LexborNode) -> bool:
+        if node.mem_id in self._unread:
+            return False
+        if node.mem_id in self._styles.hidden:
+            if node.text(strip=True) and not node.css_first("math"):
+                self._omissions.hidden("text")
+            return False
+        return True
+
+    def _text_in(self, node: LexborNode) -> str:
+        first = node.first_child
+        if first is not None and first.is_text_node and first.next is None:
+            return "".join([*self._open, first.text_content or ""])
+        self.read(list(node.iter(include_text=True)), inner := Outline())
+        return inner.text()
+
+    def _numbers_in(self, ordered: LexborNode) -> Iterator[tuple[int, str]]:
+        items = [node for node in ordered.iter() if node.tag == "li" and node.mem_id not in self._styles.hidden]
+        step = -1 if "reversed" in ordered.attrs else 1
+        number = _integer(ordered, "start", len(items) if step < 0 else 1)
+        style = ordered.attrs.get("type") or "1"
+        if named := re.search(r"(lower|upper)-(alpha|latin|roman)", ordered.attrs.get("style") or ""):
+            style = "i" if named[2] == "roman" else "a"
+            style = style.upper() if named[1] == "upper" else style
+        for item in items:
+            number = _integer(item, "value", number)
+            yield item.mem_id, f"{numeral(number, style)}. "
+            number += step
+
+    def _table(self, table: LexborNode, outline: Outline) -> None:
+        grid, number = Grid(), 0
+        groups = sorted(filter(self._is_shown, table.iter()), key=lambda group: group.tag == "tfoot")
+        for group in groups:
+            if group.tag == "caption":
+                outline.paragraph(self._text_in(group))
+            rows = [row for row in group.iter() if row.tag == "tr" and self._is_shown(row)]
+            taken_until: dict[int, int] = {}
+            for at, row in enumerate(rows):
+                number, column = number + 1, 0
+                cells = [cell for cell in row.iter() if cell.tag in ("td", "th") and self._is_shown(cell)]
+                for cell in cells:
+                    while taken_until.get(column, 0) > at:
+                        column += 1
+                    height = min(max(_integer(cell, "rowspan", 1), 0) or len(rows), len(rows) - at)
+                    width = min(max(_integer(cell, "colspan", 1), 1), 1000)
+                    text = self._text_in(cell)
+                    struck = STRUCK in (self._styles.marks.get(cell.mem_id), self._styles.marks.get(row.mem_id))
+                    grid.put(number, column, STRUCK.around(text) if struck else text, height=height, width=width)
+                    taken_until |= dict.fromkeys(range(column, column + width), at + height) if height > 1 else {}
+                    column += width
+                if len(grid.rows) < 10:
+                    filled = [cell for cell in cells if cell.text(strip=True)]
+                    header = group.tag == "thead" or all(cell.tag == "th" for cell in filled)
+                    grid.mark(number, header=header, bold=all(cell.css_first("b, strong") for cell in filled))
+        outline.table(grid)
+
+
+def _holds_data(table: LexborNode) -> bool:
+    """Older pages, and most e-mail, are laid out with tables."""
+    if table.attrs.get("role") in ("presentation", "none"):
+        return False
+    rows = [row for group in table.iter() for row in group.iter() if row.tag == "tr"]
+    if any(cell.tag == "th" for row in rows[:2] for cell in row.iter()):
+        return True
+    return any(len(list(row.iter())) > 1 for row in rows) and not table.css_first("td table, h1, h2, h3, pre")
+
+
+def _value_of(node: LexborNode) -> str:
+    attributes = node.attributes
+    match node.tag:
+        case "br":
+            return "\n"
+        case "math":
+            return f" {attributes.get('alttext') or _formula(node)} "
+        case "img":  # Sites publish a formula as a picture, with its source.
+            return f" {attributes.get('alt') or ''} " if re.search(r"math|latex", attributes.get("class") or "") else ""
+        case "select":
+            return f" {', '.join(option.text(strip=True) for option in node.css('option[selected]'))} "
+    if (kind := (attributes.get("type") or "").lower()) in ("checkbox", "radio"):
+        return f" {TICKED if 'checked' in attributes else UNTICKED} "
+    return "" if kind in _NO_VALUE else f" {attributes.get('value') or ''} "
+
+
+def _formula(node: LexborNode) -> str:
+    """MathML on one line."""
+    parts = [_formula(child) for child in node.iter() if not (child.tag or "").startswith("annotation")]
+    if (form := _MATH.get(node.tag or "")) and form.count("{}") == len(parts):
+        return form.format(*(part if part.isalnum() or len(part) == 1 else f"({part})" for part in parts))
+    if node.tag == "msqrt":
+        return f"√({''.join(parts)})"
+    return {"mtable": "; ", "mtr": ", "}.get(node.tag or "", "").join(parts) if parts else node.text(strip=True)
+
+
+def _integer(node: LexborNode, attribute: str, otherwise: int) -> int:
+    found = re.match(r"\s*(-?[0-9]{1,9})", node.attrs.get(attribute) or "")
+    return int(found[1]) if found else otherwise
