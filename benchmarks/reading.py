@@ -147,7 +147,7 @@ def cost(name, data):
     """The least processor time of three readings in a warm child, and that child's peak memory."""
     process._end_idle()
     process._LONG_SECONDS, seconds = 600, []
-    process.read("warm.txt", b"warm")
+    process.read("warm.csv", b"warm")
     child = Path(f"/proc/{process._idle[0].process.pid}")
     for _ in range(3):
         before = int((child / "schedstat").read_text().split()[0])
@@ -172,17 +172,17 @@ def growth(root):
 
 
 def small(root):
-    """Adding 5,000 small files, with the child process and without. The sides take turns."""
+    """Adding 5,000 small files, as shipped and with no child process at all. The sides take turns."""
     (root / "notes").mkdir()
     for number in range(5000):
         (root / "notes" / f"{number}.md").write_text(f"# {sentence(2)}\n\n{sentence(60)}\n")
-    sides, seconds = {"child": process.read, "in_process": readers.read}, {}
+    sides, seconds = {"shipped": process.read, "in_process": readers.read}, {}
     with counterfoil.open(root) as project:
         for turn, side in enumerate([*sides, *sides]):
             process.read, began = sides[side], time.perf_counter()
             project.knowledge.add("notes", collection=f"c{turn}")
             seconds[side] = min(seconds.get(side, 1e9), round(time.perf_counter() - began, 2))
-    yield {**seconds, "ratio": round(seconds["child"] / seconds["in_process"], 2)}
+    yield {**seconds, "ratio": round(seconds["shipped"] / seconds["in_process"], 2)}
 
 
 def main():

@@ -89,9 +89,7 @@ def odt_terms():
         <p>Aside.</p><list style-name="L" text:continue-numbering="true">
         <list-item><list><list-item><p>Work.</p></list-item></list></list-item></list>"""
     body = re.sub(r"(</?| (?=style-name))(?=\w)", r"\1text:", body)
-    header = (
-        '<style:master-page style:name="A"><style:header><text:p>Proof 2</text:p></style:header></style:master-page>'
-    )
+    header = "<style:master-page><style:header><text:p>Proof 2</text:p></style:header></style:master-page>"
     return zipped(
         {
             "mimetype": "application/vnd.oasis.opendocument.text",
@@ -106,7 +104,8 @@ def odt_terms():
 
 def rtf_terms():
     return rb"""{\rtf1\ansi{\fonttbl{\f0 Arial;}}{\header\pard Proof 2\par}
-\pard Pay {\strike 30}{\deleted 99}45 CHF for 10\super 9\nosupersub  cells.\par Ask us.\v  We would take \'32\u48?.\v0\par
+\pard Pay {\strike 30}{\deleted 99}45 CHF for 10\super 9\nosupersub  cells.\par
+Ask us.\v  We would take \'32\u48?.\v0\par
 Clause 3 Scope\par 3.1 Goods.\par Aside.\par 3.2 Work.\par}"""
 
 
@@ -348,7 +347,7 @@ def test_a_scan_is_read_with_the_ocr_extra_and_named_without_it(monkeypatch, nam
 
 def test_without_ocr_a_page_with_no_text_is_named(monkeypatch):
     monkeypatch.setattr(registry, "has_ocr", lambda: False)
-    assert seen("a.pdf", pdf("First", IMAGE))[1].startswith("a.pdf has content that could not be read: page 2. To read")
+    assert seen("a.pdf", pdf("First", IMAGE)) == (["First"], "a.pdf has content that could not be read: page 2.")
 
 
 @pytest.mark.parametrize(

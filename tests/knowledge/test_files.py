@@ -5,8 +5,9 @@ import unicodedata
 import pytest
 
 from counterfoil import Invalid
-from counterfoil.knowledge import file_loader, ingestion
+from counterfoil.knowledge import ingestion
 from counterfoil.knowledge.contract import MAX_FILE_BYTES, MAX_QUERY_CHARACTERS
+from counterfoil.knowledge.formats import process
 from tests.support.knowledge import found, lines
 
 
@@ -26,8 +27,8 @@ def test_adding_a_folder_again_reads_only_what_changed_and_keeps_permissions(wor
     world.write("docs/changed.md", "fresh text")
     world.write("docs/new.md", "new text")
     (world.root / "docs/gone.md").unlink()
-    read, parsed = file_loader.read, []
-    monkeypatch.setattr(file_loader, "read", lambda name, *rest: parsed.append(name) or read(name, *rest))
+    read, parsed = process.read, []
+    monkeypatch.setattr(process, "read", lambda name, *rest: parsed.append(name) or read(name, *rest))
 
     again = world.knowledge.add("docs")
 
@@ -84,7 +85,7 @@ def test_a_file_has_one_id_however_its_path_is_spelled(world, tmp_path, monkeypa
 
 def test_each_file_that_cannot_be_read_is_named_and_the_rest_are_added(world):
     world.write("docs/good.md", "words")
-    for name in ("bad.pdf", "bad.docx", "old.doc"):
+    for name in ("bad.pdf", "bad.docx", "old.ppt"):
         world.write(f"docs/{name}", b"not what it seems")
     os.truncate(world.write("docs/huge.txt", b""), MAX_FILE_BYTES + 1)
     os.mkfifo(world.root / "docs/pipe.txt")
@@ -96,7 +97,7 @@ def test_each_file_that_cannot_be_read_is_named_and_the_rest_are_added(world):
     assert (ran.status, list(listed(world))) == (1, ["docs/good.md"])
     assert {each["source"][5:]: each["code"] for each in ran.json["skipped"]} == {
         **dict.fromkeys(["bad.pdf", "bad.docx", "pipe.txt", "self.md"], "unreadable_file"),
-        "old.doc": "unsupported_format",
+        "old.ppt": "unsupported_format",
         "huge.txt": "file_too_large",
         "\ufffd.md": "invalid_name",
     }

@@ -46,9 +46,9 @@ def test_a_file_that_takes_too_much_memory_is_refused(monkeypatch):
 def test_a_child_is_used_again_holds_no_secret_and_is_replaced_if_it_dies(monkeypatch):
     process._end_idle()
     monkeypatch.setenv("OPENAI_API_KEY", "made-up")
-    assert text_of("a.txt", b"one") == "one"
+    assert text_of("a.csv", b"one") == "one"
     (child,) = process._idle
-    assert (text_of("a.txt", b"two"), process._idle) == ("two", [child])
+    assert (text_of("a.csv", b"two"), process._idle) == ("two", [child])
     if sys.platform == "linux":
         with open(f"/proc/{child.process.pid}/environ") as environment:  # noqa: PTH123
             assert "made-up" not in environment.read()
@@ -56,17 +56,19 @@ def test_a_child_is_used_again_holds_no_secret_and_is_replaced_if_it_dies(monkey
     child.process.kill()
     child.process.wait()
 
-    assert text_of("a.txt", b"three") == "three"
+    assert text_of("a.csv", b"three") == "three"
 
 
 def test_threads_get_their_own_files_back():
     texts = [f"file {number}" for number in range(60)]
     with ThreadPoolExecutor(3) as threads:
-        assert list(threads.map(lambda text: text_of("a.txt", text.encode()), texts)) == texts
+        assert list(threads.map(lambda text: text_of("a.csv", text.encode()), texts)) == texts
 
 
 def test_a_program_with_no_main_guard_runs_once(tmp_path):
-    program = "from counterfoil.knowledge.formats.process import read\nprint(read('a.md', b'# Hello').content.title)"
+    program = (
+        "from counterfoil.knowledge.formats.process import read\nprint(read('a.html', b'<h1>Hello').content.title)"
+    )
     (tmp_path / "host.py").write_text(program)
 
     ran = subprocess.run([sys.executable, "-W", "error", tmp_path / "host.py"], capture_output=True, text=True)

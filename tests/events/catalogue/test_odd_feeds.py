@@ -38,7 +38,7 @@ def test_the_same_holds_for_other_schedules_and_an_end_before_its_start_is_dropp
     assert ([item.title for item in items], "duration: 'an hour'" in imported.warnings[0]) == (["Dawn"], True)
 
     imported, items = load(sqlite_world, "b.json", json.dumps(SESSIONIZE).replace("T08:50", "T07:50"))
-    assert (items[0].end, "'Cloud' ends before it starts" in imported.warnings[0]) == (None, True)
+    assert (items[0].end, "'Cloud' ends before it starts" in imported.warnings[-1]) == (None, True)
 
 
 def test_empty_properties_a_broken_alarm_and_unfolded_text_lose_nothing(sqlite_world):

@@ -36,9 +36,9 @@ class _Piece(NamedTuple):
 
 def read(name: str, data: bytes, omissions: Omissions) -> Parsed:
     if not data.startswith(COMPOUND_FILE):  # Word opens all of these under this name, so programs save them so.
-        other = docx if data.startswith(b"PK") else rtf if data.startswith(b"{\\rtf") else None
-        if other or data.lstrip(b"\xef\xbb\xbf \r\n").startswith(b"<"):
-            return (other or html).read(name, data, omissions)
+        for start, other in ((b"PK", docx.read), (b"{\\rtf", rtf.read), (b"<", html.read)):
+            if data.lstrip(b"\xef\xbb\xbf \r\n").startswith(start):
+                return other(name, data, omissions)
         raise ValueError
     with olefile.OleFileIO(file := io.BytesIO(data), write_mode=True) as storage:
         stream = bytearray(storage.openstream("WordDocument").read())

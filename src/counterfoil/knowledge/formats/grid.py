@@ -5,7 +5,7 @@ A first row is taken for a header only on evidence. Without any, cells are writt
 
 import re
 from bisect import bisect_left
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -82,10 +82,15 @@ class Grid:
     def tables(self) -> Iterator[list[Line]]:
         """As a sheet, on which empty rows and columns may part several tables."""
         table = None
-        for block in _between_empty_rows(self._filled(), self.skipped):
+        blocks = deque(_between_empty_rows(self._filled(), self.skipped))
+        while blocks:
+            block = blocks.popleft()
             if table and table.continues_with(block):
                 yield list(table.lines(block))
                 continue
+            lone_row = len(block[-1].cells) > 1 and all(len(row.cells) < 2 for row in block[:-1])
+            if lone_row and blocks and not _Table(self, blocks[0]).names:  # A header may have an empty row under it.
+                block = [*block, *blocks.popleft()]
             sides = [(_Table(self, rows), rows) for rows in _side_by_side(block)]
             yield from (list(side.lines(rows)) for side, rows in sides)
             if len(sides) > 1 or any(len(row.cells) > 1 for row in block):  # A subheading ends no table.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from counterfoil.knowledge.formats.registry import format_of
 
-BASE_SECONDS = 5
+BASE_SECONDS = 4
 BASE_BYTES = 512 << 20
 MAX_SECONDS = 900
 MAX_BYTES = 4 << 30

@@ -73,6 +73,8 @@ def _attachment(file: str, data: bytes, omissions: Omissions) -> list[Section]:
 
 
 def _payload(part: MIMEPart) -> bytes:
+    if encoding := part["Content-Transfer-Encoding"]:  # With a space after it, it would not be recognised.
+        part.replace_header("Content-Transfer-Encoding", encoding.strip())
     data = part.get_payload(decode=True)
     return data if isinstance(data, bytes) else b""
 

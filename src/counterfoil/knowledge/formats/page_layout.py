@@ -5,7 +5,7 @@ Words keep the order in which the file gives them, which follows columns of text
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from statistics import median
 from typing import TypeAlias
@@ -70,9 +70,11 @@ def _phrases(words: Sequence[Box]) -> list[Box]:
         last = phrases[-1] if phrases else None
         gap = _SENTENCE_GAP if last and word.text[:1].isupper() and _SENTENCE_END.search(last.text[-5:]) else _CELL_GAP
         if last and word.before != "\n" and word.is_level_with(last) and word.gap_to(last) < gap * last.height:
-            phrases[-1] = _around([last, word], last.text + word.before + word.text)
+            last.text += word.before + word.text
+            last.left, last.right = min(last.left, word.left), max(last.right, word.right)
+            last.bottom, last.top = min(last.bottom, word.bottom), max(last.top, word.top)
         else:
-            phrases.append(word)
+            phrases.append(replace(word))
     return phrases
 
 
@@ -105,7 +107,9 @@ def _is_beside(row: _Row, phrase: Box) -> bool:
     lines = [line for cell in row for line in cell]
     if not all(phrase.gap_to(line) > 0 for line in lines) or max(map(len, row)) > _MOST_LINES_IN_A_CELL:
         return False
-    whole = _around(lines)
+    whole, last = _around(lines), row[-1][0]
+    if len(row) > 1 and not phrase.is_level_with(last) and (phrase.left < last.left) != (last.left < row[0][0].left):
+        return False  # It goes back, to begin the next row beside a tall cell.
     return phrase.top - phrase.height / 4 > whole.bottom and phrase.bottom < whole.top + 2 * phrase.height
 
 
@@ -247,7 +251,7 @@ def _groups_over(columns: Sequence[Box], names: Sequence[Box]) -> list[range]:
     """A name over several columns begins at the first of them, or is centred over them."""
     own = [_place(columns, name) for name in names]
     flush = all(abs(columns[place.start].left - name.left) < 2 for name, place in zip(names, own, strict=True))
-    places = []
+    places: list[range] = []
     for at, (name, place) in enumerate(zip(names, own, strict=True)):
         low = max(places[-1].stop if places else 1, 1) if place.start else 0
         high = min((each.start for each in own[at + 1 :] if each.start > place.start), default=len(columns))

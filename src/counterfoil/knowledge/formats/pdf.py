@@ -59,7 +59,9 @@ def _text(page: pdfium.PdfPage, place: str, omissions: Omissions) -> str:
     garbled = len(_NO_MEANING.findall(text)) > len(text) / 4  # Its fonts do not say which letters they draw.
     if garbled or (drawing.is_scan and len(text) < _STAMP_CHARACTERS) or (drawing.has_pictures and not text):
         text = "" if garbled else text
-        if ocr.is_available(place, omissions):
+        if not (garbled or drawing.may_show_text):
+            omissions.unread(place)
+        elif ocr.is_available(place, omissions):
             picture = page.render(scale=min(3, ocr.LONGEST_SIDE / max(page.get_size()))).to_pil()
             return ocr.text_of(picture, place, omissions) or text
     return text

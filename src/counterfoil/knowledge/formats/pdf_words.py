@@ -9,7 +9,7 @@ from typing import Any
 import pypdfium2 as pdfium
 from pypdfium2 import raw
 
-from counterfoil.knowledge.formats.inline import LOWERED, RAISED, STRUCK, private_symbols
+from counterfoil.knowledge.formats.inline import LOWERED, RAISED, STRUCK, Mark, private_symbols
 from counterfoil.knowledge.formats.page_layout import Box
 
 LINE_END_HYPHEN = "\ufffe"
@@ -54,6 +54,7 @@ class Drawing:
                 self.backdrops.append(box)
         self.rules.sort(key=lambda rule: rule.top + rule.bottom)
         self.is_scan = sum(map(_area, pictures)) > _area(self.page) / 2
+        self.may_show_text = sum(map(_area, pictures)) > _area(self.page) / 200 or paths > _MANY_PATHS
         self.has_pictures = bool(pictures) or paths > _MANY_PATHS  # Letters may be drawn as outlines.
 
     def hides(self, text_object: Any, word: Box) -> bool:
@@ -134,7 +135,7 @@ class _Characters:
             and -1 < word.left - before[0].right < word.height
         ):
             word.before = " " if word.left - before[0].right > word.height / 8 else ""
-        if base is not None or strokes or (len(word.text) > 1 and _DIGIT.search(word.text)):
+        if base is not None or strokes or (_DIGIT.search(word.text) and self._changes_type(*span)):
             written = []
             base = max(range(*span), key=lambda at: round(self.box(at).height, 1)) if base is None else base
             for at in range(*span):
@@ -145,7 +146,12 @@ class _Characters:
             word.text = "".join(written)
         word.text = word.text if word.text.isascii() else private_symbols(word.text)
 
-    def _script(self, base: int, at: int) -> Any:
+    def _changes_type(self, start: int, stop: int) -> bool:
+        """Text of another size or height is another object. Asking that is much quicker than asking each character."""
+        first, last = (raw.FPDFText_GetTextObject(self._page, self.index(at)) for at in (start, stop - 1))
+        return bytes(first) != bytes(last)
+
+    def _script(self, base: int, at: int) -> Mark | None:
         """The mark of a character that is smaller than `base`, and above or below its line."""
         if at == base or (rise := self._baseline(at) - self._baseline(base)) == 0:
             return None

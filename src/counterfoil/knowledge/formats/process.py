@@ -12,11 +12,15 @@ from typing import IO, Any, cast
 
 from counterfoil.kernel.errors import Error, Invalid, Unavailable
 from counterfoil.knowledge.contract import MAX_FILE_BYTES
+from counterfoil.knowledge.formats import readers
 from counterfoil.knowledge.formats.child import OUT_OF_MEMORY
 from counterfoil.knowledge.formats.limits import Limits, limits_for
 from counterfoil.knowledge.formats.readers import Reading
+from counterfoil.knowledge.formats.registry import is_plain
 from counterfoil.knowledge.passages import Content, Passage
 
+_SMALL_BYTES = 4096
+"""Plain text and Markdown of this size cannot be costly, and take less time to read than to send to a child."""
 _MOST_IDLE = 2
 _LONG_SECONDS = 3
 """A child that worked for this long may hold much memory, and a new one costs little beside that."""
@@ -64,6 +68,8 @@ class _Child:
 
 def read(name: str, data: bytes) -> Reading:
     check_file_size(name, len(data))
+    if len(data) <= _SMALL_BYTES and is_plain(name):
+        return readers.read(name, data)
     limits, child, began = limits_for(name, len(data)), _take(), time.monotonic()
     try:
         reply = child.ask(name, data, limits)

@@ -25,11 +25,12 @@ def _format(reader: str, cost: tuple[float, int], extra: str | None = None) -> F
 
 _PLAIN, _COMPRESSED = (4, 100), (40, 300)
 _TEXT = _format("text:text", _PLAIN)
+_MARKDOWN = _format("markdown:read", _PLAIN)
 _IMAGE = _format("ocr:image", _PLAIN, "ocr")
 _FORMATS = {
     "txt text rst adoc asciidoc org tex log": _TEXT,
     "csv tsv": _format("text:delimited", _PLAIN),
-    "md markdown mdx mdown mkd": _format("markdown:read", _PLAIN),
+    "md markdown mdx mdown mkd": _MARKDOWN,
     "html htm xhtml": _format("html:read", (2.5, 100)),
     "pdf": _format("pdf:read", _COMPRESSED),
     "eml": _format("mail:read", _COMPRESSED),
@@ -59,6 +60,10 @@ def is_document(name: str) -> bool:
     if is_image(name):
         return has_ocr()
     return (suffix := suffix_of(name)) in _BY_SUFFIX or suffix in _CONVERTIBLE or name.lower() in _BARE_NAMES
+
+
+def is_plain(name: str) -> bool:
+    return format_of(name) in (_TEXT, _MARKDOWN)
 
 
 def is_image(name: str) -> bool:
