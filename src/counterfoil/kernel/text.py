@@ -25,7 +25,7 @@ def decode_text(data: bytes, name: str) -> str:
 def _decode(data: bytes) -> str | None:
     # UTF-8 is not left to chardet, which takes a table that begins "BMI" for a bitmap, and "+AGEAYgBj-" for UTF-7.
     with suppress(UnicodeDecodeError):
-        if data.count(b"\0") * 10 <= len(data):  # A stray NUL does not make it UTF-16.
+        if b"\0" not in data:
             return data.decode()
     import chardet
 

@@ -3,6 +3,7 @@
 A request is a line of JSON and then the file. A reply is a line of JSON, which unlike a pickle cannot run code.
 """
 
+import gc
 import json
 import os
 import resource
@@ -20,6 +21,7 @@ OUT_OF_MEMORY = 3
 def serve() -> None:
     requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What a parser prints must not be taken for a reply.
+    gc.set_threshold(1_000_000)  # A parser's tree is not garbage, and searching it again and again is not linear.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     for timer in (signal.SIGPROF, signal.SIGALRM):  # The parent may have passed them on as ignored or blocked.
         signal.signal(timer, signal.SIG_DFL)

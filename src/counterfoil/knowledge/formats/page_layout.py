@@ -117,7 +117,7 @@ def _wraps(row: _Row, phrase: Box) -> bool:
     last = row[-1][-1]
     if phrase.gap_to(last) >= 0 or not -phrase.height / 2 < last.bottom - phrase.top < phrase.height * 0.35:
         return False
-    if len(row) > 1 and kind_of(last.text) == "number" == kind_of(phrase.text):
+    if len(row) > 1 and len(row[-1]) == 1 and kind_of(last.text) == "number" == kind_of(phrase.text):
         return False
     return len(row[-1]) < 100 and all(phrase.gap_to(line) > 0 for cell in row[:-1] for line in cell)
 
