@@ -15,6 +15,7 @@ from pydantic.fields import FieldInfo
 from counterfoil.app import registry
 from counterfoil.kernel.contract import positional_fields
 from counterfoil.kernel.operation import Call, Operation
+from counterfoil.runs.contract.runs import OneRun, RunDetail, RunView
 
 FOLDER = Path(__file__).resolve().parent.parent / "src/counterfoil/app/client"
 WIDTH = 120
@@ -42,7 +43,7 @@ HEADER = '''\
 # fmt: off
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
 
 from counterfoil.app.client.binding import Namespace, bind
 from counterfoil.app.client.streams import {prefix}RunStreams
@@ -52,6 +53,8 @@ if TYPE_CHECKING:
     from datetime import date, datetime, timedelta
     from os import PathLike
 
+    from counterfoil.app.client.typed_runs import Output, RunId, TypedRunDetail, TypedRunView
+    from counterfoil.context.agent import Agent
 {imports}
 
     StrPath: TypeAlias = str | PathLike[str]
@@ -120,11 +123,27 @@ class Module:
         if keywords := [self._parameter(name, field) for name, field in fields.items() if name not in positional]:
             parameters += ["*", *keywords]
         name = f"{verb}_" if keyword.iskeyword(verb) else verb
-        signature = _wrapped(f"{self._def} {name}(", parameters, f") -> {self._name(operation.result)}:")
-        return f'{signature}\n        """{operation.summary}"""\n'
+        opening, result = f"{self._def} {name}(", self._name(operation.result)
+        method = f'{_wrapped(opening, parameters, f") -> {result}:")}\n        """{operation.summary}"""\n'
+        if operation.result not in (RunView, RunDetail):
+            return method
+        # Where the agent is known, so is the type of its run's output.
+        known = {"agent": "agent: Agent[Output]"} | (
+            {"id": "id: RunId[Output]"} if issubclass(operation.request, OneRun) else {}
+        )
+        typed = [known.get(each.partition(":")[0], each) for each in parameters]
+        if typed == parameters or operation.name.partition(".")[0] not in ("project", "runs"):
+            return method
+        overloads = (
+            _wrapped(opening, typed, f") -> Typed{result}[Output]: ..."),
+            _wrapped(opening, parameters, f") -> {result}: ..."),
+        )
+        return "".join(f"    @overload\n{each}\n" for each in overloads) + method
 
     def _parameter(self, name: str, field: FieldInfo) -> str:
         declared = f"{name}: {self._input_type(field.annotation, field.metadata)}"
+        if name == "agent":
+            declared = declared.replace(": ", ": Agent[Any] | ", 1)
         if field.is_required():
             return declared
         default = field.default.value if isinstance(field.default, Enum) else field.default

@@ -36,8 +36,8 @@ COMMANDS = f"""\
 An operation has one name everywhere: `runs.show` is `counterfoil runs show`, `project.runs.show(...)` in Python,
 `POST /v1/runs/show`, and the MCP tool `runs_show`. Its fields are named as its arguments are, with `_` for `-`.
 
-Every command takes `-C DIR`, `--as USER`, `--tenant NAME`, `--url URL` and `--json`. An id may be shortened to a unique
-prefix. With `--json`, standard output is one JSON value, or an [error](errors.md).
+Every command takes `-C DIR`, `--as USER`, `--tenant NAME`, `--url URL`, `--app MODULE` and `--json`.
+An id may be shortened to a unique prefix. With `--json`, standard output is one JSON value, or an [error](errors.md).
 
 | Exit status | Meaning |
 |---|---|

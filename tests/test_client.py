@@ -30,12 +30,28 @@ LENIENT = "# mypy: allow-untyped-defs, allow-incomplete-defs, allow-any-generics
 READERS_OWN = "\nfrom typing import Any\npayments: Any\n"
 
 CALLS = """\
+from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import assert_type
+from typing import Any, assert_type
 
 import counterfoil
-from counterfoil import Approval, tool
+from counterfoil import Agent, Approval, Model, tool
+
+@dataclass
+class Outcome:
+    paid: bool
+
+payables = Agent("payables", model=Model(api="anthropic", model="m", timeout="30s"), output_schema=Outcome)
+assert_type(Agent("head", tools=[payables, print, "memory.add"], max_time="5m"), Agent[Any])
+
+async def awaited() -> None:
+    async with counterfoil.open_async(agents=[payables]) as project, project.working():
+        started = await project.runs.start("Pay", agent=payables)
+        assert_type((await project.runs.wait(started.id)).output, Outcome | Any)
+        project.runs.list()  # unused-coroutine
+    remote = await counterfoil.connect_async("http://127.0.0.1:1")
+    (await remote.run("Pay", agent=payables)).output.pad  # union-attr
 
 project = counterfoil.open()
 assert_type(project.as_user("ann").runs.list(state="held").items[0].id, str)
@@ -49,13 +65,15 @@ project.ask("Why?", engine="lookup")
 project.runs.list(stat="held")  # call-arg
 project.runs.list(state="lost")  # arg-type
 project.runs.list(limit="5")  # arg-type
-project.runs.show("run_1", True)  # call-arg
+project.runs.show("run_1", True)  # call-overload
 project.runs.lst()  # attr-defined
 project.runs.show("run_1").colour  # attr-defined
 project.approvals.deny("apr_1")  # call-arg
 project.tokens.create("ann", ttl=24)  # arg-type
 project.users.add("ann", group="staff")  # arg-type
 project.ask("Why?", engine="guess")  # arg-type
+project.runs.show(project.run("Pay", agent=payables).id).output.pad  # union-attr
+Agent("a", max_stpes=1)  # call-arg
 counterfoil.opn()  # attr-defined
 tool(effect="delete")  # call-overload
 Approval(groups="managers")  # call-arg

@@ -19,10 +19,13 @@ if TYPE_CHECKING:
     from counterfoil.app.client.async_project import AsyncClient, AsyncConnection, AsyncProject
     from counterfoil.app.client.opening import connect_async, open_async
     from counterfoil.app.client.project import Client, Connection, Project, connect, open
+    from counterfoil.context.agent import Agent
+    from counterfoil.project.model import Model
     from counterfoil.tools.interface import DidNotHappen, Happened, ToolContext, ToolError
     from counterfoil.tools.python import Approval, tool
 
 __all__ = [
+    "Agent",
     "Approval",
     "AsyncClient",
     "AsyncConnection",
@@ -36,6 +39,7 @@ __all__ = [
     "Forbidden",
     "Happened",
     "Invalid",
+    "Model",
     "NotFound",
     "Project",
     "Throttled",
@@ -55,6 +59,8 @@ _LAZY = {
     "counterfoil.app.client.async_project": ("AsyncClient", "AsyncConnection", "AsyncProject"),
     "counterfoil.app.client.opening": ("connect_async", "open_async"),
     "counterfoil.app.client.project": ("Client", "Connection", "Project", "connect", "open"),
+    "counterfoil.context.agent": ("Agent",),
+    "counterfoil.project.model": ("Model",),
     "counterfoil.tools.interface": ("DidNotHappen", "Happened", "ToolContext", "ToolError"),
     "counterfoil.tools.python": ("Approval", "tool"),
 }

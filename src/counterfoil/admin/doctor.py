@@ -108,7 +108,7 @@ def _configuration(project: Examined) -> Iterator[Finding]:
 
 
 def _tools(project: Examined) -> Iterator[Finding]:
-    specs = project.toolbox.select(project.folder.settings(), None)
+    specs = project.toolbox.local(project.folder.settings())
     yield "ok", f"Python and HTTP tools that load: {len(specs)}."
     if blind := [spec.name for spec in specs if spec.effect == "write" and not spec.reconciles]:
         message = f"After a crash in the middle of {', '.join(blind)}, a person must find out what happened."

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
     from counterfoil.answers.evidence_source import EvidenceSource
+    from counterfoil.context.agent import Agent
     from counterfoil.erasure.hook import ErasureHook
     from counterfoil.evals.datasets import Scratch
     from counterfoil.journal.keys import Keyring
@@ -69,13 +70,21 @@ class ProjectServices:
         self,
         folder: Folder,
         *,
+        agents: Iterable[Agent[Any]] = (),
         tools: Iterable[Callable[..., Any]] = (),
         clock: Clock | None = None,
         database_url: str | None = None,
         loop: AbstractEventLoop | None = None,
         deps: Callable[..., Any] | None = None,
+        app: str | None = None,
     ) -> None:
-        """`loop` is the host application's, for its async tools."""
+        """`loop` is the host application's, for its async tools. `app` is the import path that it was loaded by."""
+        self.app = app
+        self.agents = agents_by_name(agents)
+        if self.agents:
+            from counterfoil.context.agent import settings_of
+
+            folder = replace(folder, code=settings_of(self.agents))
         self.folder = folder
         self.clock = clock or system_clock
         self.operations: Operations = registry.operations
@@ -117,11 +126,11 @@ class ProjectServices:
 
     @lazy
     def toolbox(self) -> Toolbox:
+        from counterfoil.context.agent import tools_of
         from counterfoil.tools.toolbox import Toolbox
 
-        toolbox = Toolbox(
-            self.folder, self._tools, registry.operations, partial(dispatch, self), self._loop, self._deps
-        )
+        send, of_agents = partial(dispatch, self), tools_of(self.agents)
+        toolbox = Toolbox(self.folder, self._tools, registry.operations, send, self._loop, self._deps, of_agents)
         self._open.callback(toolbox.close)
         return toolbox
 
@@ -271,6 +280,15 @@ class ProjectServices:
 
             return ProcedureKind(context, self.operations)
         return SingleCallKind(context) if name == "call" else AgentKind(context)
+
+
+def agents_by_name(agents: Iterable[Agent[Any]]) -> dict[str, Agent[Any]]:
+    """With those that they have as tools. With none, nothing is imported."""
+    if not agents:
+        return {}
+    from counterfoil.context.agent import by_name
+
+    return by_name(agents if isinstance(agents, Iterable) else [agents])
 
 
 @contextmanager

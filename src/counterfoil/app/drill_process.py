@@ -11,7 +11,7 @@ from inspect import iscoroutinefunction
 from typing import Any
 
 from counterfoil.admin.drill.trial_log import CallEnding, Ending, Orders, note
-from counterfoil.app.bootstrap import ProjectServices
+from counterfoil.app.application import services_with
 from counterfoil.app.client.project import Project
 from counterfoil.kernel import crash_points
 from counterfoil.kernel.caller import Local
@@ -31,8 +31,8 @@ class _Child:
         self.orders = orders
         self.skipped = timedelta()
         folder = Folder(orders.root, orders.working, orders.scratch / "data")
-        self.services = ProjectServices(
-            folder, clock=self.now, database_url=f"sqlite:///{folder.data / 'counterfoil.db'}"
+        self.services = services_with(
+            orders.app, folder, clock=self.now, database_url=f"sqlite:///{folder.data / 'counterfoil.db'}"
         )
         self.services.toolbox.wrap = self.logged
         self.operator = Project(self.services, Local())
@@ -96,7 +96,7 @@ class _Child:
 
     def see_through(self, trial: int) -> RunView:
         """The key makes this start the trial's run or carry it on, whichever is needed."""
-        run = self.user.run(**self.orders.start, key=f"trial {trial}")
+        run: RunView = self.user.run(**self.orders.start, key=f"trial {trial}")
         while run.state is State.WAITING:
             for approval in run.approvals:
                 if approval.group:

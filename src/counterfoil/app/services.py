@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 if TYPE_CHECKING:
     from counterfoil.answers.evidence_source import EvidenceSource
+    from counterfoil.context.agent import Agent
     from counterfoil.erasure.hook import ErasureHook
     from counterfoil.evals.datasets import Scratch
     from counterfoil.journal.keys import Keyring
@@ -32,6 +34,12 @@ E = TypeVar("E")
 class Services(Protocol):
     @property
     def folder(self) -> Folder: ...
+    @property
+    def app(self) -> str | None:
+        """The import path of the application whose agents were loaded, for a child process to do the same."""
+
+    @property
+    def agents(self) -> Mapping[str, Agent[Any]]: ...
     @property
     def clock(self) -> Clock: ...
     @property

@@ -23,6 +23,8 @@ class Manifest(Record):
     version: Literal[1] = 1
     agent: str | None = None
     """`None` for any other kind of run. Only an agent and an answer have a `model`."""
+    in_code: Sparse[bool] = False
+    """Whether an application defines the agent, so that only a process which has loaded it can drive the run."""
     model: ModelSettings | None = None
     fallback: Sparse[tuple[ModelSettings, ...]] = ()
     summary_model: Sparse[ModelSettings | None] = None

@@ -12,6 +12,7 @@ from counterfoil.context.sources import Discovered, Instructions
 from counterfoil.context.system_prompt import LOAD_SKILL
 from counterfoil.kernel.contract import Record
 from counterfoil.kernel.errors import Invalid, suggest
+from counterfoil.project.code_settings import AgentInCode
 from counterfoil.project.folder import SETTINGS_FILE, Folder
 from counterfoil.project.settings import AgentSettings, Limits, Settings
 from counterfoil.tools import agents
@@ -65,6 +66,7 @@ def _pin_alone(folder: Folder, toolbox: Toolbox, choices: Choices) -> Pinned:
 
     manifest = Manifest(
         agent=choices.agent,
+        in_code=isinstance(agent, AgentInCode),
         **models,
         limits=limits_of(agent),
         instructions=found.instructions,

@@ -11,6 +11,7 @@ from counterfoil.kernel import jsontext
 from counterfoil.kernel.errors import Invalid, cannot_read
 from counterfoil.kernel.text import decode_text
 from counterfoil.project.atomic_write import cannot_write
+from counterfoil.project.code_settings import CodeSettings
 from counterfoil.project.settings import Settings
 from counterfoil.project.settings_parser import parse_settings
 
@@ -25,6 +26,8 @@ class Folder:
     """The root or a folder below it. Instructions are gathered from the root down to here."""
     data: Path
     """Where the database, keys and locks go."""
+    code: CodeSettings | None = None
+    """What the host application adds to counterfoil.toml."""
 
     @classmethod
     def find(cls, directory: str | os.PathLike[str] | None = None) -> Self:
@@ -38,8 +41,9 @@ class Folder:
         return cls(root, here if here.is_relative_to(root) else root, root / ".counterfoil")
 
     def settings(self) -> Settings:
-        """counterfoil.toml as it is now."""
-        return _parsed(self.read_bytes(SETTINGS_FILE) or b"")
+        """counterfoil.toml as it is now, with the application's agents."""
+        written = _parsed(self.read_bytes(SETTINGS_FILE) or b"")
+        return self.code.added_to(written) if self.code else written
 
     def database_url(self) -> str:
         url = os.environ.get("COUNTERFOIL_DATABASE_URL") or self.settings().store.url

@@ -388,5 +388,6 @@ class Settings(Record):
     def require_agent(self, name: str) -> AgentSettings:
         if (agent := self.agent(name)) is None:
             hint = suggest(name, {"default", *self.agents})
+            hint = f"{hint} An agent that is defined in code needs open(agents=[...]), or --app MODULE."
             raise Invalid("unknown_agent", f"counterfoil.toml has no [agents.{name}].", hint)
         return agent

@@ -84,6 +84,10 @@ class PythonTool(Generic[P, R]):
         """This tool, under the same name and with the same options, for a bound form of its function."""
         return PythonTool(function, {**self._options, "name": self.name, **options})
 
+    def same_as(self, other: "PythonTool[..., Any]") -> bool:
+        """As when one function is made a tool twice, or one method is taken twice from an instance."""
+        return (self.function, self.name, self._options) == (other.function, other.name, other._options)
+
     @cached_property
     def tool(self) -> Tool:
         """Built on first use, when every name in the function's annotations has been defined."""

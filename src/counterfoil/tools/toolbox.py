@@ -20,7 +20,7 @@ from counterfoil.project.settings import McpSettings, Settings, ToolPolicy
 from counterfoil.tools import agents
 from counterfoil.tools.interface import Tool, ToolContext
 from counterfoil.tools.operations import Dispatch, operation_tool
-from counterfoil.tools.python import as_tool
+from counterfoil.tools.python import PythonTool, as_tool
 from counterfoil.tools.schemas import Schema
 from counterfoil.tools.spec import ApprovalRule, ToolSpec
 from counterfoil.tools.tools_file import ToolsFile
@@ -49,13 +49,21 @@ class Toolbox:
         dispatch: Dispatch,
         loop: AbstractEventLoop | None = None,
         deps: Callable[[ToolContext], Any] | None = None,
+        of_agents: Iterable[PythonTool[..., Any]] = (),
     ) -> None:
-        """`given` are the host application's tools. A plain function among them is a `write`."""
+        """`given` are the host application's tools. A plain function among them is a `write`.
+
+        `of_agents` are those of its `Agent` objects. No pattern reaches them, so each agent has only what it names.
+        """
         self.loop = loop
         """The application's event loop, if async Python tools are to run there."""
         self.deps = deps
         self._folder = folder
         self._given = [as_tool(each) for each in given]
+        self._of_agents: list[PythonTool[..., Any]] = []
+        for each in of_agents:
+            if not any(map(each.same_as, self._of_agents)):
+                self._of_agents.append(each)
         self._operations = operations
         self._dispatch = dispatch
         self._file = ToolsFile(folder)
@@ -69,10 +77,12 @@ class Toolbox:
     ) -> list[ToolSpec]:
         """The contracts of the tools that an agent lists, by name, ready to be pinned. `warn` hears of any left out."""
         own = self._own(settings)
-        chosen = dict(own) if patterns is None else {}
-        for pattern in patterns or ():
+        private = {each.name for each in self._private()}
+        chosen: dict[str, Tool] = {}
+        for pattern in ["*"] if patterns is None else patterns:
             candidates = self._candidates(settings, pattern, own)
-            matching = {name: found for name, found in candidates.items() if fnmatchcase(name, pattern)}
+            named = (name for name in candidates if fnmatchcase(name, pattern))
+            matching = {name: candidates[name] for name in named if name == pattern or name not in private}
             unusable = {name: why for name, why in self._left_out(pattern).items() if fnmatchcase(name, pattern)}
             for name, why in unusable.items():
                 warn(f"The tool {name} is left out. {why}")
@@ -85,6 +95,10 @@ class Toolbox:
             Schema(spec.input_schema, f"The input schema of {spec.name}")
             Schema(spec.output_schema or {}, f"The output schema of {spec.name}")
         return _with_wire_names(specs)
+
+    def local(self, settings: Settings) -> list[ToolSpec]:
+        """Every Python and HTTP tool that this process has."""
+        return self.select(settings, ["*", *(each.name for each in self._of_agents)])
 
     def live(self, settings: Settings, pinned: ToolSpec) -> Tool | Changed:
         """The tool that stands behind a pinned contract now. Raises `Unavailable` if its server cannot say."""
@@ -112,8 +126,13 @@ class Toolbox:
         if self._servers:
             self._servers.close()
 
+    def _private(self) -> list[PythonTool[..., Any]]:
+        """The tools that only `Agent` objects bring."""
+        shared = (*self._given, *self._file.tools()) if self._of_agents else ()
+        return [each for each in self._of_agents if not any(map(each.same_as, shared))]
+
     def _own(self, settings: Settings) -> dict[str, Tool]:
-        tools = [each.tool for each in (*self._given, *self._file.tools())]
+        tools = [each.tool for each in (*self._given, *self._file.tools(), *self._private())]
         if declared := {name: entry for name, entry in settings.tools.items() if entry.url}:
             from counterfoil.tools.http import http_tool
 

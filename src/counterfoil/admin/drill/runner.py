@@ -17,11 +17,12 @@ from counterfoil.kernel.progress import Observer, Progress
 from counterfoil.project.folder import Folder
 
 
-def drill(folder: Folder, caller: Caller, observe: Observer, request: Drill) -> DrillReport:
+def drill(folder: Folder, app: str | None, caller: Caller, observe: Observer, request: Drill) -> DrillReport:
     with TemporaryDirectory(prefix="counterfoil-drill-") as scratch:
         config = Orders(
             root=folder.root,
             working=folder.working,
+            app=app,
             scratch=Path(scratch),
             user=caller.name,
             groups=sorted(caller.groups),

@@ -12,6 +12,7 @@ from counterfoil.kernel.contract import Record
 class Orders(Record):
     root: Path
     working: Path
+    app: str | None = None
     scratch: Path
     user: str
     groups: list[str]

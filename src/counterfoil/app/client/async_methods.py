@@ -5,7 +5,7 @@
 # fmt: off
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
 
 from counterfoil.app.client.binding import Namespace, bind
 from counterfoil.app.client.streams import AsyncRunStreams
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from datetime import date, datetime, timedelta
     from os import PathLike
 
+    from counterfoil.app.client.typed_runs import Output, RunId, TypedRunDetail, TypedRunView
+    from counterfoil.context.agent import Agent
     from counterfoil.admin.contract import BackedUp, Diagnosis, Migrated, Restored
     from counterfoil.answers.contract import Answer
     from counterfoil.erasure.contract import HoldView, Receipt as ErasureReceipt, Removed
@@ -222,7 +224,7 @@ class AsyncMemoryMethods(Namespace):
             steps: Sequence[Any] | None = None, speaker: str | None = None, at: datetime | str | None = None,
             source: str | None = None, importance: float = 0.5,
             verification: Literal["unverified", "confirmed", "verified"] = "unverified",
-            scope: Literal["global", "agent", "thread", "run"] = "global", agent: str | None = None,
+            scope: Literal["global", "agent", "thread", "run"] = "global", agent: Agent[Any] | str | None = None,
             thread: str | None = None, run: str | None = None, ttl: timedelta | str | None = None) -> Added:
         """Remember something about the user, for later conversations."""
     async def conflicts(self, *, limit: int = 50, cursor: str | None = None) -> Page[Contradiction]:
@@ -241,7 +243,7 @@ class AsyncMemoryMethods(Namespace):
         """List your memories, the last stored first."""
     async def recall(self, query: str, *, limit: int = 10,
             kind: Literal["working", "episodic", "semantic", "procedural"] | None = None,
-            as_of: datetime | str | None = None, agent: str | None = None, thread: str | None = None,
+            as_of: datetime | str | None = None, agent: Agent[Any] | str | None = None, thread: str | None = None,
             run: str | None = None) -> MemoryHits:
         """Find the user's memories that best match a query."""
     async def resolve(self, id: str, *, reason: str) -> Resolution:
@@ -314,6 +316,10 @@ class AsyncProposalsMethods(Namespace):
 
 @bind("runs")
 class AsyncRunsMethods(AsyncRunStreams):
+    @overload
+    async def cancel(self, id: RunId[Output]) -> TypedRunView[Output]: ...
+    @overload
+    async def cancel(self, id: str) -> RunView: ...
     async def cancel(self, id: str) -> RunView:
         """End a run. A write that is under way is waited for, and recorded."""
     async def check(self, id: str) -> Verification:
@@ -326,6 +332,11 @@ class AsyncRunsMethods(AsyncRunStreams):
         """List what has happened to a run, oldest first."""
     async def export(self, id: str, *, out: str | None = None) -> Export:
         """Write a run's signed record to a file that verifies offline."""
+    @overload
+    async def fork(self, id: RunId[Output], *, detach: bool = False, at: int | None = None,
+            repin: bool = False) -> TypedRunView[Output]: ...
+    @overload
+    async def fork(self, id: str, *, detach: bool = False, at: int | None = None, repin: bool = False) -> RunView: ...
     async def fork(self, id: str, *, detach: bool = False, at: int | None = None, repin: bool = False) -> RunView:
         """Start a new run from a step of an earlier one, then wait."""
     async def list(self, *, limit: int = 50, cursor: str | None = None,
@@ -340,13 +351,29 @@ class AsyncRunsMethods(AsyncRunStreams):
         """Rebuild every model request from the record, and send nothing."""
     async def request(self, id: str, number: int) -> RequestView:
         """Print the exact bytes of one of a run's model requests."""
+    @overload
+    async def resume(self, id: RunId[Output]) -> TypedRunView[Output]: ...
+    @overload
+    async def resume(self, id: str) -> RunView: ...
     async def resume(self, id: str) -> RunView:
         """Lift a hold whose cause is gone, then wait."""
+    @overload
+    async def show(self, id: RunId[Output]) -> TypedRunDetail[Output]: ...
+    @overload
+    async def show(self, id: str) -> RunDetail: ...
     async def show(self, id: str) -> RunDetail:
         """Show a run, and everything that has happened to it."""
-    async def start(self, prompt: str, *, agent: str | None = None, model: str | None = None, skill: Strings = ...,
+    @overload
+    async def start(self, prompt: str, *, agent: Agent[Output], model: str | None = None, skill: Strings = ...,
             manifest: str | None = None, thread: str | None = None, continue_last: bool = False, key: str | None = None,
-            priority: int = 0, labels: Mapping[str, str] = ...) -> RunView:
+            priority: int = 0, labels: Mapping[str, str] = ...) -> TypedRunView[Output]: ...
+    @overload
+    async def start(self, prompt: str, *, agent: Agent[Any] | str | None = None, model: str | None = None,
+            skill: Strings = ..., manifest: str | None = None, thread: str | None = None, continue_last: bool = False,
+            key: str | None = None, priority: int = 0, labels: Mapping[str, str] = ...) -> RunView: ...
+    async def start(self, prompt: str, *, agent: Agent[Any] | str | None = None, model: str | None = None,
+            skill: Strings = ..., manifest: str | None = None, thread: str | None = None, continue_last: bool = False,
+            key: str | None = None, priority: int = 0, labels: Mapping[str, str] = ...) -> RunView:
         """Pin a run's context and queue it."""
     async def summary(self, *, days: int = 14) -> Summary:
         """Count the runs that you may see, and what they spent, by day."""
@@ -356,15 +383,23 @@ class AsyncRunsMethods(AsyncRunStreams):
         """Give a run's text, calls and progress since a cursor, as typed events."""
     async def verify(self, *, public_key: str | None = None, checkpoint: str | None = None) -> Verification:
         """Check every record of the tenant."""
+    @overload
+    async def wait(self, id: RunId[Output]) -> TypedRunView[Output]: ...
+    @overload
+    async def wait(self, id: str) -> RunView: ...
     async def wait(self, id: str) -> RunView:
         """Wait until a run stops, driving it here if nobody else is."""
+    @overload
+    async def watch(self, id: RunId[Output]) -> TypedRunView[Output]: ...
+    @overload
+    async def watch(self, id: str) -> RunView: ...
     async def watch(self, id: str) -> RunView:
         """Follow a run until it stops, without driving it."""
 
 
 @bind("schedules")
 class AsyncSchedulesMethods(Namespace):
-    async def add(self, prompt: str, *, cron: str, timezone: str = "UTC", agent: str = "default",
+    async def add(self, prompt: str, *, cron: str, timezone: str = "UTC", agent: Agent[Any] | str = "default",
             user: str | None = None) -> ScheduleView:
         """Have workers start an agent at set times."""
     async def list(self, *, limit: int = 50, cursor: str | None = None) -> Page[ScheduleView]:
@@ -406,7 +441,7 @@ class AsyncToolsMethods(Namespace):
             once_in: timedelta | str | None = None, labels: Mapping[str, str] = ...) -> CalledTool:
         """Make one governed call, with no model."""
     async def list(self, *, limit: int = 50, cursor: str | None = None,
-            agent: str | None = None) -> Page[ToolsToolView]:
+            agent: Agent[Any] | str | None = None) -> Page[ToolsToolView]:
         """List the tools that you may call, by name."""
 
 
@@ -464,9 +499,19 @@ class AsyncProjectMethods(Namespace):
     async def restore(self, file: str, *, overwrite: bool = False, ledger: Strings = ...,
             yes: bool = False) -> Restored:
         """Bring back a backup, with its unfinished runs held."""
-    async def run(self, prompt: str, *, agent: str | None = None, model: str | None = None, skill: Strings = ...,
+    @overload
+    async def run(self, prompt: str, *, agent: Agent[Output], model: str | None = None, skill: Strings = ...,
             manifest: str | None = None, thread: str | None = None, continue_last: bool = False, key: str | None = None,
-            priority: int = 0, labels: Mapping[str, str] = ..., detach: bool = False) -> RunView:
+            priority: int = 0, labels: Mapping[str, str] = ..., detach: bool = False) -> TypedRunView[Output]: ...
+    @overload
+    async def run(self, prompt: str, *, agent: Agent[Any] | str | None = None, model: str | None = None,
+            skill: Strings = ..., manifest: str | None = None, thread: str | None = None, continue_last: bool = False,
+            key: str | None = None, priority: int = 0, labels: Mapping[str, str] = ...,
+            detach: bool = False) -> RunView: ...
+    async def run(self, prompt: str, *, agent: Agent[Any] | str | None = None, model: str | None = None,
+            skill: Strings = ..., manifest: str | None = None, thread: str | None = None, continue_last: bool = False,
+            key: str | None = None, priority: int = 0, labels: Mapping[str, str] = ...,
+            detach: bool = False) -> RunView:
         """Run an agent, and wait for its answer."""
     async def verify(self, file: str | None = None, *, public_key: str | None = None,
             checkpoint: str | None = None) -> Verification:

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from counterfoil.app.bootstrap import agents_by_name
 from counterfoil.app.client.async_methods import AsyncProjectMethods
 from counterfoil.app.client.async_sender import AsyncSender, off_loop
 from counterfoil.app.client.credentials import user_credential
+from counterfoil.app.client.known_agents import KnownAgents
 from counterfoil.app.client.worker_thread import WorkerThread
 from counterfoil.app.dispatch import begin
 from counterfoil.app.services import Services
 from counterfoil.kernel.caller import Bearer, Credential
 from counterfoil.kernel.progress import Observer, unobserved
+
+if TYPE_CHECKING:
+    from counterfoil.context.agent import Agent
 
 
 class AsyncClient(AsyncProjectMethods):
@@ -54,7 +59,7 @@ class AsyncProject(AsyncClient):
     """What `open_async` gives: an open project, acting as its operator."""
 
     def __init__(self, services: Services, credential: Credential) -> None:
-        super().__init__(AsyncSender(partial(begin, services), drives=True), credential)
+        super().__init__(AsyncSender(partial(begin, services), KnownAgents(services.agents), drives=True), credential)
         self._services = services
 
     def working(self, *, concurrency: int | None = None) -> AbstractAsyncContextManager[object]:
@@ -69,11 +74,12 @@ class AsyncProject(AsyncClient):
 class AsyncConnection(AsyncClient):
     """What `connect_async` gives: a project on a server."""
 
-    def __init__(self, url: str, credential: Credential) -> None:
+    def __init__(self, url: str, credential: Credential, agents: Iterable[Agent[Any]] = ()) -> None:
         from counterfoil.app.client.remote import Remote
 
         self._remote = Remote(url)
-        super().__init__(AsyncSender(self._remote.begin, drives=False), credential)
+        known = KnownAgents(agents_by_name(agents), learns=True)
+        super().__init__(AsyncSender(self._remote.begin, known, drives=False), credential)
 
     async def close(self) -> None:
         await self._sender.close(self._remote.close)

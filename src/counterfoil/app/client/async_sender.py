@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from counterfoil.app import registry
+from counterfoil.app.client.known_agents import KnownAgents
 from counterfoil.app.dispatch import Begin
 from counterfoil.kernel.caller import Credential
 from counterfoil.kernel.errors import Error, Invalid
@@ -27,9 +28,10 @@ _LIFECYCLE = ThreadPool("client-lifecycle")
 
 
 class AsyncSender:
-    def __init__(self, begin: Begin, *, drives: bool) -> None:
+    def __init__(self, begin: Begin, agents: KnownAgents, *, drives: bool) -> None:
         """With `drives`, a call that waits for a run is what carries it on."""
         self._begin = begin
+        self._agents = agents
         self._drives = drives
         self._operations: dict[str, AnyOperation] = {}
         self._beginning: set[Future[Any]] = set()
@@ -45,12 +47,12 @@ class AsyncSender:
         reads = operation.effect is Effect.READ
         relay = None if observe is unobserved else _Relay(observe)
         waiter = Waiter(guarded(relay) if relay else unobserved)
-        work = partial(copy_context().run, self._begin, credential, operation, fields, waiter, key)
+        work = partial(copy_context().run, self._begin, credential, operation, self._agents.named(fields), waiter, key)
         self._beginning.add(begun := (_READS if reads else _WRITES).submit(work))
         begun.add_done_callback(self._beginning.discard)
         try:
             result = await asyncio.wrap_future(begun)
-            return await asyncio.wrap_future(result) if isinstance(result, Future) else result
+            return self._agents.typed(await asyncio.wrap_future(result) if isinstance(result, Future) else result)
         except asyncio.CancelledError:
             if relay:
                 relay.wanted = False

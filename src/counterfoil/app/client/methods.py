@@ -5,7 +5,7 @@
 # fmt: off
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
 
 from counterfoil.app.client.binding import Namespace, bind
 from counterfoil.app.client.streams import RunStreams
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from datetime import date, datetime, timedelta
     from os import PathLike
 
+    from counterfoil.app.client.typed_runs import Output, RunId, TypedRunDetail, TypedRunView
+    from counterfoil.context.agent import Agent
     from counterfoil.admin.contract import BackedUp, Diagnosis, Migrated, Restored
     from counterfoil.answers.contract import Answer
     from counterfoil.erasure.contract import HoldView, Receipt as ErasureReceipt, Removed
@@ -218,7 +220,7 @@ class MemoryMethods(Namespace):
             steps: Sequence[Any] | None = None, speaker: str | None = None, at: datetime | str | None = None,
             source: str | None = None, importance: float = 0.5,
             verification: Literal["unverified", "confirmed", "verified"] = "unverified",
-            scope: Literal["global", "agent", "thread", "run"] = "global", agent: str | None = None,
+            scope: Literal["global", "agent", "thread", "run"] = "global", agent: Agent[Any] | str | None = None,
             thread: str | None = None, run: str | None = None, ttl: timedelta | str | None = None) -> Added:
         """Remember something about the user, for later conversations."""
     def conflicts(self, *, limit: int = 50, cursor: str | None = None) -> Page[Contradiction]:
@@ -237,7 +239,7 @@ class MemoryMethods(Namespace):
         """List your memories, the last stored first."""
     def recall(self, query: str, *, limit: int = 10,
             kind: Literal["working", "episodic", "semantic", "procedural"] | None = None,
-            as_of: datetime | str | None = None, agent: str | None = None, thread: str | None = None,
+            as_of: datetime | str | None = None, agent: Agent[Any] | str | None = None, thread: str | None = None,
             run: str | None = None) -> MemoryHits:
         """Find the user's memories that best match a query."""
     def resolve(self, id: str, *, reason: str) -> Resolution:
@@ -310,6 +312,10 @@ class ProposalsMethods(Namespace):
 
 @bind("runs")
 class RunsMethods(RunStreams):
+    @overload
+    def cancel(self, id: RunId[Output]) -> TypedRunView[Output]: ...
+    @overload
+    def cancel(self, id: str) -> RunView: ...
     def cancel(self, id: str) -> RunView:
         """End a run. A write that is under way is waited for, and recorded."""
     def check(self, id: str) -> Verification:
@@ -322,6 +328,11 @@ class RunsMethods(RunStreams):
         """List what has happened to a run, oldest first."""
     def export(self, id: str, *, out: str | None = None) -> Export:
         """Write a run's signed record to a file that verifies offline."""
+    @overload
+    def fork(self, id: RunId[Output], *, detach: bool = False, at: int | None = None,
+            repin: bool = False) -> TypedRunView[Output]: ...
+    @overload
+    def fork(self, id: str, *, detach: bool = False, at: int | None = None, repin: bool = False) -> RunView: ...
     def fork(self, id: str, *, detach: bool = False, at: int | None = None, repin: bool = False) -> RunView:
         """Start a new run from a step of an earlier one, then wait."""
     def list(self, *, limit: int = 50, cursor: str | None = None,
@@ -336,13 +347,29 @@ class RunsMethods(RunStreams):
         """Rebuild every model request from the record, and send nothing."""
     def request(self, id: str, number: int) -> RequestView:
         """Print the exact bytes of one of a run's model requests."""
+    @overload
+    def resume(self, id: RunId[Output]) -> TypedRunView[Output]: ...
+    @overload
+    def resume(self, id: str) -> RunView: ...
     def resume(self, id: str) -> RunView:
         """Lift a hold whose cause is gone, then wait."""
+    @overload
+    def show(self, id: RunId[Output]) -> TypedRunDetail[Output]: ...
+    @overload
+    def show(self, id: str) -> RunDetail: ...
     def show(self, id: str) -> RunDetail:
         """Show a run, and everything that has happened to it."""
-    def start(self, prompt: str, *, agent: str | None = None, model: str | None = None, skill: Strings = ...,
+    @overload
+    def start(self, prompt: str, *, agent: Agent[Output], model: str | None = None, skill: Strings = ...,
             manifest: str | None = None, thread: str | None = None, continue_last: bool = False, key: str | None = None,
-            priority: int = 0, labels: Mapping[str, str] = ...) -> RunView:
+            priority: int = 0, labels: Mapping[str, str] = ...) -> TypedRunView[Output]: ...
+    @overload
+    def start(self, prompt: str, *, agent: Agent[Any] | str | None = None, model: str | None = None,
+            skill: Strings = ..., manifest: str | None = None, thread: str | None = None, continue_last: bool = False,
+            key: str | None = None, priority: int = 0, labels: Mapping[str, str] = ...) -> RunView: ...
+    def start(self, prompt: str, *, agent: Agent[Any] | str | None = None, model: str | None = None,
+            skill: Strings = ..., manifest: str | None = None, thread: str | None = None, continue_last: bool = False,
+            key: str | None = None, priority: int = 0, labels: Mapping[str, str] = ...) -> RunView:
         """Pin a run's context and queue it."""
     def summary(self, *, days: int = 14) -> Summary:
         """Count the runs that you may see, and what they spent, by day."""
@@ -352,15 +379,23 @@ class RunsMethods(RunStreams):
         """Give a run's text, calls and progress since a cursor, as typed events."""
     def verify(self, *, public_key: str | None = None, checkpoint: str | None = None) -> Verification:
         """Check every record of the tenant."""
+    @overload
+    def wait(self, id: RunId[Output]) -> TypedRunView[Output]: ...
+    @overload
+    def wait(self, id: str) -> RunView: ...
     def wait(self, id: str) -> RunView:
         """Wait until a run stops, driving it here if nobody else is."""
+    @overload
+    def watch(self, id: RunId[Output]) -> TypedRunView[Output]: ...
+    @overload
+    def watch(self, id: str) -> RunView: ...
     def watch(self, id: str) -> RunView:
         """Follow a run until it stops, without driving it."""
 
 
 @bind("schedules")
 class SchedulesMethods(Namespace):
-    def add(self, prompt: str, *, cron: str, timezone: str = "UTC", agent: str = "default",
+    def add(self, prompt: str, *, cron: str, timezone: str = "UTC", agent: Agent[Any] | str = "default",
             user: str | None = None) -> ScheduleView:
         """Have workers start an agent at set times."""
     def list(self, *, limit: int = 50, cursor: str | None = None) -> Page[ScheduleView]:
@@ -401,7 +436,8 @@ class ToolsMethods(Namespace):
     def call(self, name: str, *, detach: bool = False, arguments: Mapping[str, Any] = ..., key: str | None = None,
             once_in: timedelta | str | None = None, labels: Mapping[str, str] = ...) -> CalledTool:
         """Make one governed call, with no model."""
-    def list(self, *, limit: int = 50, cursor: str | None = None, agent: str | None = None) -> Page[ToolsToolView]:
+    def list(self, *, limit: int = 50, cursor: str | None = None,
+            agent: Agent[Any] | str | None = None) -> Page[ToolsToolView]:
         """List the tools that you may call, by name."""
 
 
@@ -458,7 +494,15 @@ class ProjectMethods(Namespace):
         """Upgrade the store, or copy it from SQLite into PostgreSQL."""
     def restore(self, file: str, *, overwrite: bool = False, ledger: Strings = ..., yes: bool = False) -> Restored:
         """Bring back a backup, with its unfinished runs held."""
-    def run(self, prompt: str, *, agent: str | None = None, model: str | None = None, skill: Strings = ...,
+    @overload
+    def run(self, prompt: str, *, agent: Agent[Output], model: str | None = None, skill: Strings = ...,
+            manifest: str | None = None, thread: str | None = None, continue_last: bool = False, key: str | None = None,
+            priority: int = 0, labels: Mapping[str, str] = ..., detach: bool = False) -> TypedRunView[Output]: ...
+    @overload
+    def run(self, prompt: str, *, agent: Agent[Any] | str | None = None, model: str | None = None, skill: Strings = ...,
+            manifest: str | None = None, thread: str | None = None, continue_last: bool = False, key: str | None = None,
+            priority: int = 0, labels: Mapping[str, str] = ..., detach: bool = False) -> RunView: ...
+    def run(self, prompt: str, *, agent: Agent[Any] | str | None = None, model: str | None = None, skill: Strings = ...,
             manifest: str | None = None, thread: str | None = None, continue_last: bool = False, key: str | None = None,
             priority: int = 0, labels: Mapping[str, str] = ..., detach: bool = False) -> RunView:
         """Run an agent, and wait for its answer."""

@@ -11,6 +11,7 @@ from counterfoil.kernel.caller import DEFAULT_TENANT, Anonymous, Bearer, Local
 
 if TYPE_CHECKING:
     from counterfoil.app.client.async_project import AsyncConnection, AsyncProject
+    from counterfoil.context.agent import Agent
     from counterfoil.kernel.clock import Clock
     from counterfoil.tools.interface import ToolContext
 
@@ -37,6 +38,7 @@ class Opening(Generic[C]):
 def open_async(
     directory: str | os.PathLike[str] | None = None,
     *,
+    agents: Iterable[Agent[Any]] = (),
     tools: Iterable[Callable[..., Any]] = (),
     deps: Callable[[ToolContext], Any] | None = None,
     tenant: str = DEFAULT_TENANT,
@@ -51,18 +53,20 @@ def open_async(
         from counterfoil.project.folder import Folder
 
         folder = Folder.find(directory)
-        services = ProjectServices(folder, tools=tools, deps=deps, clock=clock, database_url=database_url, loop=loop)
+        services = ProjectServices(
+            folder, agents=agents, tools=tools, deps=deps, clock=clock, database_url=database_url, loop=loop
+        )
         return AsyncProject(services, Local(tenant=tenant))
 
     return Opening(build)
 
 
-def connect_async(url: str, *, token: str | None = None) -> Opening[AsyncConnection]:
+def connect_async(url: str, *, token: str | None = None, agents: Iterable[Agent[Any]] = ()) -> Opening[AsyncConnection]:
     """`connect` for async code. Use it in `async with`, or await it."""
 
     def build(_: asyncio.AbstractEventLoop) -> AsyncConnection:
         from counterfoil.app.client.async_project import AsyncConnection
 
-        return AsyncConnection(url, Anonymous() if token is None else Bearer(token))
+        return AsyncConnection(url, Anonymous() if token is None else Bearer(token), agents)
 
     return Opening(build)

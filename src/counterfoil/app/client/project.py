@@ -7,11 +7,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from counterfoil.app import registry
-from counterfoil.app.bootstrap import ProjectServices
+from counterfoil.app.bootstrap import ProjectServices, agents_by_name
 from counterfoil.app.client.credentials import user_credential
+from counterfoil.app.client.known_agents import KnownAgents
 from counterfoil.app.client.methods import ProjectMethods
 from counterfoil.app.client.worker_thread import WorkerThread
 from counterfoil.app.dispatch import Send, dispatch
@@ -21,6 +22,9 @@ from counterfoil.kernel.clock import Clock
 from counterfoil.kernel.progress import Observer, unobserved
 from counterfoil.project.folder import Folder
 from counterfoil.tools.interface import ToolContext
+
+if TYPE_CHECKING:
+    from counterfoil.context.agent import Agent
 
 
 class Client(ProjectMethods):
@@ -71,7 +75,7 @@ class Project(_ClosableClient):
     """An open project, acting as its operator. Close it, or use it in a `with` block."""
 
     def __init__(self, services: Services, credential: Credential) -> None:
-        super().__init__(partial(dispatch, services), credential)
+        super().__init__(KnownAgents(services.agents).around(partial(dispatch, services)), credential)
         self._services = services
 
     @contextmanager
@@ -90,24 +94,28 @@ class Project(_ClosableClient):
 class Connection(_ClosableClient):
     """A project on a server. Close it, or use it in a `with` block."""
 
-    def __init__(self, url: str, credential: Credential) -> None:
+    def __init__(self, url: str, credential: Credential, agents: Iterable[Agent[Any]] = ()) -> None:
         from counterfoil.app.client.remote import Remote
 
         self._remote = Remote(url)
-        super().__init__(self._remote.send, credential)
+        super().__init__(KnownAgents(agents_by_name(agents), learns=True).around(self._remote.send), credential)
 
     def close(self) -> None:
         self._remote.close()
 
 
-def connect(url: str, *, token: str | None = None) -> Connection:
-    """The project that `counterfoil serve` offers at `url`. With no token, only public operations can be called."""
-    return Connection(url, Anonymous() if token is None else Bearer(token))
+def connect(url: str, *, token: str | None = None, agents: Iterable[Agent[Any]] = ()) -> Connection:
+    """The project that `counterfoil serve` offers at `url`. With no token, only public operations can be called.
+
+    The output of a run of one of `agents` is an instance of that agent's output class.
+    """
+    return Connection(url, Anonymous() if token is None else Bearer(token), agents)
 
 
 def open(
     directory: str | os.PathLike[str] | None = None,
     *,
+    agents: Iterable[Agent[Any]] = (),
     tools: Iterable[Callable[..., Any]] = (),
     deps: Callable[[ToolContext], Any] | None = None,
     tenant: str = DEFAULT_TENANT,
@@ -116,8 +124,11 @@ def open(
 ) -> Project:
     """Open the project in `directory`, or else the one that the working directory is in.
 
-    `tools` are the host application's own, offered beside those in tools.py, and `deps` builds each call's
-    `ctx.deps`. `database_url` overrides the project's store, and `clock` the database's time, for tests.
+    `agents` and `tools` are the host application's own, beside those in counterfoil.toml and tools.py, and `deps`
+    builds each call's `ctx.deps`. `database_url` overrides the project's store, and `clock` the database's time, for
+    tests.
     """
-    services = ProjectServices(Folder.find(directory), tools=tools, deps=deps, clock=clock, database_url=database_url)
+    services = ProjectServices(
+        Folder.find(directory), agents=agents, tools=tools, deps=deps, clock=clock, database_url=database_url
+    )
     return Project(services, Local(tenant=tenant))

@@ -7,6 +7,7 @@ from dataclasses import replace
 from math import inf
 from typing import Any, Self
 
+from counterfoil.context import code_agents
 from counterfoil.kernel.errors import Corrupt, Error, Invalid, Unavailable
 from counterfoil.kernel.event_loop import Wakeup
 from counterfoil.kernel.progress import Observer
@@ -46,6 +47,7 @@ class Driver:
         self.tool_scheduler = ToolScheduler(self.lease, self.pool, self.kind)
         self.model_turns = ModelTurns(self.lease, self.pool, self.tool_scheduler.preflight_at_once)
         self._kind: Kind | None = None
+        self._has_agents = False
         self._decided: list[Step] | Stop | None = None
         self._locked_at = 0.0
         self._length_seen: float = 0
@@ -196,6 +198,9 @@ class Driver:
 
     def _advance(self, writer: RunWriter) -> list[Step] | Stop:
         run = writer.run
+        if not self._has_agents:
+            code_agents.require(writer.manifest, self.lease.runtime.folder)
+            self._has_agents = True
         if self.shutdown.issued and not all(call.settled for call in run.open_calls):
             return Stop(State.QUEUED)
         if run.open_calls:

@@ -77,11 +77,16 @@ def of_call(writer: RunWriter) -> Stop:
 
 
 def of_answer(
-    writer: RunWriter, *, accept: Callable[[Any], Value | Error] | None = None, corrections: int = MAX_CORRECTIONS
+    writer: RunWriter,
+    *,
+    accept: Callable[[Any], Value | Error] | None = None,
+    corrections: int = MAX_CORRECTIONS,
+    rejected: str | None = None,
 ) -> Stop | None:
     """The end that the model's last message makes, or `None` if it has been asked to correct that message.
 
     `accept` turns a value that fits the output schema into the run's output, or says what is wrong with it.
+    `rejected` is what the agent's output class found wrong with it.
     """
     run, reply = writer.run, writer.run.last_reply
     assert reply is not None
@@ -111,8 +116,7 @@ def of_answer(
         return Stop(State.SUCCEEDED, cut if reply.stop == "length" else None, output=output(text))
 
     try:
-        fenced = _FENCED.fullmatch(text)
-        value = jsontext.decode(fenced[1] if fenced else text)
+        value = jsontext.decode(_unfenced(text))
         problem = Schema(writer.manifest.output_schema, "output_schema").problem(value)
     except jsontext.BadJson as error:
         problem = f"it is not JSON: {error}"
@@ -121,6 +125,10 @@ def of_answer(
         hint = "It was cut off. Raise max_output_tokens." if reply.stop == "length" else hint
         fault = Error("invalid_output", f"The answer does not fit output_schema: {problem}.", hint)
         correction = f"That answer does not fit the required JSON Schema: {problem}."
+    elif rejected is not None:
+        hint = "Say in the agent's instructions what its validators require."
+        fault = Error("invalid_output", f"The answer was rejected: {rejected}.", hint)
+        correction = f"That answer was rejected: {rejected}."
     elif isinstance(verdict := (accept or output)(value), Value):
         return Stop(State.SUCCEEDED, output=verdict)
     else:
@@ -128,10 +136,19 @@ def of_answer(
     return correct(fault, f"{correction} Answer again, with only the JSON.")
 
 
+def json_text(writer: RunWriter) -> str:
+    """The model's last message, without any code fence around it."""
+    assert writer.run.last_reply is not None
+    return _unfenced(said_in(writer.snapshot, writer.contents, writer.run.last_reply).text)
+
+
+def _unfenced(text: str) -> str:
+    return fenced[1] if (fenced := _FENCED.fullmatch(text)) else text
+
+
 def _is_a_call(text: str, manifest: Manifest) -> bool:
     """Whether an answer is nothing but a call of one of the run's tools, which the server did not read as one."""
-    fenced = _FENCED.fullmatch(text)
-    written = _WRITTEN_CALL.fullmatch((fenced[1] if fenced else text).strip())
+    written = _WRITTEN_CALL.fullmatch(_unfenced(text).strip())
     if written is None:
         return False
     if name := written["tagged"] or written["named"]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from counterfoil.journal.keys import Keyring
 from counterfoil.project.folder import Folder
 from counterfoil.runs.engine.call_snapshot import CallSnapshot
-from counterfoil.runs.engine.steps import Stop
+from counterfoil.runs.engine.steps import Step, Stop
 from counterfoil.runs.storage.writer import RunSnapshot, RunWriter
 from counterfoil.store.transactions import Store
 from counterfoil.tools.interface import Tool
@@ -37,8 +37,11 @@ class Kind(ABC):
         self.context = context
 
     @abstractmethod
-    def proceed(self, writer: RunWriter) -> Stop | None:
-        """Called in a commit when every call is settled. End the run, propose a call, or leave it to the model."""
+    def proceed(self, writer: RunWriter) -> Stop | list[Step] | None:
+        """Called in a commit when every call is settled. End the run, propose a call, or leave it to the model.
+
+        A step that it gives has the key `MODEL`, and it is asked again when that has ended.
+        """
 
     def tool(self, snapshot: RunSnapshot, call_info: CallSnapshot) -> Tool | Changed | None:
         """Called outside any transaction, in a call's preflight. `None` leaves it to the project's tools."""

@@ -9,9 +9,10 @@ from functools import partial
 from math import inf
 from typing import Any, NamedTuple, TypeVar
 
+from counterfoil.context import code_agents
 from counterfoil.journal import outbox
 from counterfoil.kernel.caller import Caller
-from counterfoil.kernel.errors import Error, Interrupted
+from counterfoil.kernel.errors import Error, Interrupted, Invalid
 from counterfoil.kernel.event_loop import blocking
 from counterfoil.kernel.progress import Observer, notices_only
 from counterfoil.kernel.threads import ThreadPool
@@ -21,6 +22,7 @@ from counterfoil.runs.engine.admission import Admission, AlreadyStarted
 from counterfoil.runs.engine.driver import Driver
 from counterfoil.runs.engine.finish import INTERRUPTED
 from counterfoil.runs.engine.lease import may_take
+from counterfoil.runs.engine.process_lock import live_workers
 from counterfoil.runs.engine.runtime import Runtime
 from counterfoil.runs.engine.steps import sharing_context
 from counterfoil.runs.engine.watcher import Watch
@@ -28,7 +30,7 @@ from counterfoil.runs.handlers.lists import run_views
 from counterfoil.runs.handlers.start import enqueue
 from counterfoil.runs.state.states import State
 from counterfoil.runs.storage import run_tree
-from counterfoil.runs.storage.writer import EPISODE, RunWriter, edit_run
+from counterfoil.runs.storage.writer import EPISODE, RunWriter, edit_run, read_unchecked
 from counterfoil.store.transactions import Tx
 
 BACKSTOP_SECONDS = 10.0
@@ -118,7 +120,7 @@ class RunWait:
             waiter.raise_if_interrupted()
             look = await blocking(self._look, viewer)
             if look.free and waiter.drives and not waiter.shutdown.issued:
-                await self._drive(look.free)
+                await self._drive_or_leave(look.free)
             elif look.stopped or time.monotonic() >= give_up or not await self._pause(look, give_up):
                 break
         if look.has_messages:
@@ -135,6 +137,20 @@ class RunWait:
                 return _Look(line, free, stopped, False, None)
             view = run_views(tx, [row])[0] if viewer else None
             return _Look(line, free, stopped, outbox.has_messages(tx, self._id), view)
+
+    async def _drive_or_leave(self, id: str) -> None:
+        """If this process lacks the run's agent and a worker has it, wait for that worker instead."""
+        try:
+            await self._drive(id)
+        except Invalid as error:
+            if error.code != "agent_not_loaded" or not await blocking(self._a_worker_has_the_agents, id):
+                raise
+            self._waiter.drives = False
+
+    def _a_worker_has_the_agents(self, id: str) -> bool:
+        with self._runtime.store.read() as tx:
+            needed = code_agents.needed_by(read_unchecked(tx, id, run_tree.run_row(tx, id).tenant).manifest)
+            return any(needed <= set(worker.tools) for worker in live_workers(tx, self._runtime.folder))
 
     async def _drive(self, id: str, admission: Admission | None = None) -> None:
         waiter, observe = self._waiter, self._observe if id == self._id else notices_only(self._observe)

@@ -27,6 +27,7 @@ class Common:
     user: str
     tenant: str
     url: str | None
+    app: str | None
     json: bool
     yes: bool
 
@@ -75,6 +76,7 @@ def parser_for(operation: AnyOperation, *, greedy: bool = False) -> argparse.Arg
         parser.set_defaults(**{"common url": None})
     else:
         common.add_argument("--url", dest="common url", metavar="URL", help="A server to ask, with COUNTERFOIL_TOKEN.")
+    common.add_argument("--app", dest="common app", metavar="MODULE", help="A module that defines agents in code.")
     common.add_argument("--json", dest="common json", action="store_true", help="Print one JSON value.")
     own_flags = {flag for name, field in operation.request.model_fields.items() for flag in _flags(name, field)}
     if (operation.confirm or operation.effect is Effect.DESTRUCTIVE) and "--yes" not in own_flags:

@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from counterfoil.app import registry
-from counterfoil.app.bootstrap import ProjectServices
+from counterfoil.app.application import services_with
 from counterfoil.app.dispatch import Send, dispatch, validate
 from counterfoil.kernel.caller import Credential, Local
 from counterfoil.kernel.errors import Error, Forbidden, Interrupted, Invalid, NotFound
@@ -68,7 +68,9 @@ def _connect(common: Common) -> Iterator[tuple[Send, Credential]]:
     local = Local(common.user, common.tenant)
     if common.url is None:
         folder = Folder.find(common.directory)
-        with closing(ProjectServices(folder)) as services, _hinting_at_subfolder(folder):
+        with redirect_stdout(sys.stderr):  # Whatever the application prints as it is imported.
+            services = services_with(common.app, folder)
+        with closing(services), _hinting_at_subfolder(folder):
             yield partial(dispatch, services), local
         return
     from counterfoil.app.client.remote import Remote, credential_from_environment

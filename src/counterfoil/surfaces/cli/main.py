@@ -12,7 +12,7 @@ from counterfoil.kernel.errors import Error, Invalid, suggest
 from counterfoil.kernel.text import visible
 
 INTERRUPTED = 130
-_TAKE_A_VALUE = ("-C", "--as", "--tenant", "--url")
+_TAKE_A_VALUE = ("-C", "--as", "--tenant", "--url", "--app")
 _HELP = {"-h", "--help"}
 
 
@@ -104,7 +104,7 @@ def _overview() -> str:
     groups += [f"{extension.title}:\n{_summaries(extension.nouns)}" for extension in registry.EXTENSIONS]
     commands = "\n\n".join(groups)
     return f"""\
-usage: counterfoil [-C DIR] [--as USER] [--tenant NAME] [--url URL] [--json] COMMAND ...
+usage: counterfoil [-C DIR] [--as USER] [--tenant NAME] [--url URL] [--app MODULE] [--json] COMMAND ...
 
 Run AI agents so that everything they see and do is pinned, permitted and provable.
 

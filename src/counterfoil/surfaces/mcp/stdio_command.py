@@ -74,6 +74,7 @@ def _run(dispatcher: AsyncDispatcher, credential: Credential, *, bridged: bool) 
 def _entry(services: Services, who: Local, request: ServeMcp) -> dict[str, Any]:
     """With this interpreter's path, since a desktop client has neither the shell's PATH nor its folder."""
     local = ["-C", str(services.folder.root), "--as", who.user, "--tenant", who.tenant]
+    local += ["--app", services.app] if services.app else []
     arguments = ["-m", "counterfoil", "mcp", *(["--url", request.url] if request.url else local)]
     arguments += [word for pattern in request.operation for word in ("--operation", pattern)]
     arguments += ["--single-tool"] * request.single_tool + ["--may-decide"] * request.may_decide
