@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from sqlalchemy import select
 
+from counterfoil.context import code_agents
 from counterfoil.kernel.errors import Corrupt
 from counterfoil.kernel.event_loop import ENGINE, Job
 from counterfoil.kernel.progress import unobserved
@@ -119,15 +120,18 @@ class Executor:
         logs.info("run.released", run=run_id, state=row.state, reason=row.last_move.get("reason"), seconds=seconds)
 
     def _better_worker(self, snapshot: RunSnapshot) -> str | None:
-        """A live worker that has every tool as the run pinned it, if this one does not."""
-        runtime, pinned = self._runtime, heartbeat.local_tools(snapshot.manifest.tools)
-        settings = runtime.folder.settings()
-        if not any(isinstance(runtime.toolbox.live(settings, spec), Changed) for spec in pinned):
+        """A live worker that has the run's agents, or every tool as the run pinned it, if this one does not."""
+        runtime, run, pinned = self._runtime, snapshot.run, heartbeat.local_tools(snapshot.manifest.tools)
+        settings, agents = runtime.folder.settings(), code_agents.missing(snapshot.manifest, runtime.folder)
+        if not (agents or any(isinstance(runtime.toolbox.live(settings, spec), Changed) for spec in pinned)):
             return None
-        versions = {spec.version() for spec in pinned}
+        needed = agents or {spec.version() for spec in pinned}
         with runtime.store.read() as tx:
             others = [each for each in live_workers(tx, runtime.folder) if each.id != self.worker]
-        return next((each.id for each in others if versions <= set(each.tools)), None)
+        better = next((each.id for each in others if needed <= set(each.tools)), None)
+        if not better and run.last_move.reason == "agent_not_loaded" and not run.cancel_requested:
+            code_agents.require(snapshot.manifest, runtime.folder)  # Its record says so already.
+        return better
 
     def _postpone(self, run_id: str, longest: float = MAX_PAUSE_SECONDS) -> float:
         with self._changed:

@@ -7,6 +7,7 @@ from datetime import timedelta
 
 from sqlalchemy import select
 
+from counterfoil.context import code_agents
 from counterfoil.identity.tables import tenants
 from counterfoil.journal.chains import sealed_head
 from counterfoil.journal.keys import SIGNING_KEY_VARIABLE, Keyring
@@ -53,8 +54,10 @@ def local_tools(tools: Iterable[ToolSpec]) -> list[ToolSpec]:
 
 
 def tool_versions(runtime: Runtime) -> list[str]:
+    """With the agents that this process has in code."""
     try:
-        return sorted(spec.version() for spec in local_tools(runtime.toolbox.select(runtime.folder.settings(), None)))
+        settings = runtime.folder.settings()
+        return sorted([*(spec.version() for spec in runtime.toolbox.local(settings)), *code_agents.loaded(settings)])
     except Error:
         return []
 
