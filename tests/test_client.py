@@ -26,8 +26,6 @@ follow_imports = skip
 """
 # An example need not annotate everything.
 LENIENT = "# mypy: allow-untyped-defs, allow-incomplete-defs, allow-any-generics, no-warn-return-any\n"
-# What the README's example leaves to its reader's own code.
-READERS_OWN = "\nfrom typing import Any\npayments: Any\n"
 
 CALLS = """\
 from dataclasses import dataclass
@@ -150,10 +148,10 @@ def python_examples():
     for page in dict.fromkeys([ROOT / "docs/tutorial.md", ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]):
         for number, block in enumerate(each for each in manual.blocks(page) if each.language == "python"):
             name = f"{page.stem.replace('-', '_')}_{number}.py"
-            if block.file and page.stem == "tutorial":
+            if block.file and page.stem in ("tutorial", "embedding"):
                 name = block.file
             before = examples[block.file] if block.appended else LENIENT
-            examples[name] = before + block.text + READERS_OWN * (page.stem == "README")
+            examples[name] = before + block.text
     return examples
 
 

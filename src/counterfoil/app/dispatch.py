@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 from counterfoil.app import registry
 from counterfoil.app.binding import Context
 from counterfoil.app.services import Services
-from counterfoil.kernel.caller import Credential, Local
+from counterfoil.kernel.caller import Credential, Local, Vouched
 from counterfoil.kernel.contract import Contract, problems
 from counterfoil.kernel.errors import Error, Forbidden, Invalid, Unavailable, suggest
 from counterfoil.kernel.event_loop import blocking
@@ -66,6 +66,10 @@ def begin(
         return begin(services, credential, registry.find(name), fields, waiter)
 
     context = Context[Contract, Any](validate(operation, fields), credential, waiter, call, begin_another)
+    if isinstance(credential, Vouched) and credential.id is None:
+        from counterfoil.identity.host_users import enrol  # It imports SQLAlchemy.
+
+        credential.id = enrol(services.store, services.keys, credential)
     result = _handle(services, operation, context, key)
     return waiter.start(result) if isinstance(result, Coroutine) else result
 

@@ -18,9 +18,10 @@ from counterfoil.kernel.caller import (
     Local,
     OnBehalf,
     Role,
+    Vouched,
 )
 from counterfoil.kernel.digests import digest
-from counterfoil.kernel.errors import Unauthenticated, no_credential
+from counterfoil.kernel.errors import Forbidden, Unauthenticated, no_credential
 from counterfoil.store.prepared_statements import Prepared, PreparedIn
 from counterfoil.store.transactions import Tx
 
@@ -50,6 +51,8 @@ def authenticate(tx: Tx, credential: Credential) -> Caller:
                 raise Unauthenticated("invalid_token", "The token has expired.", "Get a new one from its issuer.")
             known = _local(tx, Local(credential.user, credential.tenant))
             return replace(known, via="oidc", groups=known.groups & credential.groups, scopes=credential.scopes)
+        case Vouched():
+            return vouched_caller(tx.run(_BY_ID, {"id": credential.id}), credential)
         case Anonymous():
             raise no_credential()
 
@@ -70,19 +73,51 @@ def token_hash(token: str) -> str:
     return digest(token.encode("utf-8", "replace"))  # A token has 256 random bits, so it needs no salt or stretching.
 
 
+def rows_of(tx: Tx, tenant: str, name: str) -> Sequence[Row[*tuple[Any, ...]]]:
+    """A user, once for each of their groups."""
+    return tx.run(_BY_NAME, {"tenant": tenant, "name": name}) if (name + tenant).isprintable() else []
+
+
+def vouched_caller(rows: Sequence[Row[*tuple[Any, ...]]], vouched: Vouched) -> Caller:
+    """They have only the groups that are both on the record and in this credential."""
+    if not rows:  # The store has been restored from a backup that lacks them.
+        raise Unauthenticated("unknown_user", "The user is no longer in the store.", "Call as_user again.")
+    require_hosts(rows[0])
+    caller = _caller(rows, f"host:{vouched.via}", None)
+    return caller if vouched.groups is None else replace(caller, groups=caller.groups & vouched.groups)
+
+
+def require_hosts(user: Row[*tuple[Any, ...]]) -> None:
+    """Raises unless a host application may act as this user."""
+    _require_enabled(user)
+    if not user.from_host or user.vouched_at or user.role == Role.ADMIN:
+        who = "is an admin" if user.role == Role.ADMIN else "is managed by an admin or by an OpenID Connect issuer"
+        hint = (
+            "Give the application's users names of their own, such as customer:42. To act as this one, leave out via."
+        )
+        raise Forbidden("managed_elsewhere", f"The application cannot vouch for {user.name}, who {who}.", hint)
+
+
+def unknown_tenant(tenant: str) -> Unauthenticated:
+    hint = f"Add it: counterfoil tenants add {shlex.quote(tenant)}"
+    return Unauthenticated("unknown_tenant", f"There is no tenant {tenant}.", hint)
+
+
 def _local(tx: Tx, local: Local) -> Caller:
-    printable = (local.user + local.tenant).isprintable()
-    rows = tx.run(_BY_NAME, {"tenant": local.tenant, "name": local.user}) if printable else []
-    name = shlex.quote(local.user)
-    if rows and rows[0].disabled:
+    if rows := rows_of(tx, local.tenant, local.user):
+        _require_enabled(rows[0])
+        return _caller(rows, "local", None)
+    printable, name = (local.user + local.tenant).isprintable(), shlex.quote(local.user)
+    if printable and not tx.execute(select(tenants).where(tenants.c.tenant == local.tenant)).first():
+        raise unknown_tenant(local.tenant)
+    raise Unauthenticated("unknown_user", f"There is no user {name}.", f"Add them: counterfoil users add {name}")
+
+
+def _require_enabled(user: Row[*tuple[Any, ...]]) -> None:
+    if user.disabled:
+        name = shlex.quote(user.name)
         hint = f"An admin can undo that: counterfoil users edit {name} --enable"
         raise Unauthenticated("user_disabled", f"The user {name} is disabled.", hint)
-    if rows:
-        return _caller(rows, "local", None)
-    if printable and not tx.execute(select(tenants).where(tenants.c.tenant == local.tenant)).first():
-        hint = f"Add it: counterfoil tenants add {shlex.quote(local.tenant)}"
-        raise Unauthenticated("unknown_tenant", f"There is no tenant {local.tenant}.", hint)
-    raise Unauthenticated("unknown_user", f"There is no user {name}.", f"Add them: counterfoil users add {name}")
 
 
 def _caller(rows: Sequence[Row[*tuple[Any, ...]]], via: Authentication, scopes: Collection[str] | None) -> Caller:

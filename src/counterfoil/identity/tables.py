@@ -21,6 +21,7 @@ users = Table(
     Column("disabled", Boolean, nullable=False),
     Column("created_at", Instant, nullable=False),
     Column("vouched_at", Instant),  # When the token was issued that their groups came from, if an issuer sets them.
+    Column("from_host", Boolean),  # True if a host application added them, and so may vouch for them.
     UniqueConstraint("tenant", "name", name="users_by_name"),
 )
 

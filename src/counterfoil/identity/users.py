@@ -89,9 +89,14 @@ def enrol(store: Store, keys: Keyring, vouched: Federated, issued_at: datetime) 
         row = tx.execute(users.update().where(*theirs, older).values(vouched_at=issued_at).returning(users)).first()
         if row and (added or set(_views(tx, [row])[0].groups) != vouched.groups):
             tx.caller = Caller(row.tenant, row.id, row.name, Role(row.role), vouched.groups, "oidc")
-            tx.execute(memberships.delete().where(memberships.c.user_id == row.id))
-            _join(tx, row.id, vouched.groups)
-            _recorded(tx, keys, row.name)
+            replace_groups(tx, keys, vouched.groups)
+
+
+def replace_groups(tx: Tx, keys: Keyring, groups: Collection[str]) -> None:
+    """Give the caller the groups that whoever authenticated them says they have, and record that."""
+    tx.execute(memberships.delete().where(memberships.c.user_id == tx.caller.id))
+    _join(tx, tx.caller.id, groups)
+    _recorded(tx, keys, tx.caller.name)
 
 
 def admit_participant(tx: Tx, keys: Keyring, name: str) -> None:
@@ -100,8 +105,9 @@ def admit_participant(tx: Tx, keys: Keyring, name: str) -> None:
         _recorded(tx, keys, name)
 
 
-def insert_user(tx: Tx, tenant: str, name: str, role: Role) -> bool:
+def insert_user(tx: Tx, tenant: str, name: str, role: Role, *, from_host: bool | None = None) -> bool:
     row = {"id": new_id("usr"), "tenant": tenant, "name": name, "role": role, "disabled": False, "created_at": tx.now}
+    row["from_host"] = from_host
     return tx.execute(tx.insert(users).values(row).on_conflict_do_nothing().returning(users.c.id)).first() is not None
 
 

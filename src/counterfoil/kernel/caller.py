@@ -12,8 +12,9 @@ PARTICIPANT_SCOPES = ("proposals:read", "proposals:write")
 EVERY_CREDENTIAL = "self:read"
 """The scope that no credential lacks."""
 
-Authentication: TypeAlias = Literal["local", "token", "oidc", "run"]
-"""How a caller was established. `run` is a run acting for its owner."""
+Authentication: TypeAlias = Literal["local", "token", "oidc", "run"] | str
+"""How a caller was established. `run` is a run acting for its owner. `host:NAME` is someone whom the host application
+has authenticated, by what it calls NAME."""
 
 
 class Role(StrEnum):
@@ -96,9 +97,22 @@ class Federated:
     expires_at: datetime
 
 
+@dataclass(eq=False)
+class Vouched:
+    """Someone whom the application in this process has authenticated."""
+
+    user: str
+    tenant: str
+    groups: frozenset[str] | None
+    """`None` leaves their groups as they are."""
+    via: str
+    id: str | None = None
+    """Set by its first use, which alone may write. So an old one brings back neither a group nor an erased user."""
+
+
 @dataclass(frozen=True)
 class Anonymous:
     """Nobody in particular, who may call public operations and no others."""
 
 
-Credential: TypeAlias = Local | Bearer | OnBehalf | Federated | Anonymous
+Credential: TypeAlias = Local | Bearer | OnBehalf | Federated | Vouched | Anonymous

@@ -29,7 +29,7 @@ class AddSchedule(Contract):
     timezone: Name = "UTC"
     """The zone that the times are in, such as Europe/Berlin."""
     agent: Name = "default"
-    """An agent in counterfoil.toml."""
+    """An agent in counterfoil.toml or in code."""
     user: Name | None = None
     """Whose runs they are, if not yours."""
 

@@ -5,9 +5,12 @@ import inspect
 import subprocess
 import sys
 import threading
+from contextlib import asynccontextmanager
 from contextvars import ContextVar
 
 import pytest
+from fastapi import FastAPI
+from fastapi.testclient import TestClient
 
 import counterfoil
 from counterfoil import DidNotHappen, Happened, ToolContext, tool
@@ -200,6 +203,30 @@ def test_closing_waits_for_a_tool_that_needs_the_loop_and_then_refuses_calls(sho
     asyncio.run(main())
 
     assert [each.state for each in shop.calls.list().items] == ["succeeded"]
+
+
+def test_a_worker_in_a_fastapi_lifespan_runs_tools_on_the_loop_that_serves_requests(shop):
+    loops = set()
+
+    async def pay() -> str:
+        loops.add(asyncio.get_running_loop())
+        return "ok"
+
+    @asynccontextmanager
+    async def lifespan(app):
+        async with counterfoil.open_async(shop.root, tools=[pay]) as app.state.project, app.state.project.working():
+            yield
+
+    app = FastAPI(lifespan=lifespan)
+
+    @app.post("/pay")
+    async def start():
+        runs = app.state.project.as_user("ann", via="okta").runs
+        output = (await runs.watch((await runs.start("Pay")).id)).output
+        return [output, loops == {asyncio.get_running_loop()}]
+
+    with TestClient(app) as client:
+        assert client.post("/pay").json() == ["Paid.", True]
 
 
 def test_the_blocking_worker_works_inside_a_running_loop(shop):

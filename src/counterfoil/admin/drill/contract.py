@@ -33,7 +33,7 @@ class Drill(Contract):
     prompt: Annotated[str, Field(pattern=r"\S"), Positional()] = "Carry out a typical task, using your tools."
     """A request that makes the agent use the tools that you want drilled."""
     agent: Name | None = None
-    """An agent in counterfoil.toml, if not the default one."""
+    """An agent in counterfoil.toml or in code, if not the default one."""
     model: Name | None = None
     """A model to use instead of the agent's, such as a scripted one."""
 

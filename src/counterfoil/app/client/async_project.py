@@ -38,9 +38,15 @@ class AsyncClient(AsyncProjectMethods):
         """Call any operation by its name, such as `runs.show`."""
         return await self._sender.send(self._credential, name, fields, self._observe, self._key)
 
-    def as_user(self, name: str, *, tenant: str | None = None) -> AsyncClient:
-        """The same project as another user, of this client's tenant unless one is named."""
-        return AsyncClient(self._sender, user_credential(self._credential, name, tenant), self._observe, self._key)
+    def as_user(
+        self, name: str, *, tenant: str | None = None, groups: Iterable[str] | None = None, via: str | None = None
+    ) -> AsyncClient:
+        """The same project as another user, of this client's tenant unless one is named.
+
+        With `via`, which says how you authenticated them, they are added when first seen, and given these `groups`.
+        """
+        credential = user_credential(self._credential, name, tenant, groups, via)
+        return AsyncClient(self._sender, credential, self._observe, self._key)
 
     def as_token(self, token: str) -> AsyncClient:
         """The same project as whoever holds `token`, within its scopes. The token is checked at every call."""

@@ -43,9 +43,15 @@ class Client(ProjectMethods):
         """Call any operation by its name, such as `runs.show`."""
         return self._send(self._credential, registry.find(name), fields, self._observe, self._key)
 
-    def as_user(self, name: str, *, tenant: str | None = None) -> Client:
-        """The same project as another user, of this client's tenant unless one is named."""
-        return Client(self._send, user_credential(self._credential, name, tenant), self._observe, self._key)
+    def as_user(
+        self, name: str, *, tenant: str | None = None, groups: Iterable[str] | None = None, via: str | None = None
+    ) -> Client:
+        """The same project as another user, of this client's tenant unless one is named.
+
+        With `via`, which says how you authenticated them, they are added when first seen, and given these `groups`.
+        """
+        credential = user_credential(self._credential, name, tenant, groups, via)
+        return Client(self._send, credential, self._observe, self._key)
 
     def as_token(self, token: str) -> Client:
         """The same project as whoever holds `token`, within its scopes. The token is checked at every call."""

@@ -160,7 +160,7 @@ class StartRun(Contract):
     prompt: Annotated[str, Field(min_length=1, max_length=MAX_PROMPT_CHARACTERS, pattern=r"\S"), Positional()]
     """What to ask of the agent."""
     agent: Name | None = None
-    """An agent in counterfoil.toml, if not the default one."""
+    """An agent in counterfoil.toml or in code, if not the default one."""
     model: Name | None = None
     """A model in counterfoil.toml, or openai:NAME, anthropic:NAME or ollama:NAME."""
     skill: list[Name] = Field(default_factory=list)

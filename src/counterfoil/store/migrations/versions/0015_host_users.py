@@ -1,0 +1,11 @@
+"""Which users a host application manages."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0015"
+down_revision = "0014"
+
+
+def upgrade() -> None:
+    op.add_column("users", sa.Column("from_host", sa.Boolean))
