@@ -1,4 +1,4 @@
-"""Loads an application's agents and tools by import path, for `--app`."""
+"""Loads an application's agents, tools and deps by import path, for `--app`."""
 
 import pkgutil
 import sys
@@ -10,7 +10,7 @@ from counterfoil.app.bootstrap import ProjectServices
 from counterfoil.kernel.errors import Error, Invalid
 from counterfoil.project.folder import Folder
 
-NAMES = ("agents", "tools")
+NAMES = ("agents", "tools", "deps")
 """What an application may define. Each is the argument of `open` that has that name."""
 
 
@@ -40,4 +40,6 @@ def _load(app: str, folder: Folder) -> dict[str, Any]:
     for name in ("agents", "tools"):
         if not isinstance(found.get(name, ()), list | tuple):
             raise Invalid("invalid_app", f"{name} in {app} is not a list.", f"Write {name} = [...].")
+    if "deps" in found and not callable(found["deps"]):
+        raise Invalid("invalid_app", f"deps in {app} is not a function.", "Write def deps(ctx: ToolContext).")
     return found

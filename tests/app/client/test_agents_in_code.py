@@ -21,12 +21,15 @@ from counterfoil.testing import LoopbackProvider, call
 from tests.support.serving import serving, token_of
 
 APPLICATION = """
-from counterfoil import Agent, Approval, Model, tool
+from counterfoil import Agent, Approval, Model, ToolContext, tool
 from counterfoil.testing import call
 
-@tool(approval=Approval())
-async def pay() -> str:
+def deps(ctx):
     return "Receipt 7"
+
+@tool(approval=Approval())
+async def pay(ctx: ToolContext[str]) -> str:
+    return ctx.deps
 
 agents = [Agent("payables", model=Model(api="scripted", script=[call("pay"), "Paid."]), tools=[pay])]
 """
@@ -171,6 +174,7 @@ def test_a_validator_sends_an_answer_back_and_every_client_gets_an_instance(sqli
 
     assert (run.output, run.usage.model_calls) == (expected, 2)
     assert sqlite_world.runs.list().items[0].output == expected
+    assert [*sqlite_world.runs.stream(run.id)][-1].run.output == expected
     assert asyncio.run(awaited(counterfoil.open_async(sqlite_world.root, agents=[agent]))) == expected
     with serving(sqlite_world) as served, counterfoil.connect(served.url, token=token) as remote:
         assert remote.runs.show(run.id).output == {"amount": "99.50"}
@@ -222,6 +226,7 @@ def test_a_process_without_the_agent_keeps_its_run_for_one_that_loads_it(sqlite_
     assert refused["code"] == "agent_not_loaded"
     assert sqlite_world.runs.show(waiting["id"]).state == "queued"
     assert sqlite_world.cli("runs", "wait", waiting["id"], "--app", application, "--json").json["output"] == "Paid."
+    assert sqlite_world.calls.show(waiting["approvals"][0]["call"]).result == "Receipt 7"
 
 
 def test_a_worker_and_an_approver_without_the_agent_leave_its_run_to_a_worker_that_has_it(sqlite_world, application):

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from counterfoil.app.dispatch import Send
-from counterfoil.kernel.contract import Page
+from counterfoil.kernel.contract import View
 from counterfoil.kernel.errors import Invalid
 
 if TYPE_CHECKING:
@@ -41,10 +41,13 @@ class KnownAgents:
         return {**fields, "agent": agent.name}
 
     def typed(self, result: Any) -> Any:
+        """A run, a list of runs or a stream's events. Their classes are not imported, since that would block a loop."""
         if not self._agents:
             return result
-        if isinstance(result, Page):
-            return result.model_copy(update={"items": [self._typed_run(each) for each in result.items]})
+        if isinstance(items := getattr(result, "items", None), list):
+            return result.model_copy(update={"items": [self.typed(each) for each in items]})
+        if isinstance(run := getattr(result, "run", None), View):
+            return result.model_copy(update={"run": self._typed_run(run)})
         return self._typed_run(result)
 
     def _typed_run(self, run: Any) -> Any:
