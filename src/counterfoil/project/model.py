@@ -25,7 +25,7 @@ class ModelOptions(TypedDict, total=False):
     timeout: str | timedelta
     max_attempts: int
     options: Mapping[str, Any]
-    script: str | Sequence[Mapping[str, Any] | str] | None
+    script: str | Sequence[Any] | None
 
 
 class Model:
