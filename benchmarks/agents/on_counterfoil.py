@@ -1,11 +1,12 @@
 """Counterfoil, with a `write` tool, and a window wide enough that it sends the whole history as the others do."""
 
 import atexit
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 import counterfoil
-from agents import REFUND, Refunder, main, pay, payments
+from agents import REFUND, Ask, Refunder, main, pay, payments
 from counterfoil import DidNotHappen, Happened, ToolContext, tool
 
 TOOLS = '''
@@ -34,6 +35,17 @@ def reader(url: str, folder: Path) -> Callable[[str], str]:
     return lambda prompt: project.run(prompt).output
 
 
+@asynccontextmanager
+async def async_reader(url: str, folder: Path) -> AsyncIterator[Ask]:
+    async def ask(prompt: str) -> str:
+        return (await project.run(prompt)).output
+
+    configure(url, folder)
+    (folder / "tools.py").write_text(TOOLS)
+    async with counterfoil.open_async(folder) as project:
+        yield ask
+
+
 def refunder(url: str, folder: Path, careful: bool) -> Refunder:
     """With care, the tool has a status query."""
 
@@ -59,4 +71,4 @@ def refunder(url: str, folder: Path, careful: bool) -> Refunder:
 
 
 if __name__ == "__main__":
-    main(reader, refunder)
+    main(reader, refunder, async_reader)

@@ -2,7 +2,8 @@
 
 import sqlite3
 import uuid
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from langchain.tools import ToolRuntime
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.sqlite import SqliteSaver
 
-from agents import REFUND, Refunder, main, page_text, pay
+from agents import REFUND, Ask, Refunder, main, page_text, pay
 
 
 def read_page(number: int) -> str:
@@ -36,6 +37,20 @@ def reader(url: str, folder: Path, **options: Any) -> Callable[[str], str]:
     return lambda prompt: invoke([("user", prompt)], str(uuid.uuid4()))
 
 
+@asynccontextmanager
+async def async_reader(url: str, folder: Path) -> AsyncIterator[Ask]:
+    from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+
+    async def ask(prompt: str) -> str:
+        config = {"configurable": {"thread_id": str(uuid.uuid4())}}
+        state = await agent.ainvoke({"messages": [("user", prompt)]}, config, durability="sync")
+        return state["messages"][-1].content
+
+    async with AsyncSqliteSaver.from_conn_string(str(folder / "checkpoints.db")) as saver:
+        agent = create_agent(ChatOpenAI(model="any", base_url=url, api_key="unused"), [read_page], checkpointer=saver)
+        yield ask
+
+
 def refunder(url: str, folder: Path, careful: bool) -> Refunder:
     """With care, the call's id is the payment's key, and the instructions are a message in the checkpointed state."""
 
@@ -50,4 +65,4 @@ def refunder(url: str, folder: Path, careful: bool) -> Refunder:
 
 
 if __name__ == "__main__":
-    main(reader, refunder)
+    main(reader, refunder, async_reader)

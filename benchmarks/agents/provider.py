@@ -1,4 +1,7 @@
-"""A Chat Completions provider that does as little as it can. It obeys "Call TOOL N times.", then answers."""
+"""A Chat Completions provider that does as little as it can. It obeys "Call TOOL N times.", then answers.
+
+To "Hold on." it never answers.
+"""
 
 import json
 import re
@@ -11,6 +14,7 @@ _ORDER = re.compile(rb"Call (\w+) (\d+) times")
 _RESULT = re.compile(rb'"tool_call_id": ?"call_(\d+)"')
 
 last_request: list[bytes] = []
+held: list[object] = []
 
 
 class _Handler(StreamRequestHandler):
@@ -19,8 +23,12 @@ class _Handler(StreamRequestHandler):
     def handle(self) -> None:
         while self.rfile.readline():
             headers = dict(line.lower().split(b":", 1) for line in iter(self.rfile.readline, b"\r\n"))
-            last_request[:] = [self.rfile.read(int(headers[b"content-length"]))]
-            reply = json.dumps(_reply(*last_request)).encode()
+            last_request[:] = [body := self.rfile.read(int(headers[b"content-length"]))]
+            if b"Hold on." in body:
+                held.append(self)
+                self.rfile.read()
+                return
+            reply = json.dumps(_reply(body)).encode()
             head = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n" % len(reply)
             self.wfile.write(head + reply)
 
@@ -50,6 +58,7 @@ def _reply(body: bytes) -> dict[str, object]:
 @contextmanager
 def serving() -> Iterator[str]:
     with ThreadingTCPServer(("127.0.0.1", 0), _Handler) as server:
+        server.socket.listen(4096)
         server.daemon_threads = True
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:

@@ -97,7 +97,10 @@ def _events(failures: dict[str, Any]) -> dict[str, Any]:
 
 
 def _stream(failures: dict[str, Any]) -> dict[str, Any]:
-    described = _events(failures) | {"operationId": "runs_stream", "summary": "Stream a run until it stops."}
+    described: dict[str, Any] = _events(failures) | {
+        "operationId": "runs_stream",
+        "summary": "Stream a run until it stops.",
+    }
     described["parameters"][1]["schema"] = {"type": "string", "pattern": "^[0-9.]{0,83}$"}
     described["responses"]["200"]["description"] = "The items of `runs.updates`, each named by its type, or `error`."
     return described
