@@ -5,9 +5,11 @@ from zoneinfo import ZoneInfo
 import pytest
 from sqlalchemy import select
 
+import counterfoil
 from counterfoil.journal.part_erasure import destroy
 from counterfoil.kernel import crash_points
 from counterfoil.workers.cron import next_firing
+from counterfoil.workers.heartbeat import Heartbeat
 from counterfoil.workers.schedules import fire_due
 from counterfoil.workers.tables import schedules
 
@@ -56,6 +58,21 @@ def test_missed_firings_give_one_run_even_if_the_worker_dies_while_firing(sqlite
 
     assert len(sqlite_world.runs.list().items) == 1
     assert sqlite_world.schedules.list().items[0].next_at == schedule.next_at + timedelta(hours=31)
+
+
+def test_a_worker_that_lacks_an_agent_leaves_its_schedule_to_one_that_has_it(sqlite_world):
+    clock = sqlite_world.stop_the_clock()
+    agent = counterfoil.Agent("reporter", model=counterfoil.Model(api="scripted", script=["Done."]))
+    with counterfoil.open(sqlite_world.root, agents=[agent], clock=clock) as application:
+        clock.set(application.schedules.add("Report", cron="0 9 * * *", agent=agent).next_at)
+        heartbeat = Heartbeat(application._services.runtime, "queue")
+        heartbeat.renew(timedelta(seconds=30))
+
+        fire_due(sqlite_world.services.runtime)
+        fire_due(application._services.runtime)
+        heartbeat.end()
+
+    assert [run.agent for run in sqlite_world.runs.list().items] == ["reporter"]
 
 
 def test_a_disabled_owner_starts_nothing_and_an_erased_prompt_ends_the_schedule(sqlite_world, fleet):

@@ -23,7 +23,10 @@ class ThreadPool:
         _pools.add(self)
 
     def submit(self, function: Callable[[], T]) -> Future[T]:
-        future: Future[T] = Future()
+        return self.fulfil(Future(), function)
+
+    def fulfil(self, future: Future[T], function: Callable[[], T]) -> Future[T]:
+        """`submit`, for a future that the caller has made."""
         with self._lock:
             self._jobs.append((future, function))
             if self._idle:

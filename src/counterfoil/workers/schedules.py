@@ -23,6 +23,7 @@ from counterfoil.kernel.waiter import Waiter
 from counterfoil.observability import logs
 from counterfoil.project.folder import Folder
 from counterfoil.runs.contract.runs import START, StartRun
+from counterfoil.runs.engine.process_lock import live_workers
 from counterfoil.runs.engine.runtime import Runtime
 from counterfoil.runs.handlers.start import admit_agent, enqueue
 from counterfoil.runs.storage.access import may_act
@@ -30,6 +31,7 @@ from counterfoil.runs.storage.contents import ContentErased, Contents
 from counterfoil.store.queries import find_by_prefix, newest_first
 from counterfoil.store.schema import to_ticks
 from counterfoil.store.transactions import Tx
+from counterfoil.tools import agents
 from counterfoil.workers.contract import AddSchedule, OneSchedule, ScheduleView
 from counterfoil.workers.tables import schedules
 
@@ -107,6 +109,8 @@ def _fire(runtime: Runtime, schedule: Schedule) -> None:
             tx.execute(schedules.delete().where(schedules.c.id == schedule.id))
         return
     except Error as error:
+        if error.code == "unknown_agent" and _a_worker_has(runtime, schedule.agent):
+            return  # It stays due, for that worker.
         logs.failure("schedule.failed", error, schedule=schedule.id)
         noted = schedules.update().where(*_not_advanced(schedule)).values(problem=str(error))
         with runtime.store.write() as tx:
@@ -117,6 +121,11 @@ def _fire(runtime: Runtime, schedule: Schedule) -> None:
     with runtime.store.write() as tx:
         if _advance(tx, schedule, last_run=run, problem=None):
             logs.info("schedule.fired", schedule=schedule.id, run=run)
+
+
+def _a_worker_has(runtime: Runtime, agent: str) -> bool:
+    with runtime.store.read() as tx:
+        return any(agents.PREFIX + agent in worker.tools for worker in live_workers(tx, runtime.folder))
 
 
 def _start(runtime: Runtime, schedule: Schedule) -> str:

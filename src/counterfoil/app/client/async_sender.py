@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import deque
 from collections.abc import Callable, Mapping
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
@@ -24,6 +25,7 @@ T = TypeVar("T")
 # Apart, so that a page that only reads is not queued behind a thousand runs that are being accepted.
 _READS = ThreadPool("client-read", 4)
 _WRITES = ThreadPool("client-write", 8)
+_HANDOVER = ThreadPool("client-handover", 1)
 _LIFECYCLE = ThreadPool("client-lifecycle")
 
 
@@ -35,6 +37,7 @@ class AsyncSender:
         self._drives = drives
         self._operations: dict[str, AnyOperation] = {}
         self._beginning: set[Future[Any]] = set()
+        self._unsent: deque[Callable[[], object]] = deque()
         self._closed = False
 
     async def send(
@@ -48,8 +51,7 @@ class AsyncSender:
         relay = None if observe is unobserved else _Relay(observe)
         waiter = Waiter(guarded(relay) if relay else unobserved)
         work = partial(copy_context().run, self._begin, credential, operation, self._agents.named(fields), waiter, key)
-        self._beginning.add(begun := (_READS if reads else _WRITES).submit(work))
-        begun.add_done_callback(self._beginning.discard)
+        begun = self._submit(_READS if reads else _WRITES, work)
         try:
             result = await asyncio.wrap_future(begun)
             return self._agents.typed(await asyncio.wrap_future(result) if isinstance(result, Future) else result)
@@ -73,6 +75,22 @@ class AsyncSender:
             release()
 
         await off_loop(finish)
+
+    def _submit(self, pool: ThreadPool, work: Callable[[], Any]) -> Future[Any]:
+        """A burst of calls is handed over at once, or the loop would compete with their threads to make the rest."""
+        self._beginning.add(begun := Future[Any]())
+        begun.add_done_callback(self._beginning.discard)
+        self._unsent.append(partial(pool.fulfil, begun, work))
+        asyncio.get_running_loop().call_soon(self._flush)
+        return begun
+
+    def _flush(self) -> None:
+        batch = []
+        with suppress(IndexError):
+            while True:
+                batch.append(self._unsent.popleft())
+        if batch:
+            _HANDOVER.submit(lambda: [fulfil() for fulfil in batch])
 
 
 async def off_loop(work: Callable[[], T]) -> T:
