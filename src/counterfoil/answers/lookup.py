@@ -8,9 +8,9 @@ from counterfoil.kernel.operation import Call
 from counterfoil.knowledge.contract import Hit, Hits
 from counterfoil.knowledge.passages import SENTENCE_END
 from counterfoil.project.settings import EmbeddingSettings
-from counterfoil.search.analyzer import query_terms
 from counterfoil.search.index_reader import Reader
 from counterfoil.search.ranking import bm25
+from counterfoil.search.spellings import postings_for
 
 NO_ANSWER = "Nothing that you can read answers this."
 MIN_COVERAGE = 0.3
@@ -42,7 +42,7 @@ def excerpt(text: str, question: str) -> str:
     """The best sentence, with as much of what surrounds it as there is room for, the more relevant side first."""
     edges = sorted({0, *(found.end() for found in _BREAK.finditer(text)), len(text)})
     sentences = Reader.of(text[start:stop] for start, stop in pairwise(edges))
-    scores = bm25(sentences.postings(query_terms(question)), sentences.lengths, sentences.live, b=0.3)
+    scores = bm25(postings_for(sentences, question), sentences.lengths, sentences.live, b=0.3)
     first = last = int(scores.argmax())
     while options := [
         (scores[added], added, low, high)

@@ -31,9 +31,9 @@ from counterfoil.runs.engine.admission import Admission, NewRun
 from counterfoil.runs.engine.runtime import Runtime
 from counterfoil.runs.handlers import start
 from counterfoil.runs.handlers.wait import start_and_wait
-from counterfoil.search.analyzer import query_terms
 from counterfoil.search.index_reader import Reader
 from counterfoil.search.ranking import best, bm25, coverage
+from counterfoil.search.spellings import postings_for
 from counterfoil.store.transactions import Tx
 
 MAX_SOURCES = 100_000
@@ -170,7 +170,7 @@ def _everything_readable(tx: Tx, collection: str | None) -> list[str]:
 def _best_passages(found: Hits, entries: Entries, question: str, room: int) -> Brief:
     """As many as fit. Entries that match the question come before the documents."""
     reader = Reader.of(entry["text"] for entry in entries)
-    postings = reader.postings(query_terms(question))
+    postings = postings_for(reader, question)
     top = best(bm25(postings, reader.lengths, reader.live), _ENTRY_PASSAGES)
     apt = [at for at, share in zip(top, coverage(postings, reader.live, top), strict=True) if share >= MIN_COVERAGE]
     candidates: list[tuple[str | int, int, object]] = [(at, 0, entries[at]) for at in apt]

@@ -26,6 +26,7 @@ from counterfoil.search.embedders import Embedders, keywords_only
 from counterfoil.search.index_reader import Indexes
 from counterfoil.search.posting_blocks import Array
 from counterfoil.search.ranking import best, bm25, coverage
+from counterfoil.search.spellings import postings_for
 from counterfoil.search.vectors import Vectors, fused
 from counterfoil.store.transactions import Store, Tx
 
@@ -45,7 +46,7 @@ def search(
     embedders: Embedders,
     request: Search,
 ) -> Hits:
-    if not (terms := query_terms(request.query)):
+    if not query_terms(request.query):
         return Hits(query=request.query, items=[])
     embedder, vector, warning = embedders.for_query(request.query)  # Before the transaction: it may be slow.
     index, pending = index_of(caller.tenant), 0
@@ -54,7 +55,7 @@ def search(
         visible = audiences.visible(
             tx, reader, resolve_collection(tx, request.collection) if request.collection else None
         )
-        postings = [term.among(visible.rows) for term in reader.postings(terms)]
+        postings = [term.among(visible.rows) for term in postings_for(reader, request.query)]
         scores, similarities = bm25(postings, reader.lengths, visible.rows), None
         if embedder and vector is not None:
             try:

@@ -11,7 +11,7 @@ from counterfoil.kernel import jsontext
 from counterfoil.kernel.clock import Duration
 from counterfoil.kernel.contract import Contract, JsonText, Name, Page, Paged, Positional, Skipped, View
 from counterfoil.kernel.operation import Authenticated, Effect, Exposure, Operation, Transactional, Verdict
-from counterfoil.memory.dates import AsOf, When
+from counterfoil.memory.dates import AsOf, LocalTime, When
 
 MAX_RECORD_BYTES = 64 * 1024
 MAX_QUERY_CHARACTERS = 10_000
@@ -162,7 +162,7 @@ class AddMemory(Contract):
     """A procedure's steps, as data."""
     speaker: Label | None = None
     """Who said it."""
-    at: When | None = None
+    at: LocalTime | None = None
     """When it was said or learned. By default, now."""
     source: Label | None = None
     """Where it came from."""

@@ -1,7 +1,7 @@
 """Times as people write them. One that could mean two things is refused, and one with no zone is in UTC."""
 
 import re
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta, timezone
 from typing import Annotated, TypeAlias
 
 from pydantic import BeforeValidator
@@ -14,10 +14,10 @@ _DAY_END = time.max
 
 
 def parse_time(written: object, *, default: time = time.min) -> datetime:
-    """`default` is the time of day for a date that has none."""
+    """`default` is the time of day for a date that has none. The result keeps its offset."""
     try:
         found = _parsed(written, default)
-        found = found.astimezone(UTC) if found.tzinfo else found.replace(tzinfo=UTC)
+        found = found.replace(tzinfo=timezone(found.utcoffset() or timedelta()))
     except (OverflowError, OSError):
         found = None
     if found is None or not EARLIEST <= found <= LATEST:
@@ -70,6 +70,12 @@ def _zone(name: str | None, offset: int | None) -> int | None:
     return offset
 
 
-When: TypeAlias = Annotated[datetime, BeforeValidator(lambda written: parse_time(written))]
+def offset_minutes(moment: datetime) -> int | None:
+    """`None` for UTC, which programs write whatever the user's zone is."""
+    return (moment.utcoffset() or timedelta()) // timedelta(minutes=1) or None
+
+
+When: TypeAlias = Annotated[datetime, BeforeValidator(lambda written: parse_time(written).astimezone(UTC))]
+LocalTime: TypeAlias = Annotated[datetime, BeforeValidator(lambda written: parse_time(written))]
 AsOf: TypeAlias = Annotated[datetime, BeforeValidator(lambda written: parse_time(written, default=_DAY_END))]
 """A date alone means the end of that day."""

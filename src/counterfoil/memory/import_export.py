@@ -127,9 +127,12 @@ class _Importer:
                 changing = memories.update().where(memories.c.id == earlier.id)
                 if record["seen"] > earlier.seen:
                     tx.execute(changing.values(seen=record["seen"]))
-                if earlier.expires_at and not record["expires_at"]:
+                renewed = {"expires_at": None} if earlier.expires_at and not record["expires_at"] else {}
+                if record["utc_offset"] and not earlier.utc_offset and record["at"] == earlier.at:
+                    renewed["utc_offset"] = record["utc_offset"]
+                if renewed:
                     version = records.index_of(tx.caller.tenant, tx.caller.id).advance(tx)
-                    tx.execute(changing.values(expires_at=None, version=version))
+                    tx.execute(changing.values(**renewed, version=version))
             for scope in {each["scope"] for each in kept.new if each["kind"] == "working"}:
                 writer.evict(tx, self._settings, scope)
         self.added += len(kept.new)

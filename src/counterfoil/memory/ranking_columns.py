@@ -34,6 +34,7 @@ _NUMBERS: dict[str, tuple[ColumnElement[Any], type]] = {
     "kind": (case({kind: at for at, kind in enumerate(KINDS)}, value=memories.c.kind), np.int8),
     "verification": (case({level: at for at, level in enumerate(LEVELS)}, value=memories.c.verification), np.int8),
     "importance": (memories.c.importance, np.float32),
+    "utc_offset": (func.coalesce(memories.c.utc_offset, 0), np.int16),
     "cues": (memories.c.cues, np.int32),
     **{
         name: (_ticks(memories.c[name]), np.int64)

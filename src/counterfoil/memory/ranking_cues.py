@@ -31,6 +31,7 @@ class Date(NamedTuple):
 
 
 class Question(NamedTuple):
+    text: str
     words: list[tuple[int, ...]]
     """Each word's terms, in order."""
     terms: list[tuple[int, ...]]
@@ -109,6 +110,7 @@ def read_question(query: str) -> Question:
     words = [word for word in words if word not in _FILLERS] or words
     forms = (zip(*_irregular().get(word, [word]), strict=True) for word in words)
     return Question(
+        text=query,
         words=words,
         terms=list(dict.fromkeys(tuple(sorted(set(terms))) for each in forms for terms in each)),
         dates=[date for found in _DATE.finditer(query) if (date := _date(found))][:_MAX_DATES],

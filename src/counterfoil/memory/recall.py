@@ -11,7 +11,7 @@ from counterfoil.memory import records
 from counterfoil.memory.contract import Hit, Hits, Recall
 from counterfoil.memory.quotations import Documents, withdrawn_among
 from counterfoil.memory.ranking_columns import ColumnCache
-from counterfoil.memory.ranking_cues import read_question
+from counterfoil.memory.ranking_cues import Question, read_question
 from counterfoil.memory.recall_candidates import Candidates
 from counterfoil.memory.scope import ScopeOfRun, resolve_scope
 from counterfoil.memory.scoring import Scores
@@ -19,6 +19,7 @@ from counterfoil.memory.tables import memories
 from counterfoil.search.embedders import Embedders, keywords_only
 from counterfoil.search.index_reader import Indexes, Reader
 from counterfoil.search.ranking import Postings, best
+from counterfoil.search.spellings import other_spellings, with_rows
 from counterfoil.search.vectors import Vectors
 from counterfoil.store.transactions import Store
 
@@ -57,7 +58,7 @@ def recall(
                 )
             except Unavailable as error:
                 warning = keywords_only(error)
-        postings = _postings(reader, question.terms)
+        postings = _postings(reader, question)
 
         def ranked() -> tuple[Scores, Sequence[int], Sequence[records.MemoryRow]]:
             candidates = Candidates.of(arrays, reader.lengths, visible)
@@ -78,10 +79,12 @@ def recall(
     return Hits(items=sorted(hits, key=lambda hit: -hit.score), vectors_pending=pending, warning=warning)
 
 
-def _postings(reader: Reader, terms: Sequence[tuple[int, ...]]) -> list[Postings]:
-    """The forms of one word count as one term."""
+def _postings(reader: Reader, question: Question) -> list[Postings]:
+    """The forms of one word count as one term, as do its other spellings."""
+    terms, others = question.terms, other_spellings(reader, question.text)
     distinct = list({term for forms in terms for term in forms})
-    found = dict(zip(distinct, reader.postings(distinct), strict=True))
+    held = zip(distinct, reader.postings(distinct), strict=True)
+    found = {term: with_rows(postings, others.get(term), weight=1) for term, postings in held}
     merged = []
     for forms in terms:
         rows, counts = found[forms[0]]

@@ -96,9 +96,17 @@ class Candidates:
 
     @cached_property
     def days(self) -> tuple[Array, Array]:
-        """Each distinct day, in UTC, and the place of each row's among them."""
-        days, places = np.unique(self.columns["at"].astype("M8[us]").astype("M8[D]"), return_inverse=True)
+        """Each distinct day, by the user's clocks, and the place of each row's among them."""
+        offsets = np.where(self.columns["utc_offset"] != 0, self.columns["utc_offset"], self.usual_offset)
+        local = self.columns["at"].astype("M8[us]") + offsets.astype("m8[m]")
+        days, places = np.unique(local.astype("M8[D]"), return_inverse=True)
         return days, places
+
+    @cached_property
+    def usual_offset(self) -> int:
+        """In minutes: that of the latest record that has one."""
+        rows = np.flatnonzero(self.visible & (self.columns["utc_offset"] != 0))
+        return int(self.columns["utc_offset"][rows[self.columns["at"][rows].argmax()]]) if len(rows) else 0
 
     def _windowed(self, rows: Array, values: Array, kind: type) -> Array:
         """By slot, the sum of these rows' values over each turn's window."""

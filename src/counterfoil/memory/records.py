@@ -3,6 +3,7 @@
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from datetime import timedelta, timezone
 from typing import Any, TypeAlias
 
 from sqlalchemy import ColumnElement, Row, Select, or_, select
@@ -56,6 +57,8 @@ def view_fields(tx: Tx, records: Sequence[MemoryRow]) -> list[dict[str, Any]]:
     rivals = {each.id: [other.id for other in contradicting(each, claims[each.claim])] for each in disputable}
     views = [each._asdict() for each in records]
     for view in views:
+        if offset := view.pop("utc_offset"):
+            view["at"] = view["at"].astimezone(timezone(timedelta(minutes=offset)))
         scope, _, within = view["scope"].partition(":")
         view.update(scope=scope, within=within or None, conflicts=rivals.get(view["id"], []))
     return views

@@ -1,13 +1,16 @@
 """A memory's score: a weighted sum of a few parts, each from 0 to 1, so that a hit can say why it was one."""
 
 from collections.abc import Sequence
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
+from itertools import islice
 
 import numpy as np
 
+from counterfoil.memory.dates import offset_minutes
 from counterfoil.memory.ranking_columns import LEVELS, code_of
 from counterfoil.memory.ranking_cues import Cue, Date, Question
 from counterfoil.memory.recall_candidates import Candidates
+from counterfoil.memory.relative_dates import Days, relative_days
 from counterfoil.memory.scope import GLOBAL
 from counterfoil.search.posting_blocks import Array
 from counterfoil.search.ranking import Postings, bm25
@@ -42,6 +45,7 @@ WEIGHTS = {
 }
 
 _FULL_LENGTH = 160
+_MAX_RELATIVE_DATES = 8
 _HALF_LIFE_TICKS = timedelta(days=30) / timedelta(microseconds=1)
 _DAYS_TO_HALVE = (2, 7)  # Before and after a date. People tell of a thing afterwards more than they announce it.
 _ANSWERS = {Cue.TIMED: "gives_a_time", Cue.NUMBERED: "gives_a_number", Cue.NAMING: "gives_a_name"}
@@ -60,7 +64,7 @@ class Scores:
         floor: float = 0,
     ) -> None:
         """A record with none of the query's words near it needs its date, its speaker or a similarity of `floor`."""
-        self._parts = _matches(candidates, postings) | _cue_scores(candidates, question)
+        self._parts = _matches(candidates, postings) | _cue_scores(candidates, question, now)
         relevant = self._parts["thread"] > 0
         for name in self._parts.keys() & {"date", "speaker"}:
             relevant |= self._parts[name] >= _MIN_RELEVANCE
@@ -93,12 +97,15 @@ def _meanings(candidates: Candidates, similarities: Array, words: Array) -> dict
     return {"meaning": meaning, "meaning_nearby": candidates.window_means(meaning)}
 
 
-def _cue_scores(candidates: Candidates, question: Question) -> dict[str, Array]:
+def _cue_scores(candidates: Candidates, question: Question, now: datetime) -> dict[str, Array]:
     columns = candidates.columns
     parts = {name: candidates.having(cue) for cue, name in _ANSWERS.items() if cue in question.wants}
-    if question.dates:
+    offset = timedelta(minutes=offset_minutes(now) or candidates.usual_offset)
+    relative = islice(relative_days(question.text, (now.astimezone(UTC) + offset).date()), _MAX_RELATIVE_DATES)
+    dates: list[Date | Days] = [*question.dates, *relative]
+    if dates:
         days, places = candidates.days
-        nearness = np.max([_nearness(days, date) for date in question.dates], axis=0).astype(np.float32)
+        nearness = np.max([_nearness(days, date) for date in dates], axis=0).astype(np.float32)
         parts["date"] = nearness[places] * np.where(candidates.having(Cue.TIMED), np.float32(1), np.float32(0.75))
     if question.about_the_asker:
         parts["own_words"] = columns.any_of("speaker", map(code_of, _THE_USER))
@@ -113,12 +120,19 @@ def _cue_scores(candidates: Candidates, question: Question) -> dict[str, Array]:
     return parts
 
 
-def _nearness(days: Array, date: Date) -> Array:
-    """1 within the day, month or year that is named, and less with each day away from it."""
+def _bounds(days: Array, date: Date | Days) -> tuple[Array, Array]:
+    """A date with no year is in that of each of `days`."""
+    if isinstance(date, Days):
+        return np.array(date.first, "M8[D]"), np.array(date.last, "M8[D]")
     years = days.astype("M8[Y]") if date.year is None else np.full(len(days), str(date.year), "M8[Y]")
     month = years.astype("M8[M]") + ((date.month or 1) - 1)
     first = month.astype("M8[D]") + ((date.day or 1) - 1)
-    last = first if date.day else (month + (1 if date.month else 12)).astype("M8[D]") - 1
+    return first, first if date.day else (month + (1 if date.month else 12)).astype("M8[D]") - 1
+
+
+def _nearness(days: Array, date: Date | Days) -> Array:
+    """1 within the days that are named, and less with each day away from them."""
+    first, last = _bounds(days, date)
     early, late = (first - days).astype(int).clip(min=0), (days - last).astype(int).clip(min=0)
     nearness: Array = np.exp2(-(early / _DAYS_TO_HALVE[0] + late / _DAYS_TO_HALVE[1]).clip(max=60))
     return nearness

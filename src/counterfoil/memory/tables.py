@@ -44,6 +44,7 @@ memories = Table(
     Column("steps", JSON(none_as_null=True)),
     Column("stored_at", Instant, nullable=False),
     Column("expires_at", Instant),
+    Column("utc_offset", Integer),  # In minutes, if `at` was given with one.
     UniqueConstraint("owner", "row", name="memories_by_row"),
     UniqueConstraint("owner", "identity", name="memories_by_identity"),
     Index("memories_by_version", "owner", "version"),

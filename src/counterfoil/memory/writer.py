@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from sqlalchemy import bindparam, select
@@ -13,7 +13,7 @@ from counterfoil.kernel.errors import Conflict, Forbidden
 from counterfoil.kernel.ids import new_id
 from counterfoil.memory import records
 from counterfoil.memory.contract import Added, AddMemory, Method
-from counterfoil.memory.dates import EARLIEST
+from counterfoil.memory.dates import EARLIEST, offset_minutes
 from counterfoil.memory.quotations import Documents
 from counterfoil.memory.ranking_cues import cues_of
 from counterfoil.memory.records import MemoryRow, index_of, normalize, searchable
@@ -77,7 +77,7 @@ def draft(given: AddMemory, settings: Settings, place: RunScope, method: Method,
     scope, lifetime = place.scope(given.scope), given.ttl or settings.retention.of(kind)
     same: list[Any]
     if kind == "episodic":
-        same = [text, place.thread, given.speaker, given.at, given.source]
+        same = [text, place.thread, given.speaker, given.at and at.astimezone(UTC), given.source]
     else:
         same = [about, normalize(given.value or text), given.valid_from, given.valid_to, given.name, given.steps]
     # With no start given, a memory holds from when it was learned, unless it was already over by then.
@@ -95,6 +95,7 @@ def draft(given: AddMemory, settings: Settings, place: RunScope, method: Method,
             "cues": cues_of(text),
             "thread": place.thread,
             "at": at,
+            "utc_offset": offset_minutes(at),
             "method": method,
             "origin": None,
             "revisions": None,

@@ -18,7 +18,7 @@ Reading, inside a read transaction (or a write transaction that holds the index'
 
     reader = indexes.open(tx, index)             # reading.py. `indexes` is the process's cache, from the wiring.
     visible = reader.live & mine                 # One boolean for each row number, `reader.size` in all.
-    postings = reader.postings(query_terms("leave policy"))
+    postings = postings_for(reader, "leave policy")       # spellings.py. With other spellings of its words.
     scores = bm25(postings, reader.lengths, visible)      # ranking.py. One for each row number; 0 is no match.
     rows = best(scores, 10)
 

@@ -3,12 +3,18 @@
 import hashlib
 import unicodedata
 from collections.abc import Iterator
+from functools import partial
 
 import regex
 import Stemmer
 
+from counterfoil.search.word_parts import inner_words
+
 ROW_BITS = 16
 """A term is a 64-bit hash with this many low bits clear, which leaves room to sort a row number with it."""
+
+INNER = 1
+"""In `Analyzer.packed`, this bit marks a word inside a word, which adds nothing to the length of its text."""
 
 _PREFIX = 5
 _LONGEST_WORD = 128
@@ -18,6 +24,7 @@ _CACHED_WORDS = 500_000
 _ASCII_FOLD = bytes(
     byte if byte > 127 else ord(chr(byte).lower() if chr(byte).isalnum() else " ") for byte in range(256)
 )
+_ASCII_SPLIT = bytes(byte if byte > 127 or chr(byte).isalnum() or byte in b"-_" else ord(" ") for byte in range(256))
 _INVISIBLE = regex.compile(r"[\p{Default_Ignorable_Code_Point}\u0640--\u200b]", regex.V1)
 _IDEOGRAPHIC = r"[[\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{Hangul}]&&[\p{L}\p{Nl}]]"
 _UNSPACED = r"[[\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]&&[\p{L}\p{M}]]"
@@ -51,22 +58,31 @@ STOP_WORDS = frozenset(
 
 
 class Analyzer(dict[bytes, bytes]):
-    """Remembers the terms of each word that it has met. Keep one for a bulk load; it is for one thread."""
+    """Remembers the terms of each token that it has met. Keep one for a bulk load; it is for one thread."""
 
     def __init__(self) -> None:
         self._stemmers: dict[str, Stemmer.Stemmer] = {}
 
     def packed(self, text: str) -> bytes:
-        """Every term of `text` in order, as little-endian 64-bit integers."""
+        """Every term of `text`, as little-endian 64-bit integers."""
         if len(self) > _CACHED_WORDS:
             self.clear()
-        return b"".join(map(self.__getitem__, split_words(text)))
+        return b"".join(map(self.__getitem__, _split(text, _ASCII_SPLIT)))
 
-    def __missing__(self, word: bytes) -> bytes:
-        packed = b"".join(map(_hashed, self.spelled(word.decode())))
-        if len(word) <= _LONGEST_WORD:
-            self[word] = packed
+    def __missing__(self, token: bytes) -> bytes:
+        """A token still has its capitals, hyphens and underscores."""
+        words = token.translate(_ASCII_FOLD).split()
+        packed = b"".join(_hashed(term) for word in words for term in self.spelled(word.decode()))
+        inner = set(inner_words(token.decode(), partial(self._stem, "english")))
+        packed += b"".join((inner_term(word) | INNER).to_bytes(8, "little") for word in inner)
+        if len(token) <= _LONGEST_WORD:
+            self[token] = packed
         return packed
+
+    def terms(self, word: str) -> list[int]:
+        """Of one word, without those inside it."""
+        spelled = self.spelled(word.lower() if word.isascii() else word)
+        return [int.from_bytes(_hashed(term), "little") for term in spelled]
 
     def spelled(self, word: str) -> Iterator[str]:
         """The terms of a word, or of a stretch of unspaced text, before they are hashed."""
@@ -117,14 +133,22 @@ def query_terms(query: str) -> list[int]:
 def query_words(query: str) -> list[tuple[int, ...]]:
     """The same terms, grouped by the word that they came from."""
     analyzer, words = Analyzer(), dict.fromkeys(split_words(query))
-    significant = [word for word in words if word not in STOP_WORDS and analyzer[word]]
-    packed = filter(None, (analyzer[word] for word in significant or words))
-    return [tuple(int.from_bytes(each[at : at + 8], "little") for at in range(0, len(each), 8)) for each in packed]
+    terms = {word: found for word in words if (found := tuple(analyzer.terms(word.decode())))}
+    return [found for word, found in terms.items() if word not in STOP_WORDS] or list(terms.values())
+
+
+def inner_term(word: str) -> int:
+    """The term that a row has if `word`, in its `plain` form, is inside one of its words."""
+    return int.from_bytes(_hashed(f"~{word}"), "little")
 
 
 def split_words(text: str) -> list[bytes]:
+    return _split(text, _ASCII_FOLD)
+
+
+def _split(text: str, table: bytes) -> list[bytes]:
     # Punctuation outside ASCII is left for `spelled`, but for the apostrophe, which decides what is a stop word.
-    return text.replace("\u2019", "'").encode("utf-8", "replace").translate(_ASCII_FOLD).split()
+    return text.replace("\u2019", "'").encode("utf-8", "replace").translate(table).split()
 
 
 def _hashed(term: str) -> bytes:

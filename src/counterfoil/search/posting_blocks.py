@@ -8,7 +8,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from counterfoil.search.analyzer import ROW_BITS, Analyzer
+from counterfoil.search.analyzer import INNER, ROW_BITS, Analyzer
 
 Array: TypeAlias = NDArray[Any]
 
@@ -32,12 +32,14 @@ class Block:
     counts: Array
     """How often that row has that term. BM25 has long stopped caring at 255."""
     lengths: Array
-    """Each row's number of terms, or `ABSENT`."""
+    """Each row's number of terms, not counting inner words, or `ABSENT`."""
 
     @classmethod
     def of(cls, packed: Sequence[bytes]) -> Self:
-        lengths = np.array([len(terms) // 8 for terms in packed], "<i4")
-        keys = np.frombuffer(b"".join(packed), "<u8") | np.arange(len(packed), dtype=np.uint64).repeat(lengths)
+        rows = np.arange(len(packed)).repeat([len(terms) // 8 for terms in packed])
+        terms = np.frombuffer(b"".join(packed), "<u8")
+        lengths = np.bincount(rows[terms & np.uint64(INNER) == 0], minlength=len(packed)).astype("<i4")
+        keys = terms & ~_ROW | rows.astype(np.uint64)
         keys.sort()
         starts = _run_starts(keys)
         return cls(keys[starts], np.diff(starts, append=len(keys)).clip(max=255).astype(np.uint8), lengths)

@@ -1,16 +1,21 @@
 """Ranks records by the words of a query, in memory."""
 
+import re
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from counterfoil.events.catalogue.field_types import folded
-from counterfoil.search.analyzer import query_terms, query_words
+from counterfoil.search.analyzer import query_words
 from counterfoil.search.index_reader import Reader
 from counterfoil.search.posting_blocks import Array
 from counterfoil.search.ranking import best, bm25
+from counterfoil.search.spellings import other_spellings, postings_for, with_rows
+from counterfoil.search.word_parts import plain
 
 _NAME_WEIGHT = 2.0
+_MOST_LONGER_WORDS = 100
 
 
 class KeywordIndex:
@@ -20,8 +25,10 @@ class KeywordIndex:
         self, names: Sequence[Sequence[str]], bodies: Iterable[str], **labels: Sequence[Iterable[str]]
     ) -> None:
         """Each of `labels` gives, for every row, the values by which `among` can pick it."""
-        self._names = Reader.of("\n".join(each) for each in names)
-        self._bodies = Reader.of(bodies)
+        titles, texts = ["\n".join(each) for each in names], list(bodies)
+        self._names, self._bodies = Reader.of(titles), Reader.of(texts)
+        words = set(re.findall(r"[^\W_]{4,}", " ".join(set(" ".join([*titles, *texts]).split()))))
+        self._words = sorted((plain(word), word) for word in words)
         self._named = _rows_by_value([map(folded, each) for each in names])
         self._labelled = {label: _rows_by_value(values) for label, values in labels.items()}
 
@@ -36,11 +43,15 @@ class KeywordIndex:
                 visible = visible & marked
         return visible
 
+    def longer(self, beginning: str) -> list[str]:
+        """The records' words that begin so."""
+        at = bisect_left(self._words, (beginning,))
+        return [word for key, word in self._words[at : at + _MOST_LONGER_WORDS] if key.startswith(beginning)]
+
     def scores(self, query: str, visible: Array) -> Array:
         """A record with the query as one of its names comes before any that only has its words."""
-        terms = query_terms(query)
-        scores = bm25(self._bodies.postings(terms), self._bodies.lengths, visible)
-        scores += _NAME_WEIGHT * bm25(self._names.postings(terms), self._names.lengths, visible)
+        scores = bm25(postings_for(self._bodies, query, self.longer), self._bodies.lengths, visible)
+        scores += _NAME_WEIGHT * bm25(postings_for(self._names, query, self.longer), self._names.lengths, visible)
         if (named := self._named.get(folded(query))) is not None:
             scores[named[visible[named]]] += scores.max() + 1
         return scores
@@ -50,14 +61,15 @@ class KeywordIndex:
         scores = self.scores(query, visible)
         return [(row, float(scores[row])) for row in best(scores, limit)], int(np.count_nonzero(scores > 0))
 
-    def coverage(self, query: str) -> Array:
+    def coverage(self, query: str, *, beginnings: bool = False) -> Array:
         """The share of the query's words that each row has, in any of their forms."""
         words, held = query_words(query), np.zeros(self._bodies.size)
+        others = other_spellings(self._bodies, query, self.longer if beginnings else None)
         for word in words:
             # A spaced word has a stem and then a prefix, which is too loose here. Unspaced text has many pieces.
             terms = word[:1] if len(word) <= 2 else word
-            for postings in self._bodies.postings(terms):
-                held[postings.rows] += 1 / (len(terms) * len(words))
+            for term, postings in zip(terms, self._bodies.postings(terms), strict=True):
+                held[with_rows(postings, others.get(term)).rows] += 1 / (len(terms) * len(words))
         return held
 
 

@@ -85,6 +85,8 @@ def recordings(snapshots: SnapshotCache, request: OfEvent) -> Counted[RecordingV
 
 
 def search(snapshots: SnapshotCache, request: Search) -> Counted[Match]:
+    from counterfoil.search.snippets import snippet  # It imports NumPy.
+
     listing = snapshots.catalogue()
 
     def match(scored: tuple[int, float]) -> Match:
@@ -95,7 +97,7 @@ def search(snapshots: SnapshotCache, request: Search) -> Counted[Match]:
             id=passage.record.id,
             event=passage.event.id,
             title=passage.title,
-            text=text if len(text) <= _EXCERPT else text[:_EXCERPT] + "…",
+            text=snippet(text, request.query, _EXCERPT, listing.finder.longer),
             score=round(scored[1], 4),
             source=passage.source,
         )

@@ -21,7 +21,7 @@ def tools(cache: DirectoryCache, request: ListTools) -> Counted[ToolView]:
     discipline = register.discipline(request.discipline).id if request.discipline else None
     if request.query:
         visible = register.finder.among(discipline=[discipline] if discipline else None)
-        (rows,) = (visible & (register.finder.coverage(request.query) >= _EVERY_WORD)).nonzero()
+        (rows,) = (visible & (register.finder.coverage(request.query, beginnings=True) >= _EVERY_WORD)).nonzero()
         page = request.page(rows[: request.stop].tolist(), lambda row: view(register, register.tools[row]), len(rows))
     else:
         listed = register.in_discipline[discipline] if discipline else register.tools

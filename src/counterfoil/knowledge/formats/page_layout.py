@@ -17,6 +17,7 @@ _CELL_GAP = 0.75
 """In heights of a line. The spaces of justified text are narrower."""
 _SENTENCE_GAP = 1.6
 _SENTENCE_END = re.compile(r"[^\W\d]{3}[.?!]$")
+_RIGHT_TO_LEFT = re.compile("[\u0590-\u08ff\ufb1d-\ufdcf\ufe70-\ufefc]")
 _MOST_LINES_IN_A_CELL = 12
 _LIST_MARKER = re.compile(r"\W{1,3}|[(\[]?(\d{1,3}(\.\d+)*|[a-zA-Z]|[ivx]+)[.)\]]|\d+(\.\d+)+")
 
@@ -56,7 +57,7 @@ _Row: TypeAlias = list[_Cell]
 def page_text(words: Sequence[Box], rules: Sequence[Box] = ()) -> str:
     """`rules` are the level lines that the page draws."""
     written = []
-    for rows in _runs_of_rows(list(_rows(_phrases(words)))):
+    for rows in _runs_of_rows(list(_rows(_in_reading_order(_phrases(words))))):
         if grid := _grid(rows, rules):
             written.append("\n" + "\n".join(line.text for lines in grid.tables() for line in lines) + "\n")
         else:
@@ -75,6 +76,17 @@ def _phrases(words: Sequence[Box]) -> list[Box]:
             last.bottom, last.top = min(last.bottom, word.bottom), max(last.top, word.top)
         else:
             phrases.append(replace(word))
+    return phrases
+
+
+def _in_reading_order(phrases: list[Box]) -> list[Box]:
+    """Where a Latin word parts a right-to-left line, the halves come from left to right."""
+    starts = [at for at, phrase in enumerate(phrases) if at and not phrase.is_level_with(phrases[at - 1])]
+    for start, stop in pairwise([0, *starts, len(phrases)]):
+        text = "".join(phrase.text for phrase in phrases[start:stop])
+        if stop - start > 1 and len(_RIGHT_TO_LEFT.findall(text)) > len(text) / 2:
+            before, line = phrases[start].before, sorted(phrases[start:stop], key=lambda phrase: -phrase.right)
+            phrases[start:stop] = [replace(each, before=" " if at else before) for at, each in enumerate(line)]
     return phrases
 
 

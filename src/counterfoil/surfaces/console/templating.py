@@ -14,6 +14,7 @@ from starlette.responses import Response
 from counterfoil.kernel.digests import digest
 from counterfoil.runs.contract.approvals_and_calls import signature
 from counterfoil.runs.handlers.instruction_access import READERS
+from counterfoil.search.snippets import snippet
 from counterfoil.surfaces.console import safe_html
 from counterfoil.surfaces.shared.responses import CONSOLE
 
@@ -86,6 +87,7 @@ def _environment() -> Environment:
         hint=safe_html.hint,
         markdown=safe_html.markdown,
         json=safe_html.as_json,
+        snippet=snippet,
         when=_when,
         duration=_duration,
         money=_money,
