@@ -13,6 +13,9 @@ import pptx
 import pypdfium2
 import pytest
 from docx.enum.style import WD_STYLE_TYPE
+from docx.opc.constants import CONTENT_TYPE, RELATIONSHIP_TYPE
+from docx.opc.packuri import PackURI
+from docx.opc.part import Part
 from docx.oxml import parse_xml
 from docx.oxml.ns import nsdecls
 from openpyxl.cell.rich_text import CellRichText, TextBlock
@@ -357,3 +360,17 @@ def test_a_file_with_no_text_is_named_and_not_added(sqlite_world, name, data):
     sqlite_world.write(name, data)
     result = sqlite_world.knowledge.add(name)
     assert (result.added, [each.code for each in result.skipped]) == (0, ["no_text"])
+
+
+def test_a_footnote_is_marked_where_it_is_cited_and_kept_apart():
+    document = docx.Document()
+    document.add_paragraph("It costs 40")._p.append(parse_xml(f"<w:r {W}><w:footnoteReference w:id='7'/></w:r>"))
+    note = "<w:footnote w:id='7'><w:p><w:r><w:t>Before tax.</w:t></w:r></w:p></w:footnote>"
+    content = f"<w:footnotes {W}>{note}</w:footnotes>".encode()
+    part = Part(PackURI("/word/footnotes.xml"), CONTENT_TYPE.WML_FOOTNOTES, content, document.part.package)
+    document.part.relate_to(part, RELATIONSHIP_TYPE.FOOTNOTES)
+
+    assert cut("a.docx", written(document))[1] == [
+        ("paragraph 1", "It costs 40[^1]"),
+        ("footnotes", "[^1] Before tax."),
+    ]

@@ -12,8 +12,8 @@ from counterfoil.search.analyzer import Analyzer
 from counterfoil.search.posting_blocks import ABSENT, Block
 from counterfoil.store.transactions import Tx
 
-revision = "0017"
-down_revision = "0016"
+revision = "0018"
+down_revision = "0017"
 
 _PASSAGES = sa.text("""
     SELECT d.first_row + p.ordinal AS place, r.title, p.heading, p.text
