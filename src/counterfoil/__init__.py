@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from counterfoil.app.client.project import Client, Connection, Project, connect, open
     from counterfoil.context.agent import Agent
     from counterfoil.project.model import Model
+    from counterfoil.kernel.attachments import Attachment
     from counterfoil.tools.interface import DidNotHappen, Happened, ToolContext, ToolError
     from counterfoil.tools.python import Approval, tool
 
@@ -30,6 +31,7 @@ __all__ = [
     "AsyncClient",
     "AsyncConnection",
     "AsyncProject",
+    "Attachment",
     "Client",
     "Conflict",
     "Connection",
@@ -61,6 +63,7 @@ _LAZY = {
     "counterfoil.app.client.project": ("Client", "Connection", "Project", "connect", "open"),
     "counterfoil.context.agent": ("Agent",),
     "counterfoil.project.model": ("Model",),
+    "counterfoil.kernel.attachments": ("Attachment",),
     "counterfoil.tools.interface": ("DidNotHappen", "Happened", "ToolContext", "ToolError"),
     "counterfoil.tools.python": ("Approval", "tool"),
 }

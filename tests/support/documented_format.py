@@ -15,12 +15,15 @@ def requests_in(export, pem):
     """The bytes of each model request, checked against the seal."""
     _, sealed, *lines = map(json.loads, export.split("\n"))
     entries = _sealed_entries(sealed["seal"], [line["entry"] for line in lines if "entry" in line], pem)
-    stored = {line.get("part") or line["object"]: line for line in lines if "content" in line}
+    stored = {line.get("part") or line["object"]: line for line in lines if "content" in line or "base64" in line}
 
     def content_of(ref):
         line = stored[ref.get("part") or ref["path"]]
-        salt, content = bytes.fromhex(line.get("salt", "")), line["content"].encode()
-        assert sha256(salt + content) == ref["digest"]
+        salt, content = (
+            bytes.fromhex(line.get("salt", "")),
+            line["base64" if "media_type" in ref else "content"].encode(),
+        )
+        assert sha256(salt + (base64.b64decode(content) if "media_type" in ref else content)) == ref["digest"]
         return salt, content
 
     accepted, rebuilt = entries[0]["data"], []

@@ -10,11 +10,13 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from counterfoil import Attachment
 from counterfoil.kernel.errors import Invalid
 from counterfoil.project.settings import ToolSettings
 from counterfoil.tools.http import MAX_RESPONSE_BYTES, http_tool
 from counterfoil.tools.interface import DidNotHappen, Errored, Happened, OutcomeUnknown, ToolError
 from tests.support.calling import blocking, context, eventually
+from tests.support.files import png
 from tests.support.service import DROP, HANG, Service
 
 SECRET = "s3cret-t0ken-value"
@@ -147,11 +149,8 @@ def test_only_a_refusal_means_that_it_did_not_happen_and_nothing_is_sent_twice(s
     [
         (DROP, "broke off"),
         ((200, b"{", {"Content-Length": 50}), "broke off"),
-        ((200, b'{"a": 1, "a": 2}'), "appears twice"),
-        ((200, b"NaN"), "not a finite number"),
-        ((200, gzip.compress(b" " * (MAX_RESPONSE_BYTES + 1)), {"Content-Encoding": "gzip"}), "more than 4,194,304"),
     ],
-    ids=["drop", "cut", "duplicate", "nan", "huge"],
+    ids=["drop", "cut"],
 )
 def test_a_broken_answer_is_unknown(service, answer, cause):
     service.answer = answer
@@ -165,6 +164,9 @@ def test_a_broken_answer_is_unknown(service, answer, cause):
         (204, b"", "application/json", {"status": 204}),
         (200, b"\xef\xbb\xbf[1]", "application/vnd.api+json", [1]),
         (200, b"caf\xe9", "text/plain; charset=iso-8859-1", "café"),
+        (200, b'{"a": 1, "a": 2}', "application/json", '{"a": 1, "a": 2}'),
+        (200, b"NaN", "application/json", "NaN"),
+        pytest.param(200, png(), "application/octet-stream", Attachment(png(), "image/png"), id="image"),
         (200, b"\x89PNG\0", "image/png", "[5 bytes of image/png, not shown]"),
     ],
 )
@@ -295,3 +297,8 @@ def test_a_status_reply_that_is_not_about_this_call_settles_nothing(service, pat
 def test_a_search_that_finds_the_calls_key_settles_it(service):
     service.answer = 200, (found := {"data": [{"status": "succeeded", "metadata": {"key": "key-1"}}]})
     assert tool(service, status_url=service.url + "/?order={order}").reconcile(context(order="A1")) == Happened(found)
+
+
+def test_a_success_that_is_too_large_to_keep_is_still_a_success(service):
+    service.answer = 200, gzip.compress(b" " * (MAX_RESPONSE_BYTES + 1)), {"Content-Encoding": "gzip"}
+    assert "answered 200 with more than 4,194,304 bytes" in tool(service).invoke(context())

@@ -257,7 +257,7 @@ def test_content_of_every_kind_becomes_text(root, servers):
         "[link to c: data:image/png;base64]",
     ]
     behave(root, pages=[[raw.ACT | {"outputSchema": {"type": "object"}}]])
-    assert "left out the structured" in failure(OutcomeUnknown, act, servers, reply={"result": {"content": content}})
+    assert "embedded" in act(servers, reply={"result": {"content": content}})
 
 
 def test_a_server_that_died_between_calls_is_restarted(root, servers):

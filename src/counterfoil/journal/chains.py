@@ -51,9 +51,9 @@ class Chain:
         self._entries.append({"chain": self.id, "seq": self.length, "tenant": self.tenant, "body": body.decode()})
         return recorded
 
-    def put(self, content: bytes, *, owner: str, sources: Iterable[str] = ()) -> Part:
+    def put(self, content: bytes, *, owner: str, sources: Iterable[str] = (), media_type: str | None = None) -> Part:
         """Keep content for an entry to refer to. Erasing any of `sources` (parts, memories, documents) erases it."""
-        part = Part.of(content)
+        part = Part.of(content, media_type)
         self._parts.append((part, owner, set(sources)))
         return part
 

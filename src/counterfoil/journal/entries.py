@@ -9,7 +9,7 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import Field, ValidationError
 
 from counterfoil.kernel.caller import Authentication, Caller
-from counterfoil.kernel.contract import Record, problems
+from counterfoil.kernel.contract import Record, Sparse, problems
 from counterfoil.kernel.digests import canonical
 from counterfoil.kernel.errors import Corrupt
 
@@ -24,6 +24,8 @@ class PartRef(Record):
 
     part: str
     digest: Digest
+    media_type: Sparse[str | None] = None
+    """Of content that is not text."""
 
 
 class ObjectRef(Record):
@@ -118,7 +120,7 @@ def references(data: Any) -> Iterator[PartRef | ObjectRef]:
         for item in data:
             yield from references(item)
     elif isinstance(data, dict):
-        if data.keys() == {"part", "digest"}:
+        if data.keys() in ({"part", "digest"}, {"part", "digest", "media_type"}):
             yield PartRef(**data)
         elif data.keys() == {"volume", "path", "version", "digest", "size"}:
             yield ObjectRef(**data)

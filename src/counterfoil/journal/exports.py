@@ -1,5 +1,6 @@
 """Exports a chain as a file, and verifies one with no database. docs/proof.md specifies the format."""
 
+import base64
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from counterfoil.store.transactions import Tx
 
 FORMAT = "counterfoil-export"
 VERSION = 2
-"""Version 2 adds histories. An export with none is written as version 1, so that any verifier reads it."""
+"""Version 2 adds histories and attachments. An export with neither is version 1, so that any verifier reads it."""
 
 
 def export(tx: Tx, chain: str) -> tuple[list[bytes], int]:
@@ -34,7 +35,7 @@ def export(tx: Tx, chain: str) -> tuple[list[bytes], int]:
             lines.append(_line(part=ref.part, erased_by=part.by))
             erasures[part.by] = None
         else:
-            lines.append(_line(part=ref.part, salt=part.salt.hex(), content=part.content.decode()))
+            lines.append(_line(part=ref.part, salt=part.salt.hex(), **{_field_for(ref): part.as_text.decode()}))
     lines += [line for erasure in erasures for line in _chain_lines(tx, erasure)[0]]
     return [_line(format=FORMAT, version=_version_for(refs)), *lines], len(entries)
 
@@ -93,9 +94,11 @@ class _Reader:
             elif '"erased_by"' in self._peek() and '"salt"' not in self._peek():
                 yield ref.part, self.take(f"part {ref.part}", "part", "erased_by", first=ref.part)["erased_by"]
             else:
-                line = self.take(f"part {ref.part}", "part", "salt", "content", first=ref.part)
+                line = self.take(f"part {ref.part}", "part", "salt", _field_for(ref), first=ref.part)
                 salt = bytes.fromhex(line["salt"]) if re.fullmatch("[0-9a-f]{32}", line["salt"]) else b""
-                Part.checked(ref, salt, line["content"].encode("utf-8", "surrogatepass"))
+                written = line[_field_for(ref)].encode("utf-8", "surrogatepass")
+                if Part.checked(ref, salt, _from_base64(written) if ref.media_type else written).as_text != written:
+                    raise damaged(f"Part {ref.part} is not spelt as it was exported.")
 
     def take(self, what: str, *fields: str, first: str | None = None) -> dict[str, Any]:
         text = self._peek()
@@ -134,8 +137,19 @@ def _with_histories(
     yield from (ref for ref in dict.fromkeys(listed) if ref not in named)
 
 
+def _field_for(ref: PartRef) -> str:
+    return "base64" if ref.media_type else "content"
+
+
+def _from_base64(written: bytes) -> bytes:
+    try:
+        return base64.b64decode(written)
+    except ValueError:
+        return b""
+
+
 def _version_for(refs: Sequence[PartRef | ObjectRef]) -> int:
-    return 2 if any(isinstance(ref, ObjectRef) and is_history(ref) for ref in refs) else 1
+    return 2 if any(is_history(ref) if isinstance(ref, ObjectRef) else ref.media_type for ref in refs) else 1
 
 
 def _chain_lines(tx: Tx, chain: str) -> tuple[list[bytes], list[dict[str, Any]], str]:

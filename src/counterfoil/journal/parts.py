@@ -1,5 +1,6 @@
 """Content that can be erased while the entries that refer to it still verify. Only this module touches it."""
 
+import base64
 import secrets
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -26,12 +27,12 @@ class Part:
     ref: PartRef
     salt: bytes
     content: bytes
-    """UTF-8, so that an export can be read as it is."""
+    """UTF-8, so that an export can be read as it is, unless its reference has a media type."""
 
     @classmethod
-    def of(cls, content: bytes) -> Self:
+    def of(cls, content: bytes, media_type: str | None = None) -> Self:
         salt = secrets.token_bytes(SALT_BYTES)
-        return cls(PartRef(part=new_id("prt"), digest=digest(salt, content)), salt, content)
+        return cls(PartRef(part=new_id("prt"), digest=digest(salt, content), media_type=media_type), salt, content)
 
     @classmethod
     def checked(cls, ref: PartRef, salt: bytes, content: bytes) -> Self:
@@ -39,6 +40,11 @@ class Part:
         if len(salt) != SALT_BYTES or digest(salt, content) != ref.digest:
             raise damaged(f"Part {ref.part} does not match its digest.")
         return cls(ref, salt, content)
+
+    @property
+    def as_text(self) -> bytes:
+        """Its content as a request or an export has it: in base64 if it is not text."""
+        return base64.b64encode(self.content) if self.ref.media_type else self.content
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,6 +87,12 @@ def with_unchecked_content(query: Select[*tuple[Any, ...]]) -> Select[*tuple[Any
 
 def has_content(content: bytes) -> ColumnElement[bool]:
     return parts.c.content == content
+
+
+def erased_among(tx: Tx, tenant: str, ids: Collection[str]) -> set[str]:
+    """Which of these parts are erased. It reads no content."""
+    erased = select(parts.c.id).where(parts.c.tenant == tenant, parts.c.erased_by.is_not(None))
+    return {id for batch in batches(ids) for id in tx.execute(erased.where(parts.c.id.in_(batch))).scalars()}
 
 
 def read_parts(tx: Tx, tenant: str, refs: Iterable[PartRef]) -> dict[str, Part | Erased | Damaged]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 from counterfoil.kernel.contract import Record, Sparse
 from counterfoil.project.model_settings import ModelSettings
@@ -80,6 +80,20 @@ class Failure:
     request_id: str | None = None
 
 
+class Slot(NamedTuple):
+    """The place of one part in a message that has attachments."""
+
+    number: int
+    media_type: str | None = None
+    """`None` for text."""
+
+
+class Layout(NamedTuple):
+    glue: Glue
+    order: tuple[int, ...]
+    """The numbers of the slots, as they come between the glue."""
+
+
 class WireFormat(Protocol):
     """One API's request format. A request is `head + b",".join(messages) + tail`.
 
@@ -97,6 +111,12 @@ class WireFormat(Protocol):
 
     def results(self, calls: Sequence[tuple[str, bool]]) -> Glue:
         """The glue around the results of one reply's calls, each given as its id and whether it is an error."""
+
+    def user_with(self, content: Sequence[Slot], *, after_results: bool = False) -> Layout:
+        """As `user`, for a text and the attachments that follow it."""
+
+    def results_with(self, calls: Sequence[tuple[str, bool]], contents: Sequence[Sequence[Slot]]) -> Layout:
+        """As `results`, where each is a text and any attachments that follow it."""
 
     def read(self, fragment: bytes) -> AssistantMessage:
         """What a stored assistant fragment says."""

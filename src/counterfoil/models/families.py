@@ -18,10 +18,19 @@ _THINKS_BY_DEFAULT = re.compile(
 _ALWAYS_THINKS = re.compile(r"claude-(fable|mythos|opus-5-5)")
 _BEFORE_BOUND_THINKING = re.compile(r"claude-(3|4|[a-z]+-4)|deepseek|kimi|minimax|glm|qwen", re.I)
 _CLAUDE_BEFORE_SCHEMAS = re.compile(r"claude-(3|4|(opus|sonnet)-4($|@|-0|-2\d{7}))")
+_TEXT_ONLY = re.compile(
+    r"gpt-(3\.5|oss|4$|4-(0|1106|32k))|(^|/)o(1-mini|1-preview|3-mini)|codestral|deepseek-(chat|reasoner|r1|v3)"
+    r"|llama-?3\.[13]\b",
+    re.I,
+)
 
 
 def is_claude(model: str) -> bool:
     return "claude" in model.lower()
+
+
+def reads_only_text(model: str) -> bool:
+    return bool(_TEXT_ONLY.search(model))
 
 
 def thinks(settings: ModelSettings) -> bool:

@@ -3,10 +3,12 @@
 import os
 import re
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from counterfoil.kernel.errors import Invalid
+from counterfoil.models.attachments import ANTHROPIC_LIMITS, IMAGES, AttachmentLimits
+from counterfoil.models.families import is_claude
 from counterfoil.project.model_settings import Api, ModelSettings
 
 Json: TypeAlias = dict[str, Any]
@@ -47,6 +49,16 @@ def default_key_headers(api: Api, key: str) -> Headers:
 
 def bearer(token: str) -> Headers:
     return {"authorization": f"Bearer {token}"}
+
+
+def limits_of_its_api(settings: ModelSettings) -> AttachmentLimits:
+    return ANTHROPIC_LIMITS if settings.api == "anthropic" or is_claude(settings.model) else AttachmentLimits()
+
+
+def no_pdf_in_chat(settings: ModelSettings) -> AttachmentLimits:
+    """For a provider whose Chat Completions has no `file` part."""
+    limits = limits_of_its_api(settings)
+    return replace(limits, media_types=IMAGES) if settings.api == "openai-chat" else limits
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,6 +102,9 @@ class Provider:
     """Adds what it requires of a Chat Completions message that another model wrote."""
     strict_turns: bool = False
     """Whether it refuses an empty assistant message, and a user's message straight after a tool's result."""
+    attachments: Callable[[ModelSettings], AttachmentLimits] = limits_of_its_api
+    pdf_part: Callable[[str], Json] | None = None
+    """A PDF in Chat Completions, given its data URL, if that is not a `file` part."""
 
     # What it gives.
     cut_prompt: Callable[[ModelSettings, bytes, int, Get], Awaitable[bool]] | None = None

@@ -1,5 +1,6 @@
 """The scripted model, which replays given replies in this process, for demonstrations and tests."""
 
+import re
 from collections.abc import Callable, Sequence, Set
 from dataclasses import replace
 from typing import Annotated, Any
@@ -18,6 +19,8 @@ from counterfoil.models.formats.registry import wire_for
 from counterfoil.project.model_settings import ModelSettings
 
 _BYTES_PER_TOKEN = 4
+_TOKENS_PER_ATTACHMENT = 1_000
+_ATTACHMENT = re.compile(rb'("data:[\w/]+;base64,|"type":"base64","media_type":"[\w/]+","data":")[\w+/=]*')
 _FINISH_REASONS = {
     "end": "stop",
     "tool_calls": "tool_calls",
@@ -62,7 +65,7 @@ class Turn(Record):
             for number, call in enumerate(self.calls)
         )
         size = len(self.text) + len(self.thinking) + sum(len(call.name) + len(call.written) for call in calls)
-        estimate = Usage(input=len(body) // _BYTES_PER_TOKEN + 1, output=size // _BYTES_PER_TOKEN + 1)
+        estimate = Usage(input=tokens_of(body), output=size // _BYTES_PER_TOKEN + 1)
         usage = self.usage if "usage" in self.model_fields_set else estimate
         stop = self.stop or ("tool_calls" if calls else "end")
         return self.model_copy(update={"calls": calls, "usage": usage, "stop": stop})
@@ -78,6 +81,12 @@ class Turn(Record):
                 for call in self.calls
             ]
         return {"index": 0, "message": message, "finish_reason": _FINISH_REASONS[self.stop or "end"]}
+
+
+def tokens_of(body: bytes) -> int:
+    """What a stand-in for a provider counts in a request. No real one counts an attachment by its base64."""
+    text, attachments = _ATTACHMENT.subn(b"", body) if b"base64" in body else (body, 0)
+    return len(text) // _BYTES_PER_TOKEN + 1 + attachments * _TOKENS_PER_ATTACHMENT
 
 
 def check_script(value: object, name: str) -> list[dict[str, Any] | str]:

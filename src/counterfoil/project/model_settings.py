@@ -71,6 +71,8 @@ class ModelSettings(Record):
     """By default, a hosted model's published price in US dollars. A cost limit needs one."""
     context_window: Annotated[int, Field(ge=1_024, le=10**9)] | None = None
     """In tokens. A history is kept short enough to fit it. By default, a hosted model's published one."""
+    accepts: Annotated[tuple[Literal["image", "pdf"], ...] | None, Field(exclude_if=lambda kinds: kinds is None)] = None
+    """The attachments that it reads, or `[]` for none. By default, told from the provider and the model's name."""
     max_output_tokens: Count | None = None
     """For `anthropic`, with no token or cost limit, 8,192 plus the thinking budget, or plus 16,384 if it thinks."""
     temperature: Annotated[float, Field(ge=0, le=2)] | None = None

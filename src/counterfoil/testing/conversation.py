@@ -1,5 +1,6 @@
 """Reads a request in any of the three APIs as one kind of conversation."""
 
+import base64
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -9,6 +10,9 @@ from typing import Any, Literal, TypeAlias
 
 Json: TypeAlias = dict[str, Any]
 Api: TypeAlias = Literal["chat", "responses", "messages"]
+
+from counterfoil.kernel.attachments import Attachment
+from counterfoil.models.formats.openai_chat import RESULT_ATTACHMENTS
 
 _READABLE = json.JSONEncoder(ensure_ascii=False)
 
@@ -33,6 +37,7 @@ class Message:
     calls: tuple[Call, ...] = ()
     call_id: str | None = None
     """The call that a result answers."""
+    attachments: tuple[Attachment, ...] = ()
     index: int = field(default=0, repr=False, compare=False)
     """Where it is in the request's own list, as a provider's errors count."""
 
@@ -66,6 +71,10 @@ class Conversation:
         return [tool["function"] if self.api == "chat" else tool for tool in offered if tool.get("type") in kinds]
 
     @property
+    def attachments(self) -> list[Attachment]:
+        return [each for message in self.messages for each in message.attachments]
+
+    @property
     def calls(self) -> list[Call]:
         return [call for message in self.messages for call in message.calls]
 
@@ -77,7 +86,15 @@ class Conversation:
 
     @cached_property
     def step(self) -> int:
-        speaking = [False, *(message.role == "assistant" for message in self.current_turn)]
+        """A message that only carries the attachments of some results is not the user speaking."""
+        speaking = [False]
+        for message in self.messages:
+            if message.role != "user":
+                speaking.append(message.role == "assistant")
+            elif not message.text.startswith(RESULT_ATTACHMENTS.partition("{")[0]):
+                speaking = [False]
+            else:
+                speaking[-1] = False  # Mistral needs an empty reply just before it.
         return sum(now and not before for before, now in pairwise(speaking))  # In Responses, a turn is several items.
 
     @cached_property
@@ -97,6 +114,32 @@ def text_of(content: str | list[Json] | None) -> str:
     return "\n".join(block["text"] for block in blocks_of(content) if "text" in block)
 
 
+def file_in(block: Json) -> tuple[str, str] | None:
+    """The media type and the base64 of an image or a PDF that a block holds. Raises `ValueError` for a bad data URL."""
+    match block:
+        case {"type": "image" | "document", "source": {"type": "base64", "media_type": media_type, "data": data}}:
+            return media_type, data
+        case (
+            {"image_url": {"url": url}}
+            | {"image_url": url}
+            | {"document_url": url}
+            | {"file": {"file_data": url}}
+            | {"file_data": url}
+        ) if not url.startswith(("http://", "https://")):
+            media_type, data = url.removeprefix("data:").split(";base64,")
+            return media_type, data
+    return None
+
+
+def _attachments(content: str | list[Json] | None) -> tuple[Attachment, ...]:
+    files = filter(None, map(file_in, content if isinstance(content, list) else ()))
+    return tuple(Attachment(base64.b64decode(data, validate=True), media_type) for media_type, data in files)
+
+
+def _result(call_id: str, content: str | list[Json] | None, index: int) -> Message:
+    return Message("tool", text_of(content), call_id=call_id, attachments=_attachments(content), index=index)
+
+
 def _items(api: Api, body: Json) -> list[Json]:
     history = body["input" if api == "responses" else "messages"]
     return [{"role": "user", "content": history}] if api == "responses" and isinstance(history, str) else history
@@ -107,20 +150,21 @@ def _messages(item: Json, index: int) -> Iterator[Message]:
         case {"type": "function_call"}:
             yield Message("assistant", "", (_call(item["call_id"], item),), index=index)
         case {"type": "function_call_output"}:
-            yield Message("tool", text_of(item["output"]), call_id=item["call_id"], index=index)
+            yield _result(item["call_id"], item["output"], index)
         case {"type": "reasoning"}:
             yield Message("assistant", "", index=index)
         case {"role": "tool"}:
-            yield Message("tool", text_of(item["content"]), call_id=item["tool_call_id"], index=index)
+            yield _result(item["tool_call_id"], item["content"], index)
         case {"role": role}:
             blocks = blocks_of(item.get("content"))
             results = [block for block in blocks if block["type"] == "tool_result"]
             for result in results:
-                yield Message("tool", text_of(result.get("content")), call_id=result["tool_use_id"], index=index)
+                yield _result(result["tool_use_id"], result.get("content"), index)
             calls = [Call(use["id"], use["name"], use["input"]) for use in blocks if use["type"] == "tool_use"]
             calls += [_call(call["id"], call["function"]) for call in item.get("tool_calls") or ()]
             if not results or len(results) < len(blocks):
-                yield Message("system" if role == "developer" else role, text_of(blocks), tuple(calls), index=index)
+                role = "system" if role == "developer" else role
+                yield Message(role, text_of(blocks), tuple(calls), attachments=_attachments(blocks), index=index)
 
 
 def _call(call_id: str, function: Json) -> Call:

@@ -15,11 +15,11 @@ from typing import Any, Self, TypeAlias, get_args
 
 from counterfoil.kernel.errors import Invalid
 from counterfoil.kernel.jsontext import encode
-from counterfoil.models.scripted import Turn, check_script, turn_at
+from counterfoil.models.scripted import Turn, check_script, tokens_of, turn_at
 from counterfoil.testing import replies, wire_replies
 from counterfoil.testing.conversation import Conversation, Json
 from counterfoil.testing.request import Request, conversation_of, endpoint
-from counterfoil.testing.rules.context_window import BYTES_PER_TOKEN, tokens, truncated
+from counterfoil.testing.rules.context_window import BYTES_PER_TOKEN, truncated
 from counterfoil.testing.rules.profiles import Profile, ProviderName, profile_for
 from counterfoil.testing.rules.violation import Violation
 
@@ -178,7 +178,7 @@ class LoopbackProvider:
         seen, counted = request, request.body
         if broken:
             self.refusals.append(Refusal(broken.rule, broken.message, request))
-            if not (profile.truncates and self.context_window):
+            if not (profile.truncates and self.context_window and broken.rule == "context_length"):
                 return peer.send(Status(broken.status, body=profile.error(broken)))
             seen = replace(request, body=truncated(asked, self.context_window))
             counted = seen.body[: self.context_window * BYTES_PER_TOKEN - 1]
@@ -203,7 +203,7 @@ class LoopbackProvider:
         broken = next((found for rule in profile.rules for found in rule(asked)), None) if self.strict else None
         if broken or self.context_window is None:
             return broken
-        return profile.overflow(asked, tokens(request.body), self.context_window)
+        return profile.overflow(asked, tokens_of(request.body), self.context_window)
 
 
 class _Server(ThreadingTCPServer):

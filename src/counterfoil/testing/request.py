@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
 
+from counterfoil.kernel.attachments import Attachment
 from counterfoil.testing.conversation import Api, Call, Conversation, Message
 
 _ENDPOINTS: dict[Api, re.Pattern[str]] = {
@@ -55,6 +56,11 @@ class Request:
     def calls(self) -> list[Call]:
         """The tool calls that the history shows, oldest first, each with its result."""
         return conversation_of(self).calls
+
+    @property
+    def attachments(self) -> list[Attachment]:
+        """The images and PDFs of every prompt and result, oldest first. A name is in the text, and not here."""
+        return conversation_of(self).attachments
 
     @property
     def tools(self) -> list[str]:

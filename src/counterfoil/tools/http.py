@@ -5,12 +5,14 @@ outcome, and that costs more than a handshake.
 """
 
 import asyncio
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from http import HTTPStatus
 from typing import TYPE_CHECKING, Any
 
 from counterfoil.kernel import jsontext
+from counterfoil.kernel.attachments import Attachment, media_type_of
 from counterfoil.kernel.digests import json_digest
 from counterfoil.kernel.errors import Invalid
 from counterfoil.net.address import Address, address_of, basic_credentials
@@ -173,17 +175,18 @@ def _address_and_headers(request: Request, service: str) -> tuple[Address, dict[
 def _result(service: str, reply: _Reply, request: Request) -> Any:
     if reply.head and not reply.head.is_success:
         raise _unexpected(service, reply, request)
+    if len(reply.body) > MAX_RESPONSE_BYTES:
+        return f"[{service} answered {reply.status} with more than {MAX_RESPONSE_BYTES:,} bytes, which were not kept.]"
     if reply.broken:
         raise OutcomeUnknown(f"{service} {reply.broken}.")
     if not reply.body.strip():
         return {"status": reply.status}
     media_type = reply.header("content-type").partition(";")[0].strip().lower()
     if media_type.endswith(("/json", "+json")):
-        try:
+        with suppress(jsontext.BadJson):  # The status says that it was done, so what is not JSON is kept as text.
             return jsontext.decode(reply.text)
-        except jsontext.BadJson as error:
-            message = f"{service} answered {reply.status} with JSON that is not valid."
-            raise OutcomeUnknown(message, request.secrets.hide(str(error))) from None
+    if found := media_type_of(data := bytes(reply.body)):
+        return Attachment(data, found)
     if media_type.startswith("text/") or {"\0", "\ufffd"}.isdisjoint(reply.text):
         return reply.text
     return f"[{len(reply.body):,} bytes of {media_type or 'binary data'}, not shown]"

@@ -8,6 +8,7 @@ from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypeVar, cast
 
+from counterfoil.kernel.attachments import Attachment
 from counterfoil.kernel.caller import OnBehalf
 from counterfoil.kernel.event_loop import blocking
 from counterfoil.tools.spec import ToolSpec
@@ -51,6 +52,14 @@ class Described:
         """The structured part of what `whole` gave. Any other result is returned as it is."""
         is_whole = isinstance(result, dict) and result.keys() == {"text", "structuredContent"}
         return result["structuredContent"] if is_whole else result
+
+
+@dataclass(frozen=True)
+class WithAttachments:
+    """A result that came with images or PDFs beside it, as a server's does."""
+
+    value: Any
+    attachments: Sequence[Attachment]
 
 
 @dataclass(frozen=True)

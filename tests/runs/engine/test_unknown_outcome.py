@@ -51,9 +51,7 @@ def outlast_the_time_out(ctx):
     [
         ({}, reset_connection, "ConnectionResetError: reset by peer"),
         ({}, lambda ctx: sys.exit(3), "SystemExit"),
-        ({}, lambda ctx: "not a dict", "output schema"),
-        ({}, lambda ctx: {"amount": float("nan")}, "cannot be used"),
-        ({}, lambda ctx: {"handle": object()}, "cannot be used"),
+        ({}, lambda ctx: (reset_connection(ctx) for _ in range(2)), "iterator that it returned raised"),
         ({"timeout": "300ms"}, outlast_the_time_out, "within 300ms"),
     ],
 )

@@ -4,10 +4,12 @@ from typing import TYPE_CHECKING
 
 from counterfoil.app.binding import LazyModule, bind
 from counterfoil.runs.contract import activity, approvals_and_calls, runs
+from counterfoil.runs.contract.attachments import LIST_ATTACHMENTS, READ_ATTACHMENT
 from counterfoil.runs.contract.stream import UPDATES
 
 if TYPE_CHECKING:
     from counterfoil.runs.handlers import (
+        attachments,
         calls,
         control,
         decisions,
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
         verify,
     )
 else:
+    attachments = LazyModule("counterfoil.runs.handlers.attachments")
     calls = LazyModule("counterfoil.runs.handlers.calls")
     control = LazyModule("counterfoil.runs.handlers.control")
     decisions = LazyModule("counterfoil.runs.handlers.decisions")
@@ -49,6 +52,8 @@ BINDINGS = (
     bind(runs.EXPORT, lambda app, ctx: verify.export(ctx.tx, ctx.request)),
     bind(runs.VERIFY, lambda app, ctx: verify.verify_store(ctx.tx, app.keys, ctx.request)),
     bind(runs.CALL_TOOL, lambda app, ctx: control.call_tool(app.runtime, ctx.caller, ctx.waiter, ctx.request)),
+    bind(LIST_ATTACHMENTS, lambda app, ctx: attachments.list_attachments(ctx.tx, ctx.request)),
+    bind(READ_ATTACHMENT, lambda app, ctx: attachments.read(ctx.tx, ctx.request)),
     bind(activity.TIMELINE, lambda app, ctx: timeline.timeline(ctx.tx, ctx.request)),
     bind(activity.CHECK, lambda app, ctx: verify.verify_run(ctx.tx, app.keys, ctx.request)),
     bind(activity.SUMMARY, lambda app, ctx: summary.summary(ctx.tx, app.folder, ctx.request)),

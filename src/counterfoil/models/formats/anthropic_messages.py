@@ -4,10 +4,21 @@ import json
 from collections import defaultdict
 from collections.abc import AsyncIterable, Callable, Sequence
 
+from counterfoil.kernel.attachments import PDF
 from counterfoil.kernel.jsontext import encode
 from counterfoil.models import families
 from counterfoil.models.call_sanitizer import CallSanitizer, portable
-from counterfoil.models.contract import AssistantMessage, Glue, OfferedTool, ProposedCall, Reply, StopReason, Usage
+from counterfoil.models.contract import (
+    AssistantMessage,
+    Glue,
+    Layout,
+    OfferedTool,
+    ProposedCall,
+    Reply,
+    Slot,
+    StopReason,
+    Usage,
+)
 from counterfoil.models.formats import output_schemas, tool_schemas
 from counterfoil.models.formats.base import (
     EndedEarly,
@@ -22,6 +33,7 @@ from counterfoil.models.formats.base import (
     stop_reason_for,
     tokens,
 )
+from counterfoil.models.formats.slots import base64_in, content_of, layout_of, text_in
 from counterfoil.models.provider import Provider
 from counterfoil.models.think_tags import without_thinking
 from counterfoil.project.model_settings import ModelSettings
@@ -99,6 +111,16 @@ class MessagesWire:
         blocks = ({"type": "tool_result", "tool_use_id": call_id, "is_error": failed} for call_id, failed in calls)
         return glue(blocks, "content", '{"role":"user","content":[', "]}")
 
+    def user_with(self, content: Sequence[Slot], *, after_results: bool = False) -> Layout:
+        return layout_of([{"role": "user", "content": content_of(content, _block)}])
+
+    def results_with(self, calls: Sequence[tuple[str, bool]], contents: Sequence[Sequence[Slot]]) -> Layout:
+        blocks = [
+            {"type": "tool_result", "tool_use_id": call_id, "is_error": failed, "content": content_of(content, _block)}
+            for (call_id, failed), content in zip(calls, contents, strict=True)
+        ]
+        return layout_of([{"role": "user", "content": blocks}])
+
     def read(self, fragment: bytes) -> AssistantMessage:
         if (blocks := json.loads(fragment)["content"]) == _EMPTY_REPLY:
             return AssistantMessage("")
@@ -167,6 +189,13 @@ class MessagesWire:
         fragment = _fragment([kept for block in field(document, "content", list) if (kept := _kept(block, sanitizer))])
         stop = stop_reason_for(field(document, "stop_reason", str), _STOPS)
         return sanitizer.reply(self.read(fragment), fragment, stop, _usage(document), label(document.get("id")))
+
+
+def _block(slot: Slot) -> Json:
+    if slot.media_type is None:
+        return {"type": "text", "text": text_in(slot)}
+    source = {"type": "base64", "media_type": slot.media_type, "data": base64_in(slot)}
+    return {"type": "document" if slot.media_type == PDF else "image", "source": source}
 
 
 def _kept(block: Json, sanitizer: CallSanitizer) -> Json | None:

@@ -3,9 +3,20 @@
 import json
 from collections.abc import AsyncIterable, Callable, Sequence
 
+from counterfoil.kernel.attachments import PDF
 from counterfoil.models import families
 from counterfoil.models.call_sanitizer import CallSanitizer, portable
-from counterfoil.models.contract import AssistantMessage, Glue, OfferedTool, ProposedCall, Reply, StopReason, Usage
+from counterfoil.models.contract import (
+    AssistantMessage,
+    Glue,
+    Layout,
+    OfferedTool,
+    ProposedCall,
+    Reply,
+    Slot,
+    StopReason,
+    Usage,
+)
 from counterfoil.models.formats import output_schemas, tool_schemas
 from counterfoil.models.formats.base import (
     EndedEarly,
@@ -20,6 +31,7 @@ from counterfoil.models.formats.base import (
     stop_reason_for,
     tokens,
 )
+from counterfoil.models.formats.slots import PDF_NAME, content_of, data_url_in, layout_of, text_in
 from counterfoil.models.provider import Provider
 from counterfoil.models.think_tags import without_thinking
 from counterfoil.project.model_settings import ModelSettings
@@ -67,6 +79,16 @@ class ResponsesWire:
 
     def results(self, calls: Sequence[tuple[str, bool]]) -> Glue:
         return glue(({"type": "function_call_output", "call_id": call_id} for call_id, _ in calls), "output")
+
+    def user_with(self, content: Sequence[Slot], *, after_results: bool = False) -> Layout:
+        return layout_of([{"role": "user", "content": content_of(content, _part)}])
+
+    def results_with(self, calls: Sequence[tuple[str, bool]], contents: Sequence[Sequence[Slot]]) -> Layout:
+        outputs = [
+            {"type": "function_call_output", "call_id": call_id, "output": content_of(content, _part)}
+            for (call_id, _), content in zip(calls, contents, strict=True)
+        ]
+        return layout_of(outputs)
 
     def read(self, fragment: bytes) -> AssistantMessage:
         items = json.loads(b"[" + fragment + b"]")
@@ -119,6 +141,14 @@ class ResponsesWire:
         return sanitizer.reply(
             self.read(fragment), fragment, _stop(document), _usage(document), label(document.get("id"))
         )
+
+
+def _part(slot: Slot) -> Json:
+    if slot.media_type is None:
+        return {"type": "input_text", "text": text_in(slot)}
+    if slot.media_type == PDF:
+        return {"type": "input_file", "filename": PDF_NAME, "file_data": data_url_in(slot)}
+    return {"type": "input_image", "detail": "auto", "image_url": data_url_in(slot)}
 
 
 def _as_finished(item: Json, finished: list[Json]) -> Json:

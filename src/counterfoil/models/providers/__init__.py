@@ -2,9 +2,13 @@
 
 import pkgutil
 from functools import cache, lru_cache
+from dataclasses import replace
 from importlib import import_module
 
+from counterfoil.kernel.attachments import PDF
 from counterfoil.kernel.errors import Invalid, suggest
+from counterfoil.models.attachments import IMAGES, AttachmentLimits
+from counterfoil.models.families import reads_only_text
 from counterfoil.models.provider import Provider
 from counterfoil.project.model_settings import ModelSettings
 
@@ -31,3 +35,12 @@ def provider_of(settings: ModelSettings) -> Provider:
 @lru_cache(maxsize=64)
 def provider_at(url: str) -> Provider:
     return next((provider for provider in known().values() if provider.owns(url)), known()["generic"])
+
+
+def attachment_limits(settings: ModelSettings) -> AttachmentLimits:
+    """What the model takes: as its table says, or else as its provider and its name tell."""
+    limits = provider_of(settings).attachments(settings)
+    if settings.accepts is None:
+        return replace(limits, media_types=frozenset()) if reads_only_text(settings.model) else limits
+    kinds = {"image": limits.media_types & IMAGES or IMAGES, "pdf": frozenset({PDF})}
+    return replace(limits, media_types=frozenset(each for kind in settings.accepts for each in kinds[kind]))

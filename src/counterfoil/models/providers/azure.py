@@ -4,7 +4,16 @@ import re
 from urllib.parse import urlsplit
 
 from counterfoil.models.families import CLOUD_ANTHROPIC_VERSION, is_claude
-from counterfoil.models.provider import Cloud, Headers, NoCredentials, Outgoing, Provider, bearer, from_environment
+from counterfoil.models.provider import (
+    Cloud,
+    Headers,
+    NoCredentials,
+    Outgoing,
+    Provider,
+    bearer,
+    from_environment,
+    no_pdf_in_chat,
+)
 from counterfoil.project.model_settings import Api, ModelSettings
 
 _SCOPE = "https://ai.azure.com/.default"
@@ -57,4 +66,5 @@ PROVIDER = Provider(
     anthropic_version=CLOUD_ANTHROPIC_VERSION,
     limit_field="max_completion_tokens",
     priced_as="azure",
+    attachments=no_pdf_in_chat,
 )

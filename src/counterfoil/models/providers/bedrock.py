@@ -1,11 +1,21 @@
 """Amazon Bedrock, at its Anthropic and OpenAI addresses, with an API key or a Signature Version 4."""
 
 import re
+from dataclasses import replace
 from importlib.util import find_spec
 
 from counterfoil.kernel.errors import Invalid
 from counterfoil.models.families import CLOUD_ANTHROPIC_VERSION, is_claude
-from counterfoil.models.provider import Cloud, Headers, NoCredentials, Outgoing, Provider, bearer, from_environment
+from counterfoil.models.provider import (
+    Cloud,
+    Headers,
+    NoCredentials,
+    Outgoing,
+    Provider,
+    bearer,
+    from_environment,
+    no_pdf_in_chat,
+)
 from counterfoil.project.model_settings import Api, ModelSettings
 
 _HOST = re.compile(r"\bbedrock-(?P<endpoint>mantle|runtime)(-fips)?\.(?P<region>[a-z0-9-]+)\.")
@@ -84,4 +94,5 @@ PROVIDER = Provider(
     limit_field="max_completion_tokens",
     enforces_schema=lambda settings, with_tools: settings.api != "anthropic",  # Only some Claude models have it here.
     priced_as="aws",
+    attachments=lambda settings: replace(no_pdf_in_chat(settings), total_bytes=13_500_000),  # 20 MB a request.
 )

@@ -1,5 +1,6 @@
 """DeepSeek. While it thinks, each assistant message must have `reasoning_content`, even an empty one."""
 
+from counterfoil.models.attachments import AttachmentLimits
 from counterfoil.models.provider import Provider
 
 PROVIDER = Provider(
@@ -12,4 +13,5 @@ PROVIDER = Provider(
     enforces_schema=lambda settings, with_tools: settings.api == "openai-responses",
     adopt=lambda settings, message: message | {"reasoning_content": ""},
     priced_as="deepseek",
+    attachments=lambda settings: AttachmentLimits(media_types=frozenset()),
 )

@@ -2,6 +2,8 @@
 
 import re
 
+from counterfoil.kernel.attachments import PDF
+from counterfoil.models.attachments import IMAGES, AttachmentLimits
 from counterfoil.models.families import UNSIGNED_THOUGHT
 from counterfoil.models.provider import Json, Provider, hosted_at
 from counterfoil.project.model_settings import ModelSettings
@@ -26,4 +28,6 @@ PROVIDER = Provider(
     refused_keywords=frozenset({"$schema", "$id", "$comment"}),
     adopt=_adopt,
     priced_as="google",
+    attachments=lambda settings: AttachmentLimits(media_types=IMAGES - {"image/gif"} | {PDF}, total_bytes=13_500_000),
+    pdf_part=lambda url: {"type": "image_url", "image_url": {"url": url}},
 )

@@ -3,6 +3,7 @@
 import hashlib
 import re
 
+from counterfoil.models.attachments import AttachmentLimits
 from counterfoil.models.provider import Provider, hosted_at
 
 
@@ -21,4 +22,6 @@ PROVIDER = Provider(
     call_id=_call_id,
     strict_turns=True,
     priced_as="mistral",
+    attachments=lambda settings: AttachmentLimits(image_bytes=10_000_000, count=8),
+    pdf_part=lambda url: {"type": "document_url", "document_url": url},
 )

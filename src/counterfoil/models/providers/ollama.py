@@ -4,6 +4,7 @@ import json
 import os
 import re
 
+from counterfoil.models.attachments import IMAGES, AttachmentLimits
 from counterfoil.models.provider import Get, Provider
 from counterfoil.models.think_tags import without_thinking
 from counterfoil.project.model_settings import ModelSettings
@@ -65,4 +66,5 @@ PROVIDER = Provider(
     base_url=_base_url,
     enforces_schema=lambda settings, with_tools: not with_tools,  # Its grammar would leave no way to call one.
     cut_prompt=_cut_prompt,
+    attachments=lambda settings: AttachmentLimits(media_types=IMAGES - {"image/gif"}),
 )

@@ -3,6 +3,7 @@
 import os
 from urllib.parse import quote
 
+from counterfoil.models.attachments import ANTHROPIC_LIMITS
 from counterfoil.models.families import CLOUD_ANTHROPIC_VERSION, is_claude
 from counterfoil.models.provider import (
     Cloud,
@@ -81,4 +82,6 @@ PROVIDER = Provider(
     refused_keywords=GEMINI.refused_keywords,
     adopt=lambda settings, message: GEMINI.adopt(settings, message) if "gemini" in settings.model else message,
     priced_as="google",
+    attachments=lambda settings: ANTHROPIC_LIMITS if settings.api == "anthropic" else GEMINI.attachments(settings),
+    pdf_part=GEMINI.pdf_part,
 )

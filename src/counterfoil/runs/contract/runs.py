@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self, TypeAlias
 from pydantic import AwareDatetime, Field, model_validator
 
 from counterfoil.context.contract import Change
+from counterfoil.kernel.attachments import Attachment
 from counterfoil.kernel.clock import Duration
 from counterfoil.kernel.contract import Contract, Flag, JsonText, Name, Page, Paged, Positional, View
 from counterfoil.kernel.operation import OVERSEERS, Authenticated, Effect, Operation, Transactional, Verdict
@@ -159,6 +160,8 @@ class Verification(View):
 class StartRun(Contract):
     prompt: Annotated[str, Field(min_length=1, max_length=MAX_PROMPT_CHARACTERS, pattern=r"\S"), Positional()]
     """What to ask of the agent."""
+    attachments: Annotated[list[Attachment], Field(max_length=100), Flag("--attach")] = Field(default_factory=list)
+    """An image or a PDF for the model to read."""
     agent: Name | None = None
     """An agent in counterfoil.toml or in code, if not the default one."""
     model: Name | None = None

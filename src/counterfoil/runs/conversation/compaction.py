@@ -6,6 +6,7 @@ from counterfoil.runs.conversation.history import envelope_of
 from counterfoil.runs.conversation.rewrite import Rewrite
 from counterfoil.runs.state.entries import Message, ModelReplied
 from counterfoil.runs.state.ledger import BYTES_PER_TOKEN
+from counterfoil.runs.storage.request_body import weight_of
 from counterfoil.runs.storage.writer import RunSnapshot
 
 DEFAULT_LIMIT = 400_000
@@ -28,6 +29,8 @@ def limit_of(snapshot: RunSnapshot) -> int:
     if room is not None:
         room = max(room - envelope_of(run, run.candidate).size, _SMALLEST_LIMIT)
     limit = min(filter(None, (configured, room)), default=DEFAULT_LIMIT)
+    # The prompt's attachments cannot be cut, and their weight is a guess. It must not crowd out every result.
+    limit += max(sum(map(weight_of, run.accepted.attachments)) - limit // 2, 0)
     return min(limit, run.history_limit or limit)
 
 
@@ -46,10 +49,12 @@ def compact(rewrite: Rewrite, limit: int) -> list[Message]:
     for place in range(last_turn):
         if size > target:
             size -= _shorten(rewrite, place, _KEPT_OF_A_RESULT)
+        size -= _detach(rewrite, place, size - target)
     size -= _leave_out(rewrite, 0, rewrite.prompt_at, "user", size - target)
     size -= _leave_out(rewrite, rewrite.prompt_at + 1, _last_turn(rewrite), "assistant", size - target)
     if (excess := size - int(limit * (1 - 2 * ASIDE_SHARE))) > 0 and (last := rewrite.messages[-1]).role == "results":
-        lengths = [len(rewrite.writer.contents.part(ref).content) for ref in last.parts]
+        lengths = [len(rewrite.writer.contents.part(ref).content) for ref in last.texts]
+        excess -= _detach(rewrite, len(rewrite.messages) - 1, size - sum(lengths) - int(limit * (1 - ASIDE_SHARE)))
         _shorten(
             rewrite, len(rewrite.messages) - 1, max(_fair_share(lengths, sum(lengths) - excess), _KEPT_OF_A_RESULT)
         )
@@ -85,13 +90,23 @@ def _last_turn(rewrite: Rewrite) -> int:
 def _shorten(rewrite: Rewrite, place: int, most: int) -> int:
     """Cut each long result of a message to about `most` bytes. Returns how many that saves."""
     writer, message = rewrite.writer, rewrite.messages[place]
-    for index, ref in enumerate(message.parts if message.role == "results" else ()):
+    for index, ref in enumerate(message.texts if message.role == "results" else ()):
         written = len(writer.contents.part(ref).content)
         if written > most + 2 * len(_SHORTENED):
             text: str = writer.contents.json(ref)
             start = first_bytes(text.removesuffix(_SHORTENED), len(text.encode()) * most // written)
             rewrite.replace(place, index, writer.put_text(start + _SHORTENED, [ref.part]), "length")
     return rewrite.size(message) - rewrite.size(rewrite.messages[place])
+
+
+def _detach(rewrite: Rewrite, place: int, excess: int) -> int:
+    """Take attachments out of some results, the last first, until `excess` bytes are gone. Returns how many are."""
+    message, freed = rewrite.messages[place], 0
+    for each in reversed(message.attached if message.role == "results" else ()):
+        if freed < excess:
+            rewrite.detach(place, each, "length", "it was left out to fit the context")
+            freed = rewrite.size(message) - rewrite.size(rewrite.messages[place])
+    return freed
 
 
 def _leave_out(rewrite: Rewrite, start: int, stop: int, opens_a_turn: str, excess: int) -> int:

@@ -11,10 +11,10 @@ from counterfoil.journal.entries import ObjectRef, PartRef, damaged
 from counterfoil.kernel import jsontext, patches
 from counterfoil.kernel.digests import digest
 from counterfoil.kernel.text import first_bytes
-from counterfoil.models.contract import AssistantMessage, OfferedTool
+from counterfoil.models.contract import AssistantMessage, OfferedTool, Slot, WireFormat
 from counterfoil.models.formats.registry import wire_for
 from counterfoil.project.model_settings import ModelSettings
-from counterfoil.runs.state.entries import Message, MessagesAdded, ModelReplied, ModelRequested
+from counterfoil.runs.state.entries import Attached, Message, MessagesAdded, ModelReplied, ModelRequested
 from counterfoil.runs.state.fold import Call, Run
 from counterfoil.runs.storage.contents import Contents
 from counterfoil.runs.storage.request_body import RequestBody
@@ -62,9 +62,38 @@ def user_message(writer: RunWriter, text: PartRef, *, after_results: bool = Fals
     return Message(role="user", glue=wire_for(writer.snapshot.model).user(after_results=after_results), parts=(text,))
 
 
-def add_user_message(writer: RunWriter, text: PartRef) -> None:
+def laid_out(
+    wire: WireFormat,
+    message: Message,
+    texts: Sequence[PartRef],
+    attachments: Sequence[Sequence[Attached]],
+    *,
+    after_results: bool = False,
+) -> Message:
+    """A user's message or some results, with these texts and the attachments of each, in this wire format."""
+    if not any(attachments):
+        glue = wire.user(after_results=after_results) if message.role == "user" else wire.results(message.answers)
+        return message.model_copy(update={"glue": glue, "parts": tuple(texts), "attachments": ()})
+    parts: list[PartRef] = []
+    contents = []
+    for text, attached in zip(texts, attachments, strict=True):
+        refs = [text, *(ref for each in attached for ref in each.parts)]
+        contents.append([Slot(number, ref.media_type) for number, ref in enumerate(refs, len(parts))])
+        parts += refs
+    if message.role == "user":
+        glue, order = wire.user_with(contents[0], after_results=after_results)
+    else:
+        glue, order = wire.results_with(message.answers, contents)
+    in_order = tuple(parts[number] for number in order)
+    return message.model_copy(update={"glue": glue, "parts": in_order, "attachments": tuple(map(tuple, attachments))})
+
+
+def add_user_message(writer: RunWriter, text: PartRef, attachments: Sequence[Attached] = ()) -> None:
     after_results = any(last.role == "results" for last in messages_of(writer.tx, writer.snapshot)[-1:])
-    writer.add(MessagesAdded(messages=(user_message(writer, text, after_results=after_results),)))
+    message = user_message(writer, text, after_results=after_results)
+    if attachments:
+        message = laid_out(wire_for(writer.snapshot.model), message, [text], [attachments], after_results=after_results)
+    writer.add(MessagesAdded(messages=(message,)))
 
 
 def add_results(writer: RunWriter) -> None:
@@ -76,8 +105,10 @@ def results_message(writer: RunWriter, calls: Sequence[Call]) -> tuple[Message, 
     """One reply's results in the order of its calls, and which of them were cut."""
     shown = [_as_shown(writer, call) for call in calls]
     answers = tuple((call.proposal.provider_id or call.id, _is_error(call)) for call in calls)
-    glue = wire_for(writer.snapshot.model).results(answers)
-    message = Message(role="results", glue=glue, parts=tuple(part for part, _ in shown), answers=answers)
+    wire = wire_for(writer.snapshot.model)
+    message = Message(role="results", glue=wire.results(answers), parts=tuple(ref for ref, _ in shown), answers=answers)
+    if any(attachments := [call.result.attachments if call.result and call.settled else () for call in calls]):
+        message = laid_out(wire, message, message.parts, attachments)
     return message, tuple(call.id for call, (_, cut) in zip(calls, shown, strict=True) if cut)
 
 

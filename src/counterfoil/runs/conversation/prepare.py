@@ -5,7 +5,7 @@ from contextlib import suppress
 from counterfoil.journal.keys import Keyring
 from counterfoil.models.formats.registry import wire_for
 from counterfoil.project.model_settings import ModelSettings
-from counterfoil.runs.conversation import compaction, gap_note, summary
+from counterfoil.runs.conversation import attachments, compaction, gap_note, summary
 from counterfoil.runs.conversation.history import current_request
 from counterfoil.runs.conversation.rewrite import Rewrite
 from counterfoil.runs.conversation.withholding import Withheld, withhold
@@ -21,12 +21,14 @@ def prepare(writer: RunWriter, keys: Keyring, withheld: Withheld, *, too_long: b
     inherits = bool(run.accepted.history) and not run.attempts
     if not (too_long or inherits or run.summary_due or withheld.anything):
         with suppress(ContentErased):
-            if current_request(writer).message_bytes <= limit:
+            request = current_request(writer)
+            if request.message_bytes <= limit and attachments.all_taken(writer.snapshot.model, request.attachments):
                 return
     rewrite = Rewrite(writer)
     if run.summary_due:
         summary.insert(rewrite)
     withhold(rewrite, withheld)
+    attachments.fit(rewrite)
     asides = [each for each in (rewrite.summary, rewrite.note) if each and not writer.contents.erased(each.parts[0])]
     size = sum(map(rewrite.size, [*asides, *rewrite.messages]))
     if too_long:

@@ -7,8 +7,9 @@ from counterfoil.journal.entries import PartRef
 from counterfoil.kernel import patches
 from counterfoil.models.contract import WireFormat
 from counterfoil.models.formats.registry import wire_for
-from counterfoil.runs.conversation.history import messages_of
-from counterfoil.runs.state.entries import Gap, HistoryRewritten, Message, Note
+from counterfoil.runs.conversation.history import laid_out, messages_of
+from counterfoil.runs.state.entries import Attached, Gap, HistoryRewritten, Message, Note
+from counterfoil.runs.storage.request_body import weight_of
 from counterfoil.runs.storage.writer import RunWriter
 
 
@@ -34,7 +35,7 @@ class Rewrite:
     def prompt_at(self) -> int:
         """The place of the run's own prompt, which always stays."""
         prompt = (self.writer.run.accepted.prompt,)
-        return next(place for place in reversed(range(len(self.messages))) if self.messages[place].parts == prompt)
+        return next(place for place in reversed(range(len(self.messages))) if self.messages[place].texts == prompt)
 
     @property
     def gaps(self) -> Counter[Gap]:
@@ -43,21 +44,42 @@ class Rewrite:
         return Counter(earlier.gaps) + self.left_out
 
     def size(self, message: Message) -> int:
-        parts = (self.writer.contents.part(ref).content for ref in message.parts)
-        return 1 + sum(map(len, message.glue)) + sum(map(len, parts))
+        parts = (self.writer.contents.part(ref).content for ref in message.parts if not ref.media_type)
+        return 1 + sum(map(len, message.glue)) + sum(map(len, parts)) + sum(map(weight_of, message.attached))
 
     def leave_out(self, start: int, end: int, why: Gap) -> None:
         del self.messages[start:end]
         self.left_out[why] += end - start
         self._gap = start
 
-    def replace(self, place: int, index: int, part: PartRef, why: Gap) -> None:
-        """Put a stand-in for one part of a message. A write whose result that was is no longer shown."""
+    def replace(self, place: int, index: int, part: PartRef, why: Gap, *, keep_attachments: bool = True) -> None:
+        """Put a stand-in for one text of a message. A write whose result that was is no longer shown."""
         message = self.messages[place]
-        parts = (*message.parts[:index], part, *message.parts[index + 1 :])
+        kept = message.attachments[index] if message.attachments and keep_attachments else ()
         shows = tuple(None if each == index else call for each, call in enumerate(message.shows))
-        self.messages[place] = message.model_copy(update={"parts": parts, "shows": shows if any(shows) else ()})
+        self._change(place, index, part, kept)
+        self.messages[place] = self.messages[place].model_copy(update={"shows": shows if any(shows) else ()})
         self.replaced[why] += 1
+
+    def detach(self, place: int, attachment: Attached, why: Gap, because: str) -> None:
+        """Take an attachment out of a message, and say so at the end of the text that it came with."""
+        message, contents = self.messages[place], self.writer.contents
+        index = next(index for index, attached in enumerate(message.attachments) if attachment in attached)
+        text, named = message.texts[index], attachment.name if why in ("length", "unsupported") else None
+        which = contents.shown(named, None) or f"of {attachment.size:,} bytes"
+        told = f"{contents.shown(text)}\n[The attachment {which} is not shown: {because}.]"
+        part = self.writer.put_text(told, [ref.part for ref in (text, named) if ref])
+        self._change(place, index, part, tuple(each for each in message.attachments[index] if each != attachment))
+        self.replaced[why] += 1
+
+    def _change(self, place: int, index: int, text: PartRef, attached: tuple[Attached, ...]) -> None:
+        message = self.messages[place]
+        texts = (*message.texts[:index], text, *message.texts[index + 1 :])
+        if message.attachments:
+            attachments = (*message.attachments[:index], attached, *message.attachments[index + 1 :])
+            self.messages[place] = laid_out(self.wire, message, texts, attachments)
+        else:
+            self.messages[place] = message.model_copy(update={"parts": texts})
 
     def translate(self, old: WireFormat) -> None:
         """Put messages that were written for another model into this one's format, with none of their thinking."""
@@ -95,6 +117,9 @@ class Rewrite:
     def _with_glue(self, message: Message, *, after_results: bool = False) -> Message:
         if message.role == "assistant":
             return message
+        if message.attachments:
+            changed = laid_out(self.wire, message, message.texts, message.attachments, after_results=after_results)
+            return message if changed == message else changed
         glue = (
             self.wire.user(after_results=after_results)
             if message.role == "user"

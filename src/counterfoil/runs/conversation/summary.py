@@ -107,9 +107,9 @@ def _room(writer: RunWriter) -> int:
 
 def _texts(writer: RunWriter, message: Message) -> list[str]:
     if message.role != "assistant":
-        return [
-            f"{'User' if message.role == 'user' else 'Result'}: {writer.contents.json(ref)}" for ref in message.parts
-        ]
+        who = "User" if message.role == "user" else "Result"
+        files = [f"Attached: {writer.contents.shown(each.name) or each.media_type}" for each in message.attached]
+        return [*(f"{who}: {writer.contents.json(ref)}" for ref in message.texts), *files]
     said = wire_for(writer.snapshot.model).read(writer.contents.part(message.parts[0]).content)
     calls = [f"Assistant called {call.name}: {call.arguments}" for call in said.calls]
     return [f"Assistant: {said.text}", *calls] if said.text else calls

@@ -53,7 +53,7 @@ class Withheld:
             return "erased"
         if ref.part in self._copies:
             return "unreadable"
-        if self._wording is None or typed or ref.part in self._still_readable:
+        if self._wording is None or typed or ref.media_type or ref.part in self._still_readable:
             return None
         return "unreadable" if self._wording.quoted_in(self._writer.contents.part(ref).content) else None
 
@@ -66,7 +66,7 @@ def withhold(rewrite: Rewrite, withheld: Withheld) -> None:
     writer, messages = rewrite.writer, rewrite.messages
     for place in reversed(range(len(messages))):
         message = messages[place]
-        for index, ref in enumerate(message.parts):
+        for index, ref in enumerate(message.texts):
             why = withheld.reason(ref, typed=message.role == "user")
             if why == "erased" and ref == writer.run.accepted.prompt:
                 raise ContentErased
@@ -74,10 +74,20 @@ def withhold(rewrite: Rewrite, withheld: Withheld) -> None:
                 answered = any(following.role == "results" for following in messages[place + 1 : place + 2])
                 rewrite.leave_out(place, place + 1 + answered, why)
             elif why and ref != writer.run.accepted.prompt:
-                rewrite.replace(place, index, writer.put_text(_STAND_INS[why]), why)
+                rewrite.replace(place, index, writer.put_text(_STAND_INS[why]), why, keep_attachments=False)
+        if message.attachments:
+            _withhold_attachments(rewrite, withheld, place)
     if rewrite.summary and (why := withheld.reason(rewrite.summary.parts[0])):
         rewrite.summary = None
         rewrite.replaced[why] += 1
+
+
+def _withhold_attachments(rewrite: Rewrite, withheld: Withheld, place: int) -> None:
+    for each in rewrite.messages[place].attached:
+        if why := next(filter(None, (withheld.reason(ref, typed=True) for ref in each.parts)), None):
+            if each in rewrite.writer.run.accepted.attachments:
+                raise ContentErased
+            rewrite.detach(place, each, why, "it was erased" if why == "erased" else "the user may no longer read it")
 
 
 def _made_from(writer: RunWriter, sources: set[str]) -> set[str]:

@@ -13,13 +13,14 @@ from counterfoil.journal.parts import Erased, Part
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.caller import Caller
 from counterfoil.kernel.errors import Conflict
+from counterfoil.models.attachments import MeasuredAttachment
 from counterfoil.runs.conversation import history
 from counterfoil.runs.conversation.inherit import Inheritance
-from counterfoil.runs.state.entries import RunAccepted, RunKind, Selection
+from counterfoil.runs.state.entries import Attached, RunAccepted, RunKind, Selection
 from counterfoil.runs.state.fold import Run
 from counterfoil.runs.storage import projections
 from counterfoil.runs.storage.labels import index_labels
-from counterfoil.runs.storage.writer import RunSnapshot, RunWriter
+from counterfoil.runs.storage.writer import RunSnapshot, RunWriter, attach
 from counterfoil.store.transactions import Tx
 
 
@@ -44,6 +45,9 @@ class NewRun:
     """By default an agent's run, or a single call if the manifest has no agent."""
     sources: Sequence[str] = ()
     """What its prompt was made from. Erasing one erases the prompt."""
+    attachments: Sequence[MeasuredAttachment] = ()
+    stored_attachments: tuple[Attached, ...] = ()
+    """Those of a prompt that is already stored."""
     brief: Any = None
     brief_sources: Sequence[str] = ()
     labels: Mapping[str, str] = field(default_factory=dict)
@@ -76,6 +80,9 @@ def accept(tx: Tx, keys: Keyring, id: str, new_run: NewRun) -> RunSnapshot:
             written[part.ref.part] = part
             return part.ref
 
+        def put_bytes(content: bytes, sources: Sequence[str], media_type: str | None) -> PartRef:
+            return chain.put(content, owner=caller.id, sources=sources, media_type=media_type).ref
+
         prompt = new_run.prompt
         if isinstance(prompt, str):
             prompt = put(prompt, new_run.sources)
@@ -89,7 +96,8 @@ def accept(tx: Tx, keys: Keyring, id: str, new_run: NewRun) -> RunSnapshot:
             fallback=tuple(envelopes[1:]),
             choices=Selection(**dict(new_run.choices)),
             prompt=prompt,
-            options=put(new_run.options),
+            attachments=new_run.stored_attachments or attach(put_bytes, new_run.attachments, prompt),
+            options=put(new_run.options, [prompt.part] if new_run.attachments else ()),  # It has their digests.
             labels=put(new_run.labels) if new_run.labels else None,
             files_read=new_run.pinned.files,
             bytes_read=new_run.pinned.bytes,
@@ -107,7 +115,7 @@ def accept(tx: Tx, keys: Keyring, id: str, new_run: NewRun) -> RunSnapshot:
         if new_run.remind:
             new_run.remind(writer)
         if manifest.model and not accepted.fork:
-            history.add_user_message(writer, prompt)
+            history.add_user_message(writer, prompt, accepted.attachments)
     priority = new_run.options.get("priority", 0)
     if not projections.insert(
         tx, writer.run, agent=manifest.agent, thread=new_run.thread, turn=new_run.turn, priority=priority

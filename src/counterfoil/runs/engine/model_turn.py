@@ -27,7 +27,7 @@ from counterfoil.models.contract import (
 )
 from counterfoil.project.folder import Folder
 from counterfoil.project.model_settings import ModelSettings
-from counterfoil.runs.conversation import history, prepare, summary
+from counterfoil.runs.conversation import attachments, history, prepare, summary
 from counterfoil.runs.conversation.withholding import Withheld
 from counterfoil.runs.engine.lease import Lease
 from counterfoil.runs.engine.steps import MODEL, OnLoop, Outcome, Step, StepPool, Stop
@@ -88,7 +88,7 @@ class ModelTurns:
         assembled = history.current_request(writer)
         body, sent = assembled.whole()
         spans = ((0, len(assembled.messages)),)
-        attempt = reserve(writer, runtime.folder, writer.snapshot.model, len(body), spans=spans, digest=sent)
+        attempt = reserve(writer, runtime.folder, writer.snapshot.model, assembled.weight, spans=spans, digest=sent)
         return Stop(State.FAILED, attempt) if isinstance(attempt, Error) else [self._step(writer, owner, attempt, body)]
 
     def _summarise(self, writer: RunWriter, owner: Caller, withheld: Withheld) -> list[Step] | Stop | None:
@@ -239,6 +239,8 @@ def _after_failure(writer: RunWriter) -> Stop | None:
         hint = "The provider may have served and billed it. Resuming the run sends it again."
         return Stop(State.HELD, Error("outcome_unknown", detail["message"], hint))
     if failure.code == THINKING_REJECTED and prepare.change_model(writer, model):
+        return None
+    if attachments.leave_out_if_refused(writer, failure):
         return None
     spent = failure.outcome == "refused" or tried >= model.max_attempts
     down = (

@@ -12,7 +12,12 @@ from counterfoil.runs.state.states import State
 from counterfoil.runs.storage.contents import ERASED, Contents
 
 _BRIEF = 200
-_GAPS: dict[e.Gap, str] = {"length": "for length", "erased": "as erased", "unreadable": "as no longer readable"}
+_GAPS: dict[e.Gap, str] = {
+    "length": "for length",
+    "erased": "as erased",
+    "unreadable": "as no longer readable",
+    "unsupported": "since the model does not take their attachments",
+}
 
 
 def notices(run: Run, contents: Contents, added: Iterable[Recorded]) -> list[str]:

@@ -1,5 +1,6 @@
 """The steps that run a tool: the call itself, its status query, and the hooks that follow its result."""
 
+import asyncio
 import inspect
 import threading
 from asyncio import AbstractEventLoop
@@ -11,8 +12,10 @@ from functools import partial
 from typing import Any, Literal, TypedDict
 
 from counterfoil.journal.entries import PartRef
-from counterfoil.kernel import crash_points, jsontext
+from counterfoil.kernel import crash_points
+from counterfoil.kernel.attachments import Attachment
 from counterfoil.kernel.clock import format_duration
+from counterfoil.models.attachments import MeasuredAttachment
 from counterfoil.runs.engine.call_snapshot import CallSnapshot
 from counterfoil.runs.engine.child_runs import Suspended
 from counterfoil.runs.engine.kinds import RunContext
@@ -22,6 +25,7 @@ from counterfoil.runs.engine.runtime import Runtime
 from counterfoil.runs.engine.sampling import sample
 from counterfoil.runs.engine.steps import OnLoop, Outcome, Step
 from counterfoil.runs.engine.tool_preflight import has_post_hooks, live_tool
+from counterfoil.runs.engine.tool_results import NOT_RECORDED, ToolResult, of_effect, recorded
 from counterfoil.runs.state import entries as e
 from counterfoil.runs.storage.contents import as_text
 from counterfoil.runs.storage.writer import RunWriter
@@ -36,18 +40,17 @@ from counterfoil.tools.interface import (
     Tool,
     ToolContext,
     ToolError,
+    WithAttachments,
 )
-from counterfoil.tools.schemas import Schema
 from counterfoil.tools.secret_masking import diagnostic_of, masked
 from counterfoil.tools.toolbox import Changed
 
-MAX_RESULT_BYTES = 16 * 1024 * 1024
 MAX_MESSAGE_CHARACTERS = 4000
 EFFECT_UNKNOWN = (
     "The call ran and reported an error. It is not known whether it took effect, so check before repeating it."
 )
 
-Cause = Literal["crash", "timeout", "exception", "bad_result"]
+Cause = Literal["crash", "timeout", "exception"]
 
 
 class _ErrorTexts(TypedDict):
@@ -121,18 +124,15 @@ def invoke(
             return partial(unknown, cause="timeout", **_described("It", error))
         return partial(unknown, cause="exception", **_described("It", error))
 
-    def returned(result: Any, ctx: ToolContext) -> Outcome:
-        try:
-            text, structured = _usable(result, call_info)
-        except Exception as error:  # Serialising runs the tool's code too, if it returned a generator.
-            return partial(unknown, cause="bad_result", **_described("Its result cannot be used: reading it", error))
+    def returned(result: ToolResult, attachments: Sequence[MeasuredAttachment], ctx: ToolContext) -> Outcome:
         more = {"quotes": tuple(dict.fromkeys(ctx.quoted)), "hooks_due": has_post_hooks(runtime, call_info.spec)}
-        return finished("succeeded", text, structured=structured, **more)
+        return finished("succeeded", result.text, structured=result.structured, attachments=attachments, **more)
 
     def on_thread(stop: threading.Event) -> list[Outcome]:
         ctx = call_info.context(stop, unwanted)
         try:
-            outcome = returned(tool.invoke(ctx), ctx)
+            result = _result_of(tool.invoke(ctx), call_info)
+            outcome = returned(result, result.measured(), ctx)
         except BaseException as error:
             outcome = raised(error)
         crash_points.point("after_tool")
@@ -141,7 +141,8 @@ def invoke(
     async def on_loop(stop: threading.Event) -> list[Outcome]:
         ctx = call_info.context(stop, unwanted)
         try:
-            outcome = returned(await event_loop.with_its_threads(tool.invoke(ctx)), ctx)
+            result = _result_of(await event_loop.with_its_threads(tool.invoke(ctx)), call_info)
+            outcome = returned(result, await asyncio.to_thread(result.measured) if result.attachments else (), ctx)
         except BaseException as error:
             outcome = raised(error)
         if unseen and stop.is_set():
@@ -180,9 +181,10 @@ def query_status(runtime: Runtime, call_info: CallSnapshot, query: str) -> Step:
             return
         answered = partial(e.StatusAnswered, call=call.id, query=query)
         if isinstance(answer, Happened):
-            text, structured = reconciled_result(answer.result)
+            result = reconciled_result(answer.result)
             writer.add(answered(verdict="happened"))
-            writer.finish(call, "succeeded", text, structured=structured, hooks_due=hooks_due)
+            more: dict[str, Any] = {"structured": result.structured, "attachments": result.measured()}
+            writer.finish(call, "succeeded", result.text, hooks_due=hooks_due, **more)
         elif isinstance(answer, DidNotHappen):
             writer.add(answered(verdict="did_not_happen"))
         else:
@@ -231,30 +233,27 @@ def run_hooks_after(runtime: Runtime, call_info: CallSnapshot, result: Any) -> S
     return Step(call_info.call_id, work)
 
 
-def reconciled_result(result: Any) -> tuple[str, bool]:
+def reconciled_result(result: Any) -> ToolResult:
     """What the model is told of an effect that is known to have happened, whatever shape its result is in."""
     if result is not None:
         with suppress(Exception):
-            return _checked(result, None)
-    return "The call took effect. Its result was not recorded.", False
+            return recorded(result)
+    return ToolResult(NOT_RECORDED)
 
 
-def _usable(result: Any, call_info: CallSnapshot) -> tuple[str, bool]:
-    if not isinstance(result, Described):
-        return _checked(result, call_info.spec.output_schema)
-    alone = _checked(result.value, call_info.spec.output_schema)
-    # A procedure, or a program that made the call itself, relies on the shape that the tool declared.
-    return _checked(result.whole(), None) if call_info.manifest.model else alone
-
-
-def _checked(result: Any, schema: dict[str, Any] | None) -> tuple[str, bool]:
-    text, structured = as_text(result)
-    if len(text) > MAX_RESULT_BYTES // 4 and len(text.encode("utf-8", "replace")) > MAX_RESULT_BYTES:
-        raise OutcomeUnknown(f"Its result cannot be used: it is larger than {MAX_RESULT_BYTES:,} bytes.")
-    value = jsontext.decode(text) if structured else jsontext.well_formed(text)
-    if schema is not None and (problem := Schema(schema, "The output schema").problem(value)):
-        raise OutcomeUnknown("Its result cannot be used: it breaks the tool's output schema.", problem)
-    return text, structured
+def _result_of(result: Any, call_info: CallSnapshot) -> ToolResult:
+    """A write that returned has happened. Only a read, which can be made again, is held to its output schema."""
+    attachments: Sequence[Attachment] = ()
+    if isinstance(result, WithAttachments):
+        result, attachments = result.value, result.attachments
+    reads, schema = call_info.spec.effect == "read", call_info.spec.output_schema
+    if isinstance(result, Described):
+        if reads:
+            recorded(result.value, schema)
+        # A procedure, or a program that made the call itself, relies on the shape that the tool declared.
+        result, schema = result.whole() if call_info.manifest.model else result.value, None
+    whole = WithAttachments(result, attachments)
+    return recorded(whole, schema) if reads else of_effect(whole)
 
 
 def _described(what: str, error: BaseException) -> _ErrorTexts:

@@ -90,8 +90,8 @@ def resolve(tx: Tx, runtime: Runtime, request: ResolveCall) -> CallRecord:
 
         writer.add(CallResolved(call=call.id, happened=request.happened, reason=writer.put(request.reason)), caller)
         if request.happened:
-            text, structured = reconciled_result(request.result)
-            writer.finish(call, "succeeded", text, structured=structured, by=caller)
+            result = reconciled_result(request.result)
+            writer.finish(call, "succeeded", result.text, structured=result.structured, by=caller)
         elif run.state.final:
             writer.finish(call, "failed", "The call did not take effect.", by=caller)
         if run.state is State.HELD and run.last_move.reason == "outcome_unknown":

@@ -18,12 +18,15 @@ from counterfoil.journal.parts import has_content
 from counterfoil.journal.tables import parts
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.caller import Caller
+from counterfoil.kernel.digests import digest
 from counterfoil.kernel.errors import Conflict, Forbidden, Invalid, NotFound
 from counterfoil.kernel.ids import new_id
 from counterfoil.kernel.progress import Notice, Observer
 from counterfoil.kernel.waiter import Waiter
+from counterfoil.models.attachments import measure
 from counterfoil.models.client import check_ready
 from counterfoil.runs.contract.runs import CallTool, ForkRun, RunView, StartRun
+from counterfoil.runs.conversation.attachments import called, check_prompt
 from counterfoil.runs.conversation.inherit import close_open_calls, for_fork, for_next_turn, fork_step
 from counterfoil.runs.engine.admission import Admission, AlreadyStarted, NewRun, accept, thread_busy
 from counterfoil.runs.engine.runtime import Runtime
@@ -73,7 +76,9 @@ def admit_agent(
     runtime: Runtime, caller: Caller, waiter: Waiter, request: StartRun, *, waited_for: bool
 ) -> Admission | str:
     """If this process is to drive the run, first checks that it could, so that a missing key leaves no run behind."""
-    options = request.model_dump(mode="json", exclude={"prompt", "key", "detach"}, exclude_defaults=True)
+    options = request.model_dump(mode="json", exclude={"prompt", "attachments", "key", "detach"}, exclude_defaults=True)
+    if request.attachments:
+        options["attachments"] = [[each.name, digest(each.data)] for each in request.attachments]
     earlier = None
     if request.key or request.manifest:
         with runtime.store.read(caller) as tx:
@@ -93,6 +98,8 @@ def admit_agent(
             Choices(agent=earlier.agent, skills=earlier.active_skills, directory=directory),
             Pinned(earlier),
         )
+    attached = [measure(each, called(number, each.name)) for number, each in enumerate(request.attachments, 1)]
+    check_prompt(pinned.manifest, attached)
     _before_accepting(runtime, pinned, waiter, waited_for)
 
     remind = _recall_step(runtime, caller, waiter.observe, pinned, request)
@@ -100,7 +107,7 @@ def admit_agent(
     def new_run(tx: Tx) -> NewRun:
         thread = _last_thread(tx) if request.continue_last else request.thread
         last = thread and tx.execute(_LAST_TURN, {"owner": caller.id, "thread": thread}).first()
-        first = NewRun(pinned, request.prompt, options, choices, thread, remind=remind, labels=request.labels)
+        first = NewRun(pinned, request.prompt, options, choices, thread, remind=remind, labels=request.labels, attachments=attached)
         if not last:
             return replace(first, thread=thread or new_id("thr"))
         if not State(last.state).final:
@@ -148,6 +155,7 @@ def admit_fork(runtime: Runtime, caller: Caller, waiter: Waiter, request: ForkRu
         raise Invalid("cannot_fork", "Only an agent's run has steps to fork.", "Make the request again.")
     choices = Choices(**dict(before.run.accepted.choices))
     pinned = pin_agent(runtime.folder, runtime.toolbox, choices) if request.repin else Pinned(before.manifest)
+    check_prompt(pinned.manifest, attached := before.run.accepted.attachments)
     _before_accepting(runtime, pinned, waiter, not request.detach)
 
     def new_run(tx: Tx) -> NewRun:
@@ -158,7 +166,7 @@ def admit_fork(runtime: Runtime, caller: Caller, waiter: Waiter, request: ForkRu
         links, prompt = {"fork": Fork(run=row.id, step=step)}, source.run.accepted.prompt
         inherited = for_fork(tx, runtime.keys, source, step)
         labels = inherited_labels(tx, source.run)
-        return NewRun(pinned, prompt, {}, choices, new_id("thr"), 1, links, history=inherited, labels=labels)
+        return NewRun(pinned, prompt, {}, choices, new_id("thr"), 1, links, history=inherited, labels=labels, stored_attachments=attached)
 
     return accept_once(runtime, caller, None, "", {}, new_run)
 

@@ -16,7 +16,7 @@ from counterfoil.runs.state.states import State
 
 RunKind: TypeAlias = Literal["agent", "call", "answer", "procedure"]
 Role: TypeAlias = Literal["user", "assistant", "results"]
-Gap: TypeAlias = Literal["length", "erased", "unreadable"]
+Gap: TypeAlias = Literal["length", "erased", "unreadable", "unsupported"]
 """Why something was taken out of a history."""
 Ending: TypeAlias = Literal["succeeded", "failed", "errored", "refused"]
 """Of a call. `failed` ran and had no effect, `errored` ran and may have had one, and `refused` never ran."""
@@ -67,11 +67,34 @@ class Selection(Record):
     directory: str
 
 
+class Attached(Record):
+    """An image or a PDF, and what a provider's limits and a run's budget need to know of it."""
+
+    content: PartRef
+    name: PartRef | None = None
+    size: int
+    tokens: int
+    """An estimate."""
+    pages: Sparse[int] = 0
+    pixels: Sparse[int] = 0
+    """Along an image's longer side."""
+
+    @property
+    def media_type(self) -> str:
+        assert self.content.media_type is not None
+        return self.content.media_type
+
+    @property
+    def parts(self) -> tuple[PartRef, ...]:
+        return (self.name, self.content) if self.name else (self.content,)
+
+
 class Value(Record):
     """A result or an output. Its part is a JSON string, ready for the wire, whose text is JSON if `structured`."""
 
     text: PartRef
     structured: Sparse[bool] = False
+    attachments: Sparse[tuple[Attached, ...]] = ()
 
 
 class Proposal(Record):
@@ -101,6 +124,20 @@ class Message(Record):
     note: Note | None = None
     """Set on the message in which the runtime says what the history lacks."""
     summary: Sparse[bool] = False
+    attachments: Sparse[tuple[tuple[Attached, ...], ...]] = ()
+    """Those of each text, if any has some. Their parts are among `parts`, wherever the wire format wants them."""
+
+    @property
+    def attached(self) -> list[Attached]:
+        return [each for of_a_text in self.attachments for each in of_a_text]
+
+    @property
+    def texts(self) -> tuple[PartRef, ...]:
+        """Its parts without its attachments: one for each result, or else just one."""
+        if not self.attachments:
+            return self.parts
+        attached = {ref for each in self.attached for ref in each.parts}
+        return tuple(ref for ref in self.parts if ref not in attached)
 
 
 class Fork(Record):
@@ -134,6 +171,7 @@ class RunAccepted(Entry, kind="run.accepted"):
     choices: Selection
     prompt: PartRef
     """For a single call, its arguments."""
+    attachments: Sparse[tuple[Attached, ...]] = ()
     options: PartRef
     """The rest of the request, by which a repeated key is told from a reused one."""
     labels: PartRef | None = None

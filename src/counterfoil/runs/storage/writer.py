@@ -1,6 +1,6 @@
 """Reading a run from its chain, and adding to it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -18,9 +18,19 @@ from counterfoil.journal.seals import untrusted
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.caller import Caller
 from counterfoil.kernel.errors import Corrupt, Error
+from counterfoil.models.attachments import MeasuredAttachment
 from counterfoil.project.model_settings import ModelSettings
 from counterfoil.project.settings import Limits
-from counterfoil.runs.state.entries import CallDispatched, CallFinished, Ending, Message, RunMoved, RunTaken, Value
+from counterfoil.runs.state.entries import (
+    Attached,
+    CallDispatched,
+    CallFinished,
+    Ending,
+    Message,
+    RunMoved,
+    RunTaken,
+    Value,
+)
 from counterfoil.runs.state.fold import Call, Run
 from counterfoil.runs.state.states import State, while_child_is
 from counterfoil.runs.state.waits import Wait, WaitKind
@@ -94,9 +104,10 @@ class RunWriter:
         self.run.apply(recorded)
         self.added.append(recorded)
 
-    def put_bytes(self, content: bytes, sources: Iterable[str] = ()) -> PartRef:
+    def put_bytes(self, content: bytes, sources: Iterable[str] = (), media_type: str | None = None) -> PartRef:
         sources = set(sources)
-        ref = self.contents.add(self.chain.put(content, owner=self.run.accepted.owner, sources=sources))
+        part = self.chain.put(content, owner=self.run.accepted.owner, sources=sources, media_type=media_type)
+        ref = self.contents.add(part)
         self.sources[ref.part] = sources
         return ref
 
@@ -140,13 +151,40 @@ class RunWriter:
             self.move(State.QUEUED, by=by)
 
     def finish(
-        self, call: Call, ending: Ending, text: str, *, structured: bool = False, by: Caller | None = None, **more: Any
+        self,
+        call: Call,
+        ending: Ending,
+        text: str,
+        *,
+        structured: bool = False,
+        attachments: Sequence[MeasuredAttachment] = (),
+        by: Caller | None = None,
+        **more: Any,
     ) -> None:
         quotes = more.get("quotes", ())
         if any_erased(self.tx, self.run.tenant, quotes):
             text, structured, quotes = "The result was dropped: it quoted something that has been erased.", False, ()
-        result = Value(text=self.put_text(text, quotes), structured=structured)
+            attachments = ()
+        ref = self.put_text(text, quotes)
+        result = Value(text=ref, structured=structured, attachments=attach(self.put_bytes, attachments, ref))
         self.add(CallFinished(call=call.id, ending=ending, result=result, **more), by)
+
+
+def attach(
+    put: Callable[[bytes, list[str], str | None], PartRef], attachments: Sequence[MeasuredAttachment], text: PartRef
+) -> tuple[Attached, ...]:
+    """Store the attachments of a prompt or a result. Erasing its text erases them."""
+    return tuple(
+        Attached(
+            content=put(each.attachment.data, [text.part], each.media_type),
+            name=put(jsontext.encode(each.attachment.name), [text.part], None) if each.attachment.name else None,
+            size=each.size,
+            tokens=each.tokens,
+            pages=each.pages,
+            pixels=each.pixels,
+        )
+        for each in attachments
+    )
 
 
 def read_entries(tx: Tx, id: str, *, after: int = 0, after_hash: str | None = None) -> tuple[list[Recorded], str]:

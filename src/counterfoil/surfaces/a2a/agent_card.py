@@ -5,6 +5,7 @@ from typing import Any
 
 from counterfoil.app import registry
 from counterfoil.kernel import jsontext
+from counterfoil.kernel.attachments import MEDIA_TYPES
 from counterfoil.kernel.operation import AnyOperation, Exposure
 from counterfoil.surfaces.shared.async_dispatcher import AsyncDispatcher
 from counterfoil.surfaces.shared.offered_operations import ASK, Switches, decides, is_lookup, is_opt_in
@@ -47,7 +48,7 @@ def card(dispatcher: AsyncDispatcher, url: str) -> dict[str, Any]:
         return {"id": id, "name": id, "description": description, "tags": [tag], **more, **secured}
 
     governed = "Run this agent as a durable task, with approvals and a signed record."
-    skills = [skill(id, governed, "agent", False, inputModes=["text/plain"]) for id in agents(dispatcher)]
+    skills = [skill(id, governed, "agent", False, inputModes=["text/plain", *MEDIA_TYPES]) for id in agents(dispatcher)]
     for name, each in operations(dispatcher).items():
         example = {"skill": name, "arguments": each.example().model_dump(mode="json", exclude_unset=True)}
         public, tag = each.exposure is Exposure.PUBLIC, name.partition(".")[0]

@@ -10,6 +10,7 @@ from google.protobuf.json_format import MessageToDict, ParseDict
 from pydantic import BaseModel
 
 from counterfoil.kernel import jsontext
+from counterfoil.kernel.attachments import MEDIA_TYPES, Attachment, media_type_of
 from counterfoil.kernel.digests import digest
 from counterfoil.kernel.ids import new_id
 from counterfoil.kernel.jsontext import portable
@@ -36,6 +37,7 @@ class IncomingMessage:
     text: str
     arguments: dict[str, Any]
     key: str
+    attachments: list[Attachment]
 
 
 def read(request: pb.SendMessageRequest) -> IncomingMessage:
@@ -44,22 +46,29 @@ def read(request: pb.SendMessageRequest) -> IncomingMessage:
         raise InvalidParamsError("A message to an agent has the role ROLE_USER.")
     if not any(_accepts(request, mode) for mode in MODES):
         raise ContentTypeNotSupportedError(f"Answers are {' or '.join(MODES)}.")
+    attachments = []
     for part in message.parts:
         media = part.media_type.partition(";")[0].strip().lower()
         if part.WhichOneof("content") is None:
             raise InvalidParamsError("A part is empty.")
-        if part.WhichOneof("content") in ("raw", "url") or media not in ("", "text/markdown", *MODES):
-            raise ContentTypeNotSupportedError("Only text and data parts are read.")
+        if part.HasField("url"):
+            raise ContentTypeNotSupportedError("A URL is never fetched. Send the file's bytes, as a raw part.")
+        if part.HasField("raw"):
+            attachments.append(Attachment(part.raw, media or media_type_of(part.raw) or "", part.filename))
+            if attachments[-1].media_type not in MEDIA_TYPES:
+                raise ContentTypeNotSupportedError(f"A file must be one of {', '.join(MEDIA_TYPES)}.")
+        elif media not in ("", "text/markdown", *MODES):
+            raise ContentTypeNotSupportedError("Only text, data, images and PDFs are read.")
     skill = MessageToDict(message.metadata).get("skill") or MessageToDict(request.metadata).get("skill")
     text = "\n\n".join(part.text for part in message.parts if part.HasField("text"))
     key = "a2a:" + digest(message.message_id.encode())
     match [MessageToDict(part.data) for part in message.parts if part.HasField("data")]:
         case [] if isinstance(skill, str | None):
-            return IncomingMessage(skill, text, {}, key)
+            return IncomingMessage(skill, text, {}, key, attachments)
         case [dict() as data] if data.keys() <= {"skill", "arguments"}:
             skill, arguments = data.get("skill", skill), data.get("arguments", {})
             if isinstance(skill, str) and isinstance(arguments, dict):
-                return IncomingMessage(skill, text, arguments, key)
+                return IncomingMessage(skill, text, arguments, key, attachments)
     raise InvalidParamsError('Send text, or one data part of the form {"skill": ID, "arguments": {...}}.')
 
 

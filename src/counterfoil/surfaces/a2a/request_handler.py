@@ -128,6 +128,8 @@ class Handler(RequestHandler):
             raise errors.PushNotificationNotSupportedError
         incoming, message = message_conversion.read(params), params.message
         if message.task_id:
+            if incoming.attachments:
+                raise errors.ContentTypeNotSupportedError("A file goes with the message that starts a task.")
             await self._acquire_slot(context, slot)
             return await self._follow_up(context, message, incoming)
         skill = incoming.skill or agent_card.default_skill(
@@ -136,10 +138,11 @@ class Handler(RequestHandler):
         if skill not in agent_card.agents(self._dispatcher):
             return message_conversion.reply(await self._call_skill(context, skill, incoming), params)
         if incoming.arguments:
-            raise errors.ContentTypeNotSupportedError("An agent takes text only.")
+            raise errors.ContentTypeNotSupportedError("An agent takes text, images and PDFs, and no arguments.")
         await self._acquire_slot(context, slot)
         fields = {
             "prompt": incoming.text,
+            "attachments": incoming.attachments,
             "agent": skill.removeprefix(agent_card.AGENT),
             "thread": message.context_id or None,
         }
@@ -161,6 +164,8 @@ class Handler(RequestHandler):
         if skill not in offered:
             known = [*offered, *agent_card.agents(self._dispatcher)]
             raise errors.InvalidParamsError(f"There is no such skill. {suggest(skill, known)}")
+        if incoming.attachments:
+            raise errors.ContentTypeNotSupportedError("Only an agent takes a file.")
         operation, fields = offered[skill], incoming.arguments
         if incoming.text and not fields:
             if not (names := positional_fields(operation.request)):

@@ -12,6 +12,7 @@ from pydantic.fields import FieldInfo
 
 from counterfoil.app.registry import command_of
 from counterfoil.kernel import jsontext
+from counterfoil.kernel.attachments import Attachment
 from counterfoil.kernel.caller import DEFAULT_TENANT, OPERATOR
 from counterfoil.kernel.clock import format_duration
 from counterfoil.kernel.contract import Contract, Flag, JsonText, Positional
@@ -135,6 +136,8 @@ def _add_field(parser: argparse.ArgumentParser, name: str, field: FieldInfo, gre
         options |= {"metavar": "JSON", "type": _json}
     elif get_origin(kind) is dict:
         options |= {"metavar": "KEY=VALUE", "action": _AddPair}
+    elif get_args(kind) == (Attachment,):  # Read here, so that no request names a path on a server.
+        options |= {"metavar": "FILE", "type": Attachment.from_path}
     else:
         options["metavar"] = name.upper().rpartition("_")[2]
     if Positional() in field.metadata:

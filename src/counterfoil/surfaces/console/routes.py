@@ -25,6 +25,7 @@ PAGES: dict[str, Page] = {
     "/runs/{id}/proof": runs.proof,
     "/runs/{id}/export": runs.export,
     "/runs/{id}/requests/{number}": runs.request,
+    "/runs/{id}/attachments/{attachment}": runs.attachment,
     "/keys.pem": runs.public_keys,
     "/chat": chat.show,
     "/knowledge": knowledge.listing,

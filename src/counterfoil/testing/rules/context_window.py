@@ -1,4 +1,4 @@
-"""What each provider does with a request that its model has no room for. A token is four bytes of the request."""
+"""What each provider does with a request that its model has no room for. A token is four bytes of its text."""
 
 import re
 from collections.abc import Callable
@@ -15,10 +15,6 @@ _CLAUDE_COUNTING_OUTPUT = re.compile(r"claude-(3|(opus|sonnet)-4($|@|-[012]))")
 
 Overflow: TypeAlias = Callable[[Conversation, int, int], Violation | None]
 """Judges a request, given its tokens and the window's."""
-
-
-def tokens(body: bytes) -> int:
-    return len(body) // BYTES_PER_TOKEN + 1
 
 
 def chat(asked: Conversation, prompt: int, window: int) -> Violation | None:

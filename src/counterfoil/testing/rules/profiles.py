@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 from counterfoil.testing.conversation import Api, Conversation
-from counterfoil.testing.rules import context_window, history, parameters, schemas, thinking, violation
+from counterfoil.testing.rules import attachments, context_window, history, parameters, schemas, thinking, violation
 from counterfoil.testing.rules.violation import Rule, Violation
 
 ProviderName: TypeAlias = Literal[
@@ -29,11 +29,14 @@ class Profile:
     """Whether a call's id is nine letters and digits."""
 
 
-_CHAT = (history.chat_content, history.chat_pairs)
+_CHAT = (history.chat_content, history.chat_pairs, attachments.chat_places, attachments.readable)
 _OPENAI = (schemas.function_tools, schemas.openai_tools, schemas.openai_output, parameters.openai_reasoning)
 _MAKERS: dict[Api, Profile] = {
-    "chat": Profile((*_OPENAI, *_CHAT)),
-    "responses": Profile((*_OPENAI, history.responses_pairs, thinking.responses_items), context_window.responses),
+    "chat": Profile((*_OPENAI, *_CHAT, attachments.openai_chat)),
+    "responses": Profile(
+        (*_OPENAI, history.responses_pairs, thinking.responses_items, attachments.responses, attachments.readable),
+        context_window.responses,
+    ),
     "messages": Profile(
         (
             parameters.anthropic_version_in_body,
@@ -44,20 +47,23 @@ _MAKERS: dict[Api, Profile] = {
             history.anthropic_content,
             history.anthropic_pairs,
             thinking.anthropic_blocks,
+            attachments.readable,
+            attachments.anthropic,
         ),
         context_window.anthropic,
         violation.anthropic_error,
     ),
 }
 _GEMINI = Profile(
-    (schemas.gemini_tools, *_CHAT, history.gemini_order, thinking.gemini_signatures),
+    (schemas.gemini_tools, *_CHAT, history.gemini_order, thinking.gemini_signatures, attachments.gemini),
     context_window.gemini,
     violation.google_error,
     signature_field="extra_content",
 )
-_OLLAMA = Profile((), context_window.ollama, truncates=True, thinking_field="reasoning")
+_OLLAMA = Profile((attachments.ollama,), context_window.ollama, truncates=True, thinking_field="reasoning")
 _OTHERS: dict[tuple[ProviderName | None, Api], Profile] = {
     ("bedrock", "messages"): replace(_MAKERS["messages"], overflow=context_window.bedrock),
+    ("azure", "chat"): Profile((*_OPENAI, *_CHAT, attachments.images_only)),
     ("gemini", "chat"): _GEMINI,
     ("vertex", "chat"): _GEMINI,
     ("openrouter", "chat"): Profile(
@@ -68,16 +74,37 @@ _OTHERS: dict[tuple[ProviderName | None, Api], Profile] = {
         signature_field="reasoning_details",
     ),
     ("groq", "chat"): Profile(
-        (schemas.function_tools, schemas.groq_output, schemas.openai_output, parameters.groq_fields, *_CHAT),
+        (
+            schemas.function_tools,
+            schemas.groq_output,
+            schemas.openai_output,
+            parameters.groq_fields,
+            *_CHAT,
+            attachments.groq,
+        ),
         context_window.groq,
         thinking_field="reasoning",
     ),
     ("deepseek", "chat"): Profile(
-        (schemas.function_tools, schemas.deepseek_output, schemas.openai_output, *_CHAT, thinking.deepseek_reasoning),
+        (
+            schemas.function_tools,
+            schemas.deepseek_output,
+            schemas.openai_output,
+            *_CHAT,
+            thinking.deepseek_reasoning,
+            attachments.text_only,
+        ),
         always_thinks=thinking.deepseek_thinks,
     ),
     ("mistral", "chat"): Profile(
-        (schemas.function_tools, parameters.mistral_fields, *_CHAT, history.mistral_order, history.mistral_ids),
+        (
+            schemas.function_tools,
+            parameters.mistral_fields,
+            *_CHAT,
+            history.mistral_order,
+            history.mistral_ids,
+            attachments.mistral,
+        ),
         context_window.mistral,
         violation.mistral_error,
         thinking_field="content",

@@ -1,35 +1,47 @@
-"""Turns a server's result into the JSON value that a model is given."""
+"""Turns a server's result into the JSON value and the attachments that a model is given."""
 
+import base64
 from typing import Any
 
 import mcp_types as types
 
 from counterfoil.kernel import jsontext
-from counterfoil.tools.interface import Described, Errored, OutcomeUnknown
+from counterfoil.kernel.attachments import Attachment, Collected, media_type_of
+from counterfoil.tools.interface import Described, Errored, OutcomeUnknown, WithAttachments
 from counterfoil.tools.mcp.config import Server
 from counterfoil.tools.secret_masking import masked
 
 
 def value_of(server: Server, tool: types.Tool, result: types.CallToolResult) -> Any:
     """Raises `Errored` for the tool's own report of failure, and `OutcomeUnknown` for a result that is not one."""
-    blocks = list(map(_shown, result.content))
-    text = "\n".join(blocks)
     if result.result_type != "complete":
         raise OutcomeUnknown(f"{server} answered with something other than a finished result.")
     if result.is_error:  # Server SDKs report any uncaught exception in this way, even one that follows the effect.
-        said = masked(server.secrets.hide(text))
+        said = masked(server.secrets.hide("\n".join(map(_shown, result.content))))
         raise Errored(said or f"{server} reported that {tool.name} failed, and gave no reason.")
-    if result.structured_content is None:
-        if tool.output_schema is None:
-            return text
-        if "structured_content" not in result.model_fields_set:
-            raise OutcomeUnknown(f"{server} left out the structured content that {tool.name}'s output schema promises.")
+    found = Collected()
+    blocks = [found.add(each) if (each := _attachment(block)) else _shown(block) for block in result.content]
+    value: Any = result.structured_content
+    if value is None and (tool.output_schema is None or "structured_content" not in result.model_fields_set):
+        value = "\n".join(blocks)
+    elif more := "\n".join(block for block in blocks if block.strip() and not _repeats(block, value)):
+        value = Described(value, more)
+    return WithAttachments(value, found) if found else value
+
+
+def _attachment(block: types.ContentBlock) -> Attachment | None:
+    """The block's image or PDF, if its bytes are those of one."""
+    if isinstance(block, types.ImageContent):
+        written, name = block.data, None
+    elif isinstance(block, types.EmbeddedResource) and isinstance(block.resource, types.BlobResourceContents):
+        written, name = block.resource.blob, _short(block.resource.uri).partition("?")[0].rpartition("/")[2]
+    else:
+        return None
     try:
-        value = jsontext.decode(jsontext.encode(result.structured_content))
+        data = base64.b64decode(written)
     except ValueError:
-        raise OutcomeUnknown(f"{server} sent a result that is nested too deeply, or is not finite.") from None
-    more = "\n".join(block for block in blocks if block.strip() and not _repeats(block, value))
-    return Described(value, more) if more else value
+        return None
+    return Attachment(data, media_type, name) if (media_type := media_type_of(data)) else None
 
 
 def _repeats(block: str, value: Any) -> bool:
@@ -56,8 +68,8 @@ def _shown(block: types.ContentBlock) -> str:
     return f"[{_size(resource.blob)} of {resource.mime_type or 'binary data'} at {_short(resource.uri)}, not shown]"
 
 
-def _size(base64: str) -> str:
-    return f"{len(base64.rstrip('=')) * 3 // 4:,} bytes"
+def _size(written: str) -> str:
+    return f"{len(written.rstrip('=')) * 3 // 4:,} bytes"
 
 
 def _short(uri: str) -> str:

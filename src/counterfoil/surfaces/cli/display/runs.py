@@ -1,11 +1,14 @@
 """Terminal output of the `runs` commands."""
 
+import base64
 import json
+import sys
 from typing import Any
 
 from counterfoil.kernel.contract import Page
 from counterfoil.runs.contract.activity import Summary, Timeline
 from counterfoil.runs.contract.approvals_and_calls import ApprovalView, signature
+from counterfoil.runs.contract.attachments import AttachmentContent, AttachmentView
 from counterfoil.runs.contract.runs import (
     ContextView,
     Export,
@@ -121,6 +124,19 @@ def _told_by(event: StreamEvent) -> str:
             return f"The reply to request {event.request} was cut off."
         case _:
             return event.run.state
+def on_attachments(terminal: Terminal, page: Page[AttachmentView]) -> None:
+    rows = [
+        (each.id, each.call or "prompt", each.media_type, each.size, "[erased]" if each.erased else each.name)
+        for each in page.items
+    ]
+    terminal.page(page, ("ID", "FROM", "TYPE", "BYTES", "NAME"), rows, empty="It has no attachments.")
+
+
+def on_attachment(terminal: Terminal, attachment: AttachmentContent) -> None:
+    if sys.stdout.isatty():
+        terminal.line(f"It is {attachment.size:,} bytes of {attachment.media_type}. To save it, add: > FILE")
+    else:
+        terminal.raw(base64.b64decode(attachment.base64))
 
 
 def on_timeline(terminal: Terminal, page: Timeline) -> None:

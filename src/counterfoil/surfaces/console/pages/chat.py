@@ -8,14 +8,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from pydantic import ValidationError
+from starlette.datastructures import UploadFile
 from starlette.responses import Response
 
 from counterfoil.answers.contract import Answer, Citation
+from counterfoil.kernel.attachments import BINARY, MEDIA_TYPES, Attachment, media_type_of
 from counterfoil.kernel.errors import Corrupt, Error, Invalid
 from counterfoil.knowledge.contract import Hits
 from counterfoil.runs.contract.activity import Span, Timeline
 from counterfoil.runs.contract.runs import RunView
 from counterfoil.surfaces.console.page_request import PageRequest
+from counterfoil.surfaces.console.pages.runs import attachments_of
 from counterfoil.surfaces.console.templating import url
 from counterfoil.surfaces.shared.responses import EventStream, sse_frame
 from counterfoil.surfaces.shared.run_follower import follow, updates
@@ -45,16 +48,23 @@ async def show(ctx: PageRequest) -> Response:
         turns, earlier = [await _turn(ctx, run) for run in reversed(page.items)], page.next
     agents = sorted(ctx.dispatcher.settings().agents, key=lambda name: name != "default") or ["default"]
     context = {"thread": thread, "threads": threads, "turns": turns, "earlier": earlier, "agents": agents}
-    return await ctx.render("chat", key=secrets.token_urlsafe(16), **context)
+    context["attachments"] = {turn.run.id: await attachments_of(ctx, turn.run) for turn in turns}
+    uploads = {"accept": ",".join(MEDIA_TYPES), "most": ctx.dispatcher.settings().server.max_body_bytes}
+    return await ctx.render("chat", key=secrets.token_urlsafe(16), **context, **uploads)
 
 
 async def send(ctx: PageRequest) -> Response:
     if not (prompt := ctx.field("prompt")):
         raise Invalid("invalid_request", "The message is empty.", "Write something first.")
-    run = await ctx.call(
-        "runs.start", prompt=prompt, **{name: ctx.field(name) or None for name in ("agent", "thread", "key")}
-    )
+    files = (each for each in ctx.form.getlist("attachments") if isinstance(each, UploadFile) and each.filename)
+    fields = {name: ctx.field(name) or None for name in ("agent", "thread", "key")}
+    run = await ctx.call("runs.start", prompt=prompt, attachments=[await _read(each) for each in files], **fields)
     return ctx.redirect(url("/chat", thread=run.thread))
+
+
+async def _read(file: UploadFile) -> Attachment:
+    data = await file.read()  # A browser tells a file's type from its name alone.
+    return Attachment(data, media_type_of(data) or file.content_type or BINARY, file.filename)
 
 
 async def stream(ctx: PageRequest) -> Response:

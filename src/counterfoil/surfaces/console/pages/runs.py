@@ -1,17 +1,25 @@
 """The list of runs, and one run: its timeline, its requests, its context and its proof."""
 
 import asyncio
+import base64
 import hashlib
 import json
+import mimetypes
+import re
 from contextlib import suppress
 from typing import Any
 
 from starlette.responses import Response
 
+from counterfoil.kernel.errors import Corrupt
+from counterfoil.models.attachments import IMAGES
+from counterfoil.runs.contract.attachments import AttachmentView
+from counterfoil.runs.contract.runs import RunView
 from counterfoil.runs.state.states import State
 from counterfoil.surfaces.console.page_request import PageRequest
 from counterfoil.surfaces.console.templating import HEADERS, url
 
+_LONG_BASE64 = re.compile(rb'((?:;base64,|"data":")[\w+/]{40})[\w+/]{400,}=*')
 RESUME_SECONDS = 2.0
 
 
@@ -23,7 +31,8 @@ async def listing(ctx: PageRequest) -> Response:
 async def timeline(ctx: PageRequest) -> Response:
     page = await ctx.paged("runs.timeline", id=ctx.id)
     longest = max((span.seconds or 0 for span in page.items if span.kind != "recovery"), default=0)
-    return await ctx.render("run_timeline", run=page.run, page=page, longest=longest)
+    attachments = await attachments_of(ctx, page.run)
+    return await ctx.render("run_timeline", run=page.run, page=page, longest=longest, attachments=attachments)
 
 
 async def context(ctx: PageRequest) -> Response:
@@ -42,8 +51,24 @@ async def request(ctx: PageRequest) -> Response:
     body = sent.body.encode()
     if ctx.query("download"):
         return _download(body, f"{sent.run}-request-{sent.number}.json")
-    facts = {"size": len(body), "sha256": hashlib.sha256(body).hexdigest(), "parsed": json.loads(body)}
+    facts = {
+        "size": len(body),
+        "sha256": hashlib.sha256(body).hexdigest(),
+        "parsed": json.loads(_LONG_BASE64.sub(rb"\1...", body)),
+    }
     return await ctx.render("run_request", sent=sent, **facts)
+
+
+async def attachment(ctx: PageRequest) -> Response:
+    """Only an image whose bytes were checked is shown. Anything else is a download, so no PDF's script runs here."""
+    found = await ctx.call("runs.attachment", id=ctx.id, attachment=ctx.request.path_params["attachment"])
+    data = base64.b64decode(found.base64)
+    if found.media_type not in IMAGES:
+        return _download(data, found.id + (mimetypes.guess_extension(found.media_type) or ""))
+    headers = HEADERS | {"content-security-policy": "default-src 'none'; sandbox; frame-ancestors 'none'"}
+    return Response(
+        data, headers=headers | {"cross-origin-resource-policy": "same-origin"}, media_type=found.media_type
+    )
 
 
 async def export(ctx: PageRequest) -> Response:
@@ -70,6 +95,12 @@ async def fork(ctx: PageRequest) -> Response:
     at, repin = ctx.field("at") or None, bool(ctx.field("repin"))
     run = await ctx.call("runs.fork", id=ctx.id, at=at, repin=repin, detach=True)
     return ctx.redirect(url(f"/runs/{run.id}"))
+
+
+async def attachments_of(ctx: PageRequest, run: RunView) -> list[AttachmentView]:
+    with suppress(Corrupt):  # The page says so in its own way.
+        return list((await ctx.call("runs.attachments", id=run.id)).items)
+    return []
 
 
 async def _run(ctx: PageRequest) -> Any:

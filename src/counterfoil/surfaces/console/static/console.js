@@ -84,7 +84,8 @@ document.addEventListener("submit", async (event) => {
   event.preventDefault();
   if (form.ariaBusy) return;
   const file = form.querySelector("[data-most]");
-  if (file?.files[0]?.size > file?.dataset.most) return complain(form, "That file is larger than this server takes.");
+  const size = [...(file?.files ?? [])].reduce((sum, each) => sum + each.size, 0);
+  if (size > file?.dataset.most) return complain(form, "That file is larger than this server takes.");
   form.ariaBusy = "true";
   try {
     const body = file ? new FormData(form) : new URLSearchParams(new FormData(form));
