@@ -1,6 +1,7 @@
 """Measures an image or a PDF, and says whether a model takes it."""
 
 import io
+import threading
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -8,11 +9,11 @@ from typing import NamedTuple, Protocol
 
 from counterfoil.kernel.attachments import BINARY, MAX_BYTES, MEDIA_TYPES, PDF, Attachment, media_type_of
 from counterfoil.kernel.errors import Invalid
-from counterfoil.kernel.pdfium_lock import PDFIUM
 
 IMAGES = frozenset(MEDIA_TYPES) - {PDF}
 TOKENS_PER_PAGE = 2_000
 """A provider reads a page's text and a picture of it."""
+_PDFIUM = threading.Lock()  # It is not safe on two threads, even for different files.
 _PATCH_PIXELS = 28
 _LEAST_IMAGE_TOKENS, _MOST_IMAGE_TOKENS = 300, 4_800  # Providers scale a large image down.
 
@@ -66,7 +67,7 @@ def _pages(data: bytes, called: str) -> int:
     import pypdfium2
 
     try:
-        with PDFIUM, closing(pypdfium2.PdfDocument(data)) as document:
+        with _PDFIUM, closing(pypdfium2.PdfDocument(data)) as document:
             return len(document)
     except pypdfium2.PdfiumError:
         message = f"{called} is a PDF that is damaged, empty or password-protected."

@@ -8,11 +8,11 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Any, Literal, TypeAlias
 
-Json: TypeAlias = dict[str, Any]
-Api: TypeAlias = Literal["chat", "responses", "messages"]
-
 from counterfoil.kernel.attachments import Attachment
 from counterfoil.models.formats.openai_chat import RESULT_ATTACHMENTS
+
+Json: TypeAlias = dict[str, Any]
+Api: TypeAlias = Literal["chat", "responses", "messages"]
 
 _READABLE = json.JSONEncoder(ensure_ascii=False)
 

@@ -34,6 +34,11 @@ def photo() -> Image:
 
 
 @shop.tool()
+def screenshot(path: str) -> list[str | Image]:
+    return ["The screen:", Image(path)]
+
+
+@shop.tool()
 async def wait(marker: str) -> str:
     Path(marker).write_text("waiting")
     try:

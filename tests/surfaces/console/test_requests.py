@@ -36,7 +36,9 @@ def test_nothing_is_shown_or_done_without_a_session(shop, served):
     token = token_of(shop, "operator")
     for method, paths in (("GET", [*routes.PAGES, "/runs/{id}/stream"]), ("POST", routes.ACTIONS)):
         for path in paths:
-            answer = served.http.request(method, "/console" + path.format(id="x", number=1), headers=bearer(token))
+            answer = served.http.request(
+                method, "/console" + path.format(id="x", number=1, attachment="x"), headers=bearer(token)
+            )
             assert answer.headers["location"].startswith("/console/sign-in"), path
     assert Tab(served).post("/sign-in", data={"token": "cft_wrong"}).status_code == 401
 

@@ -1,8 +1,8 @@
 """The providers. Each module here defines one `PROVIDER`, and is found without being listed anywhere."""
 
 import pkgutil
-from functools import cache, lru_cache
 from dataclasses import replace
+from functools import cache, lru_cache
 from importlib import import_module
 
 from counterfoil.kernel.attachments import PDF

@@ -10,7 +10,7 @@ from google.protobuf.json_format import MessageToDict, ParseDict
 from pydantic import BaseModel
 
 from counterfoil.kernel import jsontext
-from counterfoil.kernel.attachments import MEDIA_TYPES, Attachment, media_type_of
+from counterfoil.kernel.attachments import BINARY, MEDIA_TYPES, Attachment, media_type_of
 from counterfoil.kernel.digests import digest
 from counterfoil.kernel.ids import new_id
 from counterfoil.kernel.jsontext import portable
@@ -54,9 +54,9 @@ def read(request: pb.SendMessageRequest) -> IncomingMessage:
         if part.HasField("url"):
             raise ContentTypeNotSupportedError("A URL is never fetched. Send the file's bytes, as a raw part.")
         if part.HasField("raw"):
-            attachments.append(Attachment(part.raw, media or media_type_of(part.raw) or "", part.filename))
-            if attachments[-1].media_type not in MEDIA_TYPES:
+            if (found := media_type_of(part.raw)) is None:
                 raise ContentTypeNotSupportedError(f"A file must be one of {', '.join(MEDIA_TYPES)}.")
+            attachments.append(Attachment(part.raw, found if media in ("", BINARY) else media, part.filename))
         elif media not in ("", "text/markdown", *MODES):
             raise ContentTypeNotSupportedError("Only text, data, images and PDFs are read.")
     skill = MessageToDict(message.metadata).get("skill") or MessageToDict(request.metadata).get("skill")

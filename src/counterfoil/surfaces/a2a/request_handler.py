@@ -141,7 +141,7 @@ class Handler(RequestHandler):
             raise errors.ContentTypeNotSupportedError("An agent takes text, images and PDFs, and no arguments.")
         await self._acquire_slot(context, slot)
         fields = {
-            "prompt": incoming.text,
+            "prompt": incoming.text or "\n".join(each.description for each in incoming.attachments),
             "attachments": incoming.attachments,
             "agent": skill.removeprefix(agent_card.AGENT),
             "thread": message.context_id or None,

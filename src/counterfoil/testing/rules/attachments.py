@@ -39,9 +39,7 @@ def openai_chat(asked: Conversation) -> Iterator[Violation]:
 def responses(asked: Conversation) -> Iterator[Violation]:
     for block in _blocks(asked):
         if file_in(block) and block["type"] not in ("input_image", "input_file"):
-            words = (
-                f"Invalid value: '{block['type']}'. Supported values are: 'input_text', 'input_image', 'input_file'."
-            )
+            words = f"Invalid value: '{block['type']}'. Supported values are: 'input_image', 'input_file'."
             yield Violation(_RULE, words, "input", "invalid_value")
         yield from _openai_block(block, block, is_image=block["type"] == "input_image")
 
