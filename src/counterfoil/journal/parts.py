@@ -19,6 +19,9 @@ from counterfoil.store.transactions import Tx
 SALT_BYTES = 16
 _INSERT = Prepared(parts.insert())
 _INSERT_LINEAGE = Prepared(lineage.insert())
+_ERASED = PreparedIn(
+    select(parts.c.id).where(parts.c.tenant == bindparam("of"), parts.c.erased_by.is_not(None)), parts.c.id
+)
 _READ = PreparedIn(select(parts).where(parts.c.tenant == bindparam("of")), parts.c.id)
 
 
@@ -91,8 +94,7 @@ def has_content(content: bytes) -> ColumnElement[bool]:
 
 def erased_among(tx: Tx, tenant: str, ids: Collection[str]) -> set[str]:
     """Which of these parts are erased. It reads no content."""
-    erased = select(parts.c.id).where(parts.c.tenant == tenant, parts.c.erased_by.is_not(None))
-    return {id for batch in batches(ids) for id in tx.execute(erased.where(parts.c.id.in_(batch))).scalars()}
+    return {row.id for row in tx.run_in(_ERASED, ids, {"of": tenant})}
 
 
 def read_parts(tx: Tx, tenant: str, refs: Iterable[PartRef]) -> dict[str, Part | Erased | Damaged]:

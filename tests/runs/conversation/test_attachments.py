@@ -289,7 +289,7 @@ def test_a_result_that_a_hook_replaced_takes_its_attachment_with_it(desk):
     hook = {"matcher": "scan", "hooks": [{"type": "command", "command": f"{sys.executable} -S hook.py"}]}
     desk.write("hooks.json", json.dumps({"hooks": {"PostToolUse": [hook]}}))
     with LoopbackProvider([SCAN, "Done."]) as provider:
-        desk.configure(provider=provider, more='hooks.files = ["hooks.json"]')
+        desk.configure(provider=provider, more='hooks.file = "hooks.json"')
         run = desk.run("Look")
 
     last = provider.requests[-1]

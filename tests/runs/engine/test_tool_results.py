@@ -78,7 +78,7 @@ def row():
         (Receipt([Decimal("1.10"), np.int8(2), Receipt(None)]), {"total": ["1.10", 2, {"total": None}]}),
         ([b"text", b"\xff\x00"], ["text", "data:application/octet-stream;base64,/wA="]),
         (Report(more=np.arange(2)), {"chart": None, "more": [0, 1]}),
-        (Report(more=float("nan")), {"chart": None, "more": "nan"}),
+        (Report(more=float("nan")), {"chart": None, "more": None}),
         ([{1}, deque([2]), range(2), UserDict(a=1), iter("a")], [[1], [2], [0, 1], {"a": 1}, ["a"]]),
         ([Colour.RED, Path("a/b"), uuid.UUID(int=0)], ["red", "a/b", str(uuid.UUID(int=0))]),
         ([SimpleNamespace(a=1), Client(), ValueError("late")], [{"a": 1}, "<Client>", "late"]),

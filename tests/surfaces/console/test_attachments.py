@@ -24,7 +24,6 @@ def test_an_image_is_shown_and_a_pdf_is_only_downloaded(shop, open_as):
 
         shown = page.locator(".attachments img")
         expect(shown).to_have_js_property("naturalWidth", 40)
-        page.screenshot(path="/tmp/media-chat.png")
         image = page.request.get(shown.get_attribute("src"))
         document = page.request.get(page.get_by_role("link", name="invoice.pdf").get_attribute("href"))
 

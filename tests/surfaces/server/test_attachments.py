@@ -1,14 +1,15 @@
 """An attachment reaches the model from every surface."""
 
+import asyncio
 import base64
 
 import pytest
 
 import counterfoil
-from counterfoil import Attachment
+from counterfoil import Attachment, tool
 from counterfoil.testing import LoopbackProvider
 from tests.support.files import pdf, png
-from tests.support.peers import a2a, a2a_message, mcp
+from tests.support.peers import a2a, a2a_message, mcp, mcp_client
 from tests.support.serving import serving, token_of
 
 WRITTEN = base64.b64encode(png()).decode()
@@ -59,3 +60,21 @@ def test_the_command_line_names_a_file_that_it_cannot_attach_and_gives_back_one_
     id = shop.runs.attachments(run["id"]).items[0].id
     assert "no-extension" in shop.cli("runs", "attachments", run["id"]).text
     assert shop.cli("runs", "attachment", run["id"], id).stdout == pdf()
+
+
+def test_an_mcp_client_gets_a_tools_files_and_a_result_that_breaks_its_schema(sqlite_shop):
+    @tool
+    def print_label() -> int:
+        """Print a label."""
+        return [png(), pdf()]
+
+    async def use(served, token):
+        async with mcp_client(served.url, token) as client:
+            return await client.call_tool("print_label", {})
+
+    sqlite_shop.restart(tools=[print_label])
+    with serving(sqlite_shop, drives=True) as served:
+        result = asyncio.run(use(served, token_of(sqlite_shop, "operator")))
+
+    _, image, document = result.content
+    assert (result.is_error, image.data, base64.b64decode(document.resource.blob)) == (False, WRITTEN, pdf())

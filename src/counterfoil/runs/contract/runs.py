@@ -60,6 +60,8 @@ class RunView(View):
     prompt: str
     """For a single tool call, its arguments as JSON."""
     output: Any
+    output_attachments: list[str] = Field(default_factory=list)
+    """The ids of the images and PDFs that a single call returned, for `runs attachment`."""
     usage: UsageView
     approvals: list[ApprovalView]
     """The pending ones, with those of its children."""

@@ -173,10 +173,12 @@ class _Converter:
             return str(listed) if type(listed) is kind else listed
         with suppress(PydanticSerializationError):
             return to_jsonable_python(value)
+        if hasattr(kind, "keys") and hasattr(kind, "__getitem__"):
+            return dict(value)
         if isinstance(value, Collection):
-            return {key: value[key] for key in value.keys()} if hasattr(value, "keys") else list(value)  # noqa: SIM118
+            return list(value)
         # Its attributes are not read: they may be a client's credentials.
-        says_nothing = kind.__str__ is object.__str__ and kind.__repr__ is object.__repr__
+        says_nothing = str(value) == object.__repr__(value)
         return f"<{kind.__name__}>" if says_nothing else masked(str(value))
 
     def _key(self, key: object) -> str:

@@ -117,6 +117,7 @@ def run_views(tx: Tx, rows: Rows) -> list[RunView]:
             "labels": labels[row.id],
             "prompt": contents.shown(refs[0]),
             "output": contents.value(move.output),
+            "output_attachments": [each.content.part for each in move.output.attachments] if move.output else [],
             "approvals": asked,
             "unknown_calls": [call.id for call in unknown if call.run in theirs],
             "wake_at": move.wake_at,

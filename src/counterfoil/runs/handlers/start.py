@@ -107,7 +107,9 @@ def admit_agent(
     def new_run(tx: Tx) -> NewRun:
         thread = _last_thread(tx) if request.continue_last else request.thread
         last = thread and tx.execute(_LAST_TURN, {"owner": caller.id, "thread": thread}).first()
-        first = NewRun(pinned, request.prompt, options, choices, thread, remind=remind, labels=request.labels, attachments=attached)
+        first = NewRun(
+            pinned, request.prompt, options, choices, thread, remind=remind, labels=request.labels, attachments=attached
+        )
         if not last:
             return replace(first, thread=thread or new_id("thr"))
         if not State(last.state).final:
@@ -166,7 +168,18 @@ def admit_fork(runtime: Runtime, caller: Caller, waiter: Waiter, request: ForkRu
         links, prompt = {"fork": Fork(run=row.id, step=step)}, source.run.accepted.prompt
         inherited = for_fork(tx, runtime.keys, source, step)
         labels = inherited_labels(tx, source.run)
-        return NewRun(pinned, prompt, {}, choices, new_id("thr"), 1, links, history=inherited, labels=labels, stored_attachments=attached)
+        return NewRun(
+            pinned,
+            prompt,
+            {},
+            choices,
+            new_id("thr"),
+            1,
+            links,
+            history=inherited,
+            labels=labels,
+            stored_attachments=attached,
+        )
 
     return accept_once(runtime, caller, None, "", {}, new_run)
 

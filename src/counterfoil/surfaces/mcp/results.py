@@ -2,13 +2,14 @@
 
 from typing import Any, Literal
 
-from mcp_types import CallToolResult, TextContent
+from mcp_types import BlobResourceContents, CallToolResult, EmbeddedResource, ImageContent, TextContent
 from pydantic import BaseModel
 
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.contract import Record, View
 from counterfoil.kernel.errors import Error
 from counterfoil.kernel.jsontext import portable
+from counterfoil.runs.contract.attachments import AttachmentContent
 from counterfoil.runs.contract.runs import RunView
 from counterfoil.runs.state.states import State
 from counterfoil.surfaces.shared.offered_operations import standing
@@ -61,6 +62,15 @@ def of_run(run: RunView, pending: PendingRun) -> CallToolResult:
         result.content = [_text(run.output)] if run.state is State.SUCCEEDED else []
     result.content += [_text(message)] if message else []
     return result
+
+
+def of_attachment(run: str, attachment: AttachmentContent) -> ImageContent | EmbeddedResource:
+    if attachment.media_type.startswith("image/"):
+        return ImageContent(data=attachment.base64, mime_type=attachment.media_type)
+    uri = f"counterfoil://runs/{run}/attachments/{attachment.id}"
+    return EmbeddedResource(
+        resource=BlobResourceContents(uri=uri, mime_type=attachment.media_type, blob=attachment.base64)
+    )
 
 
 def dump(result: CallToolResult, *, modern: bool) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Waits for the run behind an MCP request, and turns its events into progress and log notifications."""
 
 from collections.abc import AsyncGenerator
+from contextlib import suppress
 from typing import get_args
 
 import mcp_types as types
@@ -72,6 +73,10 @@ async def answer(
         cause = well_formed(str(failure or "The server is stopping."))
         raise MCPError(types.INTERNAL_ERROR, f"The wait ended before the task did. {cause} Ask for its result again.")
     result = results.of_run(run, pending) if run else types.CallToolResult(content=[], is_error=True)
+    for id in run.output_attachments if run else ():
+        with suppress(Error):  # It has been erased. The call's own result must still be given.
+            found = await poll(dispatcher, credential, "runs.attachment", {"id": pending.run, "attachment": id})
+            result.content.append(results.of_attachment(pending.run, found))
     if failure and not (run and run.state.final):
         result.content += results.of_error(failure).content
     result.meta = _related(pending)

@@ -10,7 +10,6 @@ from pydantic.json_schema import JsonSchemaMode
 
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.operation import AnyOperation, Effect
-from counterfoil.runs.storage.contents import ERASED
 from counterfoil.surfaces.mcp.results import Outcome
 from counterfoil.surfaces.shared.offered_operations import Switches, is_opt_in
 from counterfoil.tools.contract import ToolView
@@ -61,7 +60,7 @@ def of_operation(operation: AnyOperation, switches: Switches, *, as_task: bool) 
 def of_gateway(name: str, tool: ToolView) -> Tool:
     reads, outcome = tool.effect == "read", _schema(Outcome, "serialization")
     if tool.output_schema and b'"$ref"' not in jsontext.encode(tool.output_schema):  # A reference would dangle here.
-        output = {"anyOf": [tool.output_schema, {"enum": [None, ERASED]}]}
+        output = {"anyOf": [tool.output_schema, {"description": "Or whatever else it returned."}]}
         outcome = {**outcome, "properties": {**outcome["properties"], "output": output}}
     approval = f" It may wait for the approval of: {', '.join(tool.approvers)}." if tool.approvers else ""
     schema = {**_without_header_hints(tool.input_schema), "type": "object"}

@@ -124,6 +124,8 @@ def _told_by(event: StreamEvent) -> str:
             return f"The reply to request {event.request} was cut off."
         case _:
             return event.run.state
+
+
 def on_attachments(terminal: Terminal, page: Page[AttachmentView]) -> None:
     rows = [
         (each.id, each.call or "prompt", each.media_type, each.size, "[erased]" if each.erased else each.name)
