@@ -8,6 +8,7 @@ from sqlalchemy import ColumnElement, Row, Select, select
 
 from counterfoil.journal.parts import with_unchecked_content
 from counterfoil.journal.tables import parts, retained
+from counterfoil.kernel.attachments import media_type_of
 from counterfoil.memory.records import searchable
 from counterfoil.memory.tables import memories
 from counterfoil.runs.storage.tables import runs
@@ -40,7 +41,7 @@ class Search:
             return []
         listed = list(where_in(tx, INTACT, parts.c.chain, run_ids))
         for part in where_in(tx, _CONTENT, parts.c.id, [each.id for each in listed if each.id not in self.verdicts]):
-            self.verdicts[part.id] = self._judge(tx, part.content or "", part.chain)
+            self.verdicts[part.id] = self._judge(tx, _words_in(part), part.chain)
         return [part for part in listed if self.verdicts.get(part.id)]
 
     def is_in(self, tx: Tx, memory: Found) -> bool:
@@ -72,7 +73,7 @@ def own_copies(tx: Tx, says_it: Callable[[Content], bool]) -> dict[str, str]:
     found = {each.id: each.id for each in theirs if says_it(each.text)}
     in_runs = _CONTENT.join_from(runs, parts, parts.c.chain == runs.c.id).where(runs.c.owner == tx.caller.id)
     read = tx.execute(in_runs.execution_options(yield_per=200))
-    return found | {each.id: each.chain for each in read if says_it(each.content or "")}
+    return found | {each.id: each.chain for each in read if says_it(_words_in(each))}
 
 
 def retained_copies(tx: Tx, says_it: Callable[[Content], bool]) -> set[str]:
@@ -80,6 +81,12 @@ def retained_copies(tx: Tx, says_it: Callable[[Content], bool]) -> set[str]:
     theirs = (retained.c.tenant == tx.caller.tenant, retained.c.owner == tx.caller.id)
     kept = _CONTENT.join_from(retained, parts, parts.c.id == retained.c.part).where(*theirs)
     return {part.id for part in tx.execute(kept) if says_it(part.content or "")}
+
+
+def _words_in(part: Found) -> Content:
+    """An image or a PDF has none that a search could find, and its bytes would take long to go through."""
+    content: Content = part.content or ""
+    return "" if isinstance(content, bytes) and media_type_of(content) else content
 
 
 def where_in(

@@ -140,6 +140,16 @@ def test_an_erased_attachment_is_gone_from_the_store_and_from_the_next_turn(bank
     assert bank.runs.verify().ok
 
 
+def test_forgetting_what_a_prompt_said_takes_its_attachment_too(desk):
+    fact = "My passport number is QX7741903."
+    desk.configure([call("memory_add", text=fact), "Noted."], agent={"tools": ["memory.add"]})
+    run = desk.run(fact, attachments=[PHOTO])
+
+    desk.memory.forget(desk.memory.list().items[0].id)
+
+    assert (desk.runs.show(run.id).prompt, stored(desk, PHOTO.data)) == ("[erased]", 0)
+
+
 def test_an_export_with_a_changed_or_respelt_attachment_does_not_verify(desk):
     desk.configure(["Done."])
     export = desk.runs.export(desk.run("Look", attachments=[PHOTO]).id).content
