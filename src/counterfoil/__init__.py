@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from counterfoil.app.client.opening import connect_async, open_async
     from counterfoil.app.client.project import Client, Connection, Project, connect, open
     from counterfoil.context.agent import Agent
-    from counterfoil.project.model import Model
     from counterfoil.kernel.attachments import Attachment
+    from counterfoil.project.model import Model
     from counterfoil.tools.interface import DidNotHappen, Happened, ToolContext, ToolError
     from counterfoil.tools.python import Approval, tool
 

@@ -17,6 +17,7 @@ class ModelOptions(TypedDict, total=False):
     on_unknown: Literal["resend", "hold"]
     price: Mapping[str, Any] | None
     context_window: int | None
+    accepts: Sequence[Literal["image", "pdf"]] | None
     max_output_tokens: int | None
     temperature: float | None
     thinking: int | Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None

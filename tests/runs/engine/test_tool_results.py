@@ -147,3 +147,21 @@ def test_an_async_tools_files_can_be_read_back_even_if_no_model_could(sqlite_ban
         ("application/octet-stream", b"<script>"),
         ("image/png", png()),
     ]
+
+
+def test_a_procedure_stops_at_a_result_that_lacks_what_it_needs_and_says_that_the_write_stands(sqlite_bank):
+    @tool
+    def book() -> dict[str, str]:
+        return "Booked."
+
+    sqlite_bank.open_with(book)
+    steps = [
+        {"id": "booking", "action": "book"},
+        {"id": "paid", "action": "pay", "arguments": {"invoice": {"$from": "booking.invoice"}}},
+    ]
+    sqlite_bank.procedures.add(definition={"name": "trip", "description": "Book and pay.", "steps": steps})
+
+    run = sqlite_bank.procedures.evaluate("trip")
+
+    assert (run.state, sqlite_bank.payments) == ("failed", [])
+    assert "These took effect, and nothing undoes them: book." in run.hint

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
             Proposals, Receipt as IntakeReceipt, Reviewed, Withdrawal)
     from counterfoil.identity.contract import CallerView, NewToken, TenantView, TokenView, UserView
     from counterfoil.journal.contract import Checkpoint, MessageView, PublicKeys
+    from counterfoil.kernel.attachments import Attachment
     from counterfoil.kernel.caller import Role
     from counterfoil.kernel.contract import Page
     from counterfoil.kernel.operation import Call
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
     from counterfoil.procedures.contract import Procedure
     from counterfoil.runs.contract.activity import Summary, Timeline
     from counterfoil.runs.contract.approvals_and_calls import ApprovalView, CallRecord, CallView
+    from counterfoil.runs.contract.attachments import AttachmentContent, AttachmentView
     from counterfoil.runs.contract.runs import (CalledTool, ContextView, Export, RecentRuns, Replay, RequestView,
             RunDetail, RunEvents, RunView, Verification)
     from counterfoil.runs.contract.stream import RunUpdates
@@ -312,6 +314,10 @@ class ProposalsMethods(Namespace):
 
 @bind("runs")
 class RunsMethods(RunStreams):
+    def attachment(self, id: str, attachment: str) -> AttachmentContent:
+        """Print the exact bytes of one of a run's attachments."""
+    def attachments(self, id: str) -> Page[AttachmentView]:
+        """List the images and PDFs of a run's prompt and results."""
     @overload
     def cancel(self, id: RunId[Output]) -> TypedRunView[Output]: ...
     @overload
@@ -360,16 +366,19 @@ class RunsMethods(RunStreams):
     def show(self, id: str) -> RunDetail:
         """Show a run, and everything that has happened to it."""
     @overload
-    def start(self, prompt: str, *, agent: Agent[Output], model: str | None = None, skill: Strings = ...,
-            manifest: str | None = None, thread: str | None = None, continue_last: bool = False, key: str | None = None,
-            priority: int = 0, labels: Mapping[str, str] = ...) -> TypedRunView[Output]: ...
+    def start(self, prompt: str, *, attachments: Sequence[Attachment | Mapping[str, Any]] = ..., agent: Agent[Output],
+            model: str | None = None, skill: Strings = ..., manifest: str | None = None, thread: str | None = None,
+            continue_last: bool = False, key: str | None = None, priority: int = 0,
+            labels: Mapping[str, str] = ...) -> TypedRunView[Output]: ...
     @overload
-    def start(self, prompt: str, *, agent: Agent[Any] | str | None = None, model: str | None = None,
-            skill: Strings = ..., manifest: str | None = None, thread: str | None = None, continue_last: bool = False,
-            key: str | None = None, priority: int = 0, labels: Mapping[str, str] = ...) -> RunView: ...
-    def start(self, prompt: str, *, agent: Agent[Any] | str | None = None, model: str | None = None,
-            skill: Strings = ..., manifest: str | None = None, thread: str | None = None, continue_last: bool = False,
-            key: str | None = None, priority: int = 0, labels: Mapping[str, str] = ...) -> RunView:
+    def start(self, prompt: str, *, attachments: Sequence[Attachment | Mapping[str, Any]] = ...,
+            agent: Agent[Any] | str | None = None, model: str | None = None, skill: Strings = ...,
+            manifest: str | None = None, thread: str | None = None, continue_last: bool = False, key: str | None = None,
+            priority: int = 0, labels: Mapping[str, str] = ...) -> RunView: ...
+    def start(self, prompt: str, *, attachments: Sequence[Attachment | Mapping[str, Any]] = ...,
+            agent: Agent[Any] | str | None = None, model: str | None = None, skill: Strings = ...,
+            manifest: str | None = None, thread: str | None = None, continue_last: bool = False, key: str | None = None,
+            priority: int = 0, labels: Mapping[str, str] = ...) -> RunView:
         """Pin a run's context and queue it."""
     def summary(self, *, days: int = 14) -> Summary:
         """Count the runs that you may see, and what they spent, by day."""
@@ -495,14 +504,17 @@ class ProjectMethods(Namespace):
     def restore(self, file: str, *, overwrite: bool = False, ledger: Strings = ..., yes: bool = False) -> Restored:
         """Bring back a backup, with its unfinished runs held."""
     @overload
-    def run(self, prompt: str, *, agent: Agent[Output], model: str | None = None, skill: Strings = ...,
-            manifest: str | None = None, thread: str | None = None, continue_last: bool = False, key: str | None = None,
-            priority: int = 0, labels: Mapping[str, str] = ..., detach: bool = False) -> TypedRunView[Output]: ...
+    def run(self, prompt: str, *, attachments: Sequence[Attachment | Mapping[str, Any]] = ..., agent: Agent[Output],
+            model: str | None = None, skill: Strings = ..., manifest: str | None = None, thread: str | None = None,
+            continue_last: bool = False, key: str | None = None, priority: int = 0, labels: Mapping[str, str] = ...,
+            detach: bool = False) -> TypedRunView[Output]: ...
     @overload
-    def run(self, prompt: str, *, agent: Agent[Any] | str | None = None, model: str | None = None, skill: Strings = ...,
+    def run(self, prompt: str, *, attachments: Sequence[Attachment | Mapping[str, Any]] = ...,
+            agent: Agent[Any] | str | None = None, model: str | None = None, skill: Strings = ...,
             manifest: str | None = None, thread: str | None = None, continue_last: bool = False, key: str | None = None,
             priority: int = 0, labels: Mapping[str, str] = ..., detach: bool = False) -> RunView: ...
-    def run(self, prompt: str, *, agent: Agent[Any] | str | None = None, model: str | None = None, skill: Strings = ...,
+    def run(self, prompt: str, *, attachments: Sequence[Attachment | Mapping[str, Any]] = ...,
+            agent: Agent[Any] | str | None = None, model: str | None = None, skill: Strings = ...,
             manifest: str | None = None, thread: str | None = None, continue_last: bool = False, key: str | None = None,
             priority: int = 0, labels: Mapping[str, str] = ..., detach: bool = False) -> RunView:
         """Run an agent, and wait for its answer."""
