@@ -10,7 +10,7 @@ from counterfoil.app.services import Services
 from counterfoil.erasure.retention import expire
 from counterfoil.erasure.verification import finish_deferred
 from counterfoil.identity.tables import tenants
-from counterfoil.journal import outbox, restore_log
+from counterfoil.journal import outbox, restore_log, tenant_chain
 from counterfoil.kernel.caller import Local
 from counterfoil.knowledge import contract as knowledge
 from counterfoil.memory.embedding_backfill import embed_pending
@@ -25,6 +25,7 @@ def chores(services: Services) -> list[Chore]:
         Chore("schedules", 5, lambda: schedules.fire_due(services.runtime)),
         # Each chore has a thread of its own, so a consumer that hangs holds up no other topic.
         *(Chore(f"outbox {topic}", 3, partial(_drain, services, topic)) for topic in services.consumers),
+        Chore("listings", 10, lambda: tenant_chain.catch_up(services.store, services.keys)),
         Chore("ledger", 5, restore_log.Mirror(services.stores.values(), services.ledger_file).catch_up),
         Chore("embeddings", 10, lambda: _embed(services)),
         Chore("memory embeddings", 10, lambda: embed_pending(services.store, services.indexes, services.embedders)),

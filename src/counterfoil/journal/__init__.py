@@ -5,5 +5,6 @@ name, because a signed entry can be neither erased nor migrated. Content lives o
 destroyed with it. Every commit seals the new head of each chain it extends, and nothing is appended to a head whose
 seal does not hold, so an edit made in the database is never signed by accident.
 
-Lock order: a run's chain, then any other row, then the tenant's chain.
+Lock order: a run's chain, then any other row, then the tenant's chain. A user's daily spend may come after that, since
+nobody who holds it waits for the tenant's chain.
 """

@@ -109,7 +109,7 @@ CHECKPOINT = Operation(
     effect=Effect.READ,
     scope="keys:read",
     roles=OVERSEERS,
-    mode=Transactional,
+    mode=Authenticated,
     example=Nothing,
 )
 LIST_OUTBOX = Operation(

@@ -7,9 +7,10 @@ from counterfoil.journal.contract import Checkpoint, PublicKeys, TrustKey
 from counterfoil.journal.entries import Entry
 from counterfoil.journal.keys import Keyring, key_id, to_pem
 from counterfoil.journal.tables import chains
-from counterfoil.journal.tenant_chain import record_act, register_of
+from counterfoil.journal.tenant_chain import catch_up, record_act, register_of
+from counterfoil.kernel.caller import Caller
 from counterfoil.kernel.errors import NotFound
-from counterfoil.store.transactions import Tx
+from counterfoil.store.transactions import Store, Tx
 
 
 class KeyRotated(Entry, kind="key.rotated"):
@@ -37,8 +38,11 @@ def trust(tx: Tx, keys: Keyring, request: TrustKey) -> PublicKeys:
     return public(keys)
 
 
-def checkpoint(tx: Tx) -> Checkpoint:
-    row = tx.execute(select(chains).where(chains.c.id == register_of(tx.caller.tenant))).first()
+def checkpoint(store: Store, keys: Keyring, caller: Caller) -> Checkpoint:
+    """It covers every start and end of a run that was committed before it was asked for."""
+    catch_up(store, keys, caller.tenant)
+    with store.read() as tx:
+        row = tx.execute(select(chains).where(chains.c.id == register_of(caller.tenant))).first()
     if row is None:
         raise NotFound("nothing_recorded", "Nothing has been recorded yet.", "Take a checkpoint after the first run.")
     sealed_head(row)

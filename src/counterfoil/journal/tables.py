@@ -24,6 +24,17 @@ entries = Table(
     Column("body", Text, nullable=False),
 )
 
+# Starts and ends of runs that found their tenant's chain taken.
+pending_listings = Table(
+    "pending_listings",
+    metadata,
+    tenant_column(primary_key=True),
+    Column("id", Key, primary_key=True),
+    Column("chain", Key, nullable=False),
+    Column("length", BigInteger, nullable=False),
+    Column("seal", Text, nullable=False),
+)
+
 parts = Table(
     "parts",
     metadata,

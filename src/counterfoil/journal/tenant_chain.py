@@ -1,20 +1,45 @@
-"""The tenant's own chain. It lists administrative acts and every other chain, so that a removal is noticed."""
+"""The tenant's own chain. It lists administrative acts and every other chain, so that a removal is noticed.
 
-from typing import Any
+A run's start or end never waits for it. If another transaction has it, the listing is sealed and left in
+`pending_listings`, for the next to take the chain. A follow-up takes it at once, and a worker's chore after a crash.
+"""
 
-from sqlalchemy import JSON, column, select, table
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, TypeAlias
 
-from counterfoil.journal import chains, restore_log
+from sqlalchemy import JSON, bindparam, column, exists, select, table
+
+from counterfoil.journal import chains, restore_log, tables
 from counterfoil.journal.chains import Chain
-from counterfoil.journal.entries import Digest, Entry
+from counterfoil.journal.entries import Digest, Entry, damaged
 from counterfoil.journal.keys import Keyring
-from counterfoil.journal.tables import erased_sources
+from counterfoil.journal.seals import Head, seal, untrusted
+from counterfoil.journal.tables import erased_sources, pending_listings
+from counterfoil.journal.verification import check_seal
 from counterfoil.kernel.caller import Caller
-from counterfoil.store.transactions import Tx
+from counterfoil.kernel.errors import Corrupt
+from counterfoil.kernel.ids import new_id
+from counterfoil.store.prepared_statements import Prepared
+from counterfoil.store.queries import batches
+from counterfoil.store.transactions import Store, Tx
 
 _RESTORE_LOG_KINDS = {"user.grants_set", "token.revoked", "schedule.removed", "hold.placed", "hold.released"}
 """The acts that go into the restore log as they are."""
 _ERASURES = table("erasures", column("id"), column("requester"), column("progress", JSON))
+_HEAD = select(tables.chains).where(tables.chains.c.id == bindparam("chain"))
+_READ = Prepared(_HEAD)
+_LOCK_IF_FREE = Prepared(
+    _HEAD.with_only_columns(
+        tables.chains.c.id, exists().where(pending_listings.c.tenant == tables.chains.c.tenant).label("behind")
+    ).with_for_update(skip_locked=True, of=tables.chains)
+)
+_PENDING = Prepared(
+    select(pending_listings)
+    .where(pending_listings.c.tenant == bindparam("of"))
+    .order_by(pending_listings.c.length, pending_listings.c.chain)
+)
+_LEAVE_PENDING = Prepared(pending_listings.insert())
 
 
 class ChainOpened(Entry, kind="chain.opened"):
@@ -27,14 +52,24 @@ class ChainClosed(Entry, kind="chain.closed"):
     hash: Digest
 
 
+Listing: TypeAlias = ChainOpened | ChainClosed
+
+
 def register_of(tenant: str) -> str:
     return f"tenant:{tenant}"
 
 
-def record(tx: Tx, keys: Keyring, tenant: str, entry: Entry, *, by: Caller | None = None) -> None:
-    """Add to a tenant's chain. Every writer in the tenant waits for this lock, so take it last."""
+@contextmanager
+def extend(tx: Tx, keys: Keyring, tenant: str) -> Iterator[Chain]:
+    """Wait for a tenant's chain, and bring it up to date. Take this lock last."""
     chains.create(tx, tenant, register_of(tenant))
     with chains.extend(tx, keys, register_of(tenant)) as chain:
+        _append_pending(chain, keys)
+        yield chain
+
+
+def record(tx: Tx, keys: Keyring, tenant: str, entry: Entry, *, by: Caller | None = None) -> None:
+    with extend(tx, keys, tenant) as chain:
         chain.append(entry, by)
     if entry.kind in _RESTORE_LOG_KINDS:
         restore_log.note(tx, tenant, entry.kind, entry.model_dump(mode="json"))
@@ -57,7 +92,57 @@ def record_closing(chain: Chain, keys: Keyring) -> None:
 
 def list_run(chain: Chain, keys: Keyring, *, ended: bool) -> None:
     """State that a run's chain has been begun, or is complete, once the rest of the transaction has been written."""
-    chain.tx.write_last(_list_runs, (keys, chain.tenant, _closed(chain) if ended else ChainOpened(chain=chain.id)))
+    assert chain.hash is not None
+    kind = ChainClosed.kind if ended else ChainOpened.kind
+    # Under a name that no chain has, so that the run's own seal cannot pass for a listing.
+    head = Head(tenant=chain.tenant, chain=f"{kind}:{chain.id}", length=chain.length, hash=chain.hash)
+    chain.tx.write_last(_list_runs, (keys, head))
+
+
+def pending(tx: Tx, tenant: str) -> list[Any]:
+    """The rows of listings that are not yet in the tenant's chain."""
+    return tx.run(_PENDING, {"of": tenant})
+
+
+def check_pending(row: Any, trusted: Collection[str]) -> Listing:
+    head, _ = check_seal(row.seal, f"the pending listing {row.chain}", trusted)
+    if (head.tenant, head.chain, head.length) != (row.tenant, row.chain, row.length):
+        raise damaged(f"The pending listing {row.chain} is not the one that was sealed.")
+    return _listing(head)
+
+
+def catch_up(store: Store, keys: Keyring, tenant: str | None = None) -> None:
+    """Put what is pending into one tenant's chain, or into each. With nothing pending, it only reads."""
+    with store.read() as tx:
+        behind = set(tx.execute(select(pending_listings.c.tenant).distinct()).scalars())
+    for each in behind if tenant is None else behind & {tenant}:
+        with store.write() as tx:
+            _catch_up(tx, keys, each)
+
+
+def _catch_up(tx: Tx, keys: Keyring, tenant: str) -> None:
+    with chains.extend(tx, keys, register_of(tenant)) as chain:
+        _append_pending(chain, keys)
+
+
+def _append_pending(chain: Chain, keys: Keyring) -> None:
+    """One whose seal does not hold is not signed. It stays, for `verify` to report."""
+    appended = []
+    for row in pending(chain.tx, chain.tenant):
+        with suppress(Corrupt):
+            chain.append(check_pending(row, keys.trusted()))
+            appended.append(row.id)
+    for batch in batches(appended):
+        chain.tx.execute(pending_listings.delete().where(pending_listings.c.id.in_(batch)))
+
+
+def _listing(head: Head) -> Listing:
+    match head.chain.split(":", 1):
+        case [ChainOpened.kind, chain]:
+            return ChainOpened(chain=chain)
+        case [ChainClosed.kind, chain]:
+            return ChainClosed(chain=chain, length=head.length, hash=head.hash)
+    raise damaged(f"The seal of {head.chain} is not that of a listing.")
 
 
 def _closed(chain: Chain) -> ChainClosed:
@@ -65,9 +150,22 @@ def _closed(chain: Chain) -> ChainClosed:
     return ChainClosed(chain=chain.id, length=chain.length, hash=chain.hash)
 
 
-def _list_runs(tx: Tx, listed: list[tuple[Keyring, str, ChainOpened | ChainClosed]]) -> None:
-    for keys, tenant, entry in listed:
-        record(tx, keys, tenant, entry)
+def _list_runs(tx: Tx, listed: list[tuple[Keyring, Head]]) -> None:
+    for keys, head in listed:
+        register = register_of(head.tenant)
+        if free := tx.run(_LOCK_IF_FREE, {"chain": register}):
+            with chains.extend(tx, keys, register) as chain:
+                if free[0].behind:
+                    _append_pending(chain, keys)
+                chain.append(_listing(head))
+        elif taken := tx.run(_READ, {"chain": register}):
+            if not keys.trusts(key := chains.sealed_head(taken[0])[1]):
+                raise untrusted(register, key)
+            row = head.model_dump(include={"tenant", "chain", "length"})
+            tx.run(_LEAVE_PENDING, {"id": new_id("lst"), **row, "seal": seal(head, keys.signer())})
+            tx.follow_up(_catch_up, keys, head.tenant)
+        else:
+            record(tx, keys, head.tenant, _listing(head))
 
 
 def _with_receipt(tx: Tx, begun: dict[str, Any]) -> dict[str, Any]:

@@ -38,11 +38,14 @@ class Committer:
         self._jobs: deque[_Job] = deque()
         self._taking = threading.Lock()
 
-    def submit(self, work: Callable[[Tx], T], caller: Caller | None = None) -> Future[T]:
-        """The future has the result once it is durable. If `work` raises, only its own changes are rolled back."""
+    def submit(self, work: Callable[[Tx], T], caller: Caller | None = None, *, urgent: bool = False) -> Future[T]:
+        """The future has the result once it is durable. If `work` raises, only its own changes are rolled back.
+
+        What is `urgent` goes ahead of all that is waiting.
+        """
         job = _Job(work, caller)
         job.future.set_running_or_notify_cancel()
-        self._jobs.append(job)
+        (self._jobs.appendleft if urgent else self._jobs.append)(job)
         self._threads.submit(self._commit_next)
         return job.future
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -10,13 +10,20 @@ from typing import Any
 from sqlalchemy import URL, Connection, Engine, Table, create_engine, event
 from sqlalchemy.dialects.postgresql import insert
 
-from counterfoil.kernel.errors import Error, Unavailable, missing_extra
+from counterfoil.kernel.errors import Error, Invalid, Unavailable, missing_extra
+from counterfoil.kernel.ids import new_id
 from counterfoil.store.backend import explained
 
 try:
     import psycopg
 except ImportError:
     raise missing_extra("postgres", "A PostgreSQL store") from None
+
+CONNECTIONS = 8
+"""Nothing that holds one waits for another, so any number of threads can share them."""
+GUEST_CONNECTIONS = 3
+"""DBOS keeps one for its periodic jobs, and needs two at once to migrate."""
+PROBE_SECONDS = 3.0
 
 _MIGRATION_LOCK = int.from_bytes(b"cfoil")
 _GATE = int.from_bytes(b"cfgate")
@@ -32,7 +39,9 @@ class Postgres:
         self._annex = annex
         url = url.set(drivername="postgresql+psycopg", query={"connect_timeout": "10", **url.query})
         self._stall_seconds = 60.0
-        self.engine = self._engine(url, connections=16)
+        self._keeps_sessions = False
+        self.engine = self._engine(url, connections=CONNECTIONS)
+        event.listen(self.engine, "checkin", _notify)
 
     def exists(self) -> bool:
         if self._annex is None:
@@ -70,7 +79,7 @@ class Postgres:
         self.engine.dispose()
 
     def announce(self, connection: Connection) -> None:
-        connection.exec_driver_sql(f"NOTIFY {_CHANNEL}")
+        connection.info[_CHANNEL] = True
 
     @contextmanager
     def listening(self) -> Iterator[Callable[[], bool]]:
@@ -80,8 +89,7 @@ class Postgres:
             nonlocal connection
             try:
                 if connection is None or connection.closed:
-                    arguments, options = self.engine.dialect.create_connect_args(self.engine.url)
-                    connection = psycopg.connect(*arguments, **options, autocommit=True)
+                    connection = self._connect()
                     connection.execute(f"LISTEN {_CHANNEL}")
                     return True  # Something may have been missed.
                 return bool(list(connection.notifies(timeout=0)))
@@ -96,7 +104,7 @@ class Postgres:
 
     @contextmanager
     def guest(self, name: str) -> Iterator[tuple[Engine, str | None]]:
-        engine = self._engine(self.engine.url, connections=6)
+        engine = self._engine(self.engine.url, connections=GUEST_CONNECTIONS)
         try:
             with engine.connect() as connection:
                 ours = connection.exec_driver_sql("SELECT current_schema()").scalar_one()
@@ -126,6 +134,8 @@ class Postgres:
         if isinstance(error, psycopg.errors.InsufficientPrivilege | psycopg.errors.ReadOnlySqlTransaction):
             hint = "Connect to the primary server, as a role that owns the database."
             return Unavailable("storage_failed", f"The database refused: {cause}.", hint)
+        if isinstance(error, psycopg.errors.DuplicatePreparedStatement | psycopg.errors.InvalidSqlStatementName):
+            return _transaction_pooler()
         if isinstance(error, psycopg.OperationalError | psycopg.errors.IdleInTransactionSessionTimeout):
             hint = "Check that the server is up, and the URL in COUNTERFOIL_DATABASE_URL or [store]."
             return Unavailable("database_unavailable", f"The database cannot be used: {cause}.", hint)
@@ -138,10 +148,31 @@ class Postgres:
         # A pool's overflow is closed as soon as it is returned, so a busy worker would connect for most transactions.
         pool: dict[str, Any] = {"pool_size": connections, "max_overflow": 0, "pool_timeout": 120, "pool_pre_ping": True}
         engine = create_engine(url, hide_parameters=True, **pool)
-        event.listen(engine, "connect", self._configure)
+        event.listen(engine, "connect", self._configure, insert=True)  # Before SQLAlchemy asks anything of its own.
         return engine
 
+    def _connect(self) -> psycopg.Connection[Any]:
+        arguments, options = self.engine.dialect.create_connect_args(self.engine.url)
+        return psycopg.connect(*arguments, **options, autocommit=True)
+
+    def _require_sessions(self, connection: psycopg.Connection[Any]) -> None:
+        """Our settings, our prepared statements and LISTEN all need a session that lasts between transactions."""
+        connection.autocommit = True
+        # A pooler makes up the process id that it gives to a client.
+        if connection.execute("SELECT pg_backend_pid()").fetchone() != (connection.info.backend_pid,):
+            channel = new_id("probe")
+            with self._connect() as listener:
+                listener.execute(f"LISTEN {channel}")
+                connection.execute(f"NOTIFY {channel}")
+                if not list(listener.notifies(timeout=PROBE_SECONDS, stop_after=1)):
+                    connection.close()
+                    raise _transaction_pooler()
+        connection.autocommit = False
+        self._keeps_sessions = True
+
     def _configure(self, connection: psycopg.Connection[Any], _: object) -> None:
+        if not self._keeps_sessions:
+            self._require_sessions(connection)
         # A process frozen inside a transaction would otherwise keep its row locks for ever.
         connection.execute(f"SET idle_in_transaction_session_timeout = {round(1000 * self._stall_seconds)}")
         # An intent that a crash of the server could take back would not stop a second call.
@@ -152,3 +183,16 @@ class Postgres:
             beside = "SELECT set_config('search_path', quote_ident(current_schema() || '_' || %s), false)"
             connection.execute(beside, [self._annex])
         connection.commit()
+
+
+def _notify(connection: psycopg.Connection[Any] | None, record: Any) -> None:
+    """Announce once the transaction is over. A commit that notifies holds one server-wide lock until it is synced."""
+    if record.info.pop(_CHANNEL, False) and connection is not None:
+        with suppress(psycopg.Error), connection.transaction():  # Those who listen also poll.
+            connection.execute(f"NOTIFY {_CHANNEL}")
+
+
+def _transaction_pooler() -> Error:
+    message = "The database's address is that of a pooler in transaction mode, which Counterfoil cannot work through."
+    hint = "Connect to PostgreSQL directly, or through a pool in session mode (PgBouncer: pool_mode = session)."
+    return Invalid("transaction_pooler", message, hint)

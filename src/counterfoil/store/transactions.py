@@ -1,9 +1,12 @@
 """The store, and the transactions that it hands out."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, wait
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
@@ -14,12 +17,17 @@ from counterfoil.kernel import crash_points
 from counterfoil.kernel.caller import Caller
 from counterfoil.kernel.clock import Clock
 from counterfoil.kernel.errors import Invalid
+from counterfoil.kernel.threads import ThreadPool
 from counterfoil.store import migrate
 from counterfoil.store.backend import Backend, explained, transaction
 from counterfoil.store.prepared_statements import Prepared, PreparedIn, Values, commit, cursor_of
 
 T = TypeVar("T")
 _Postponed: TypeAlias = dict[Callable[..., None], list[Any]]
+_FollowUp: TypeAlias = tuple[Callable[..., None], tuple[Hashable, ...]]
+
+FOLLOW_UP_SECONDS = 0.05
+CLOSE_PATIENCE_SECONDS = 2.0
 
 
 class Tx:
@@ -35,6 +43,7 @@ class Tx:
         self._now: datetime | None = None
         self._last_writes: _Postponed = {}
         self._before_commit: _Postponed = {}
+        self._follow_ups: set[_FollowUp] = set()
 
     @property
     def now(self) -> datetime:
@@ -75,6 +84,15 @@ class Tx:
         """Have `write` called once, with all its items, after the other statements. It is for locks that come last."""
         self._last_writes.setdefault(write, []).append(item)
 
+    def write_now(self, write: Callable[["Tx", list[T]], None]) -> None:
+        """Bring forward what `write_last` has for `write`, so that it can be read."""
+        if items := self._last_writes.pop(write, None):
+            write(self, items)
+
+    def follow_up(self, write: Callable[..., None], *arguments: Hashable) -> None:
+        """Soon after this commits, try `write(tx, *arguments)` in another transaction, once for all who have asked."""
+        self._follow_ups.add((write, arguments))
+
     def before_commit(self, act: Callable[[list[T]], None], items: list[T]) -> None:
         """Have `act` called once, with its items from all who share this commit, when only the commit is left."""
         self._before_commit.setdefault(act, []).extend(items)
@@ -99,6 +117,7 @@ class Tx:
             cursor.execute("RELEASE job")
         for act, items in inner._before_commit.items():
             self.before_commit(act, items)
+        self._follow_ups |= inner._follow_ups
 
     def finish_own_writes(self) -> None:
         while self._last_writes:
@@ -126,6 +145,9 @@ class Store:
         self._make_folder = make_folder
         self._ready = False
         self._opening = threading.Lock()
+        self._follower = ThreadPool("follow-up", 1)
+        self._follow_ups: set[_FollowUp] = set()
+        self._last_follow_up: list[Future[None]] = []
 
     def read(self, caller: Caller | None = None) -> AbstractContextManager[Tx]:
         """A snapshot. Reading a store that does not exist yet finds it empty, and does not create it."""
@@ -161,6 +183,7 @@ class Store:
             return self.backend.compact()
 
     def close(self) -> None:
+        wait(self._last_follow_up, CLOSE_PATIENCE_SECONDS)
         if self._ready:
             self.backend.close()
         else:
@@ -195,6 +218,16 @@ class Store:
                 raise
         if write:
             crash_points.point("after_commit")
+            for each in tx._follow_ups - self._follow_ups:
+                self._follow_ups.add(each)
+                self._last_follow_up = [self._follower.submit(partial(self._follow_up, each))]
+
+    def _follow_up(self, follow_up: _FollowUp) -> None:
+        time.sleep(FOLLOW_UP_SECONDS)
+        self._follow_ups.discard(follow_up)
+        write, arguments = follow_up
+        with self.write() as tx:
+            write(tx, *arguments)
 
     def _open(self, *, upgrade: bool = False) -> None:
         with self._opening:

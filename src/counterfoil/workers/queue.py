@@ -1,10 +1,11 @@
 """The queue of run ids, kept by DBOS in the store's own database."""
 
+import asyncio
 import os
 import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import Context
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +30,8 @@ _VERSION = "1"
 _FINISHED = ["SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
 _BATCH = 500
 _POLL_SECONDS = 3.0  # Only for what another worker offers unannounced. Anything else comes with a `wake`.
+_REFILL_SECONDS = 0.02  # Slots that are freed within this time are filled by one poll.
+_THREADS = 2  # They only record that a workflow has ended.
 _PROCESS_LOCK = threading.Lock()  # DBOS keeps its state in module globals.
 
 
@@ -54,6 +57,7 @@ class Queue:
     def __init__(self, kind: WorkerKind, engine: Engine, schema: str | None) -> None:
         self._kind = kind
         self._engine = engine
+        self._refill_due = False
         self._client = DBOSClient(
             system_database_engine=engine,
             dbos_system_schema=schema,
@@ -107,6 +111,18 @@ class Queue:
     def wake(self) -> None:
         DBOS.wake_queue(self._kind.queue)
 
+    def refill(self, _: object) -> None:
+        """Fill the slot of a workflow whose task is done. It is called on DBOS's loop."""
+
+        def wake() -> None:
+            self._refill_due = False
+            with suppress(error.DBOSException):  # It is being shut down.
+                self.wake()
+
+        if not self._refill_due:
+            self._refill_due = True
+            asyncio.get_running_loop().call_later(_REFILL_SECONDS, wake)
+
     def claimants(self, tx: Tx) -> set[str]:
         """The workers, alive or not, that have been handed a run and have not finished with it."""
         return {row.executor_id for row in tx.run(self._claimants, {})}
@@ -135,8 +151,11 @@ class Queue:
 
 
 @contextmanager
-def launched(store: Store, worker: str, kind: WorkerKind, take: Callable[[str], None]) -> Iterator[Queue]:
-    """Call `take` with each run that this worker is handed, on a thread of its own. It must not raise."""
+def launched(store: Store, worker: str, kind: WorkerKind, take: Callable[[str], Future[None]]) -> Iterator[Queue]:
+    """Call `take` with each run that this worker is handed. Its future holds a slot, and must not fail.
+
+    With no loop running on this thread, DBOS starts one of its own. On the engine's, it would replace the executor.
+    """
     if os.environ.get("DBOS__CLOUD") == "true":
         message = "DBOS__CLOUD is set, which would make DBOS use another database and report to its cloud."
         raise Invalid("dbos_cloud", message, "Unset it.")
@@ -155,19 +174,21 @@ def launched(store: Store, worker: str, kind: WorkerKind, take: Callable[[str], 
                     "serializer": DBOSPortableJSONSerializer(),
                     "use_listen_notify": False,
                     "scheduler_polling_interval_sec": 3600,  # It has no schedules of ours to find.
+                    "max_executor_threads": _THREADS,
                     "enable_otlp": False,
                     "log_level": "WARNING",
                 }
             )
             try:
+                queue = Queue(kind, engine, schema)
 
                 @DBOS.workflow(name=_WORKFLOW, serialization_type=WorkflowSerializationFormat.PORTABLE)
-                def drive(run: str) -> None:
-                    # In a fresh context, a tool that uses DBOS itself does not add steps to this workflow.
-                    Context().run(take, run)
+                async def drive(run: str) -> None:
+                    if task := asyncio.current_task():  # DBOS counts the slot as taken until this is done.
+                        task.add_done_callback(queue.refill)
+                    await asyncio.wrap_future(take(run))
 
                 DBOS.listen_queues([kind.queue])
-                queue = Queue(kind, engine, schema)
                 with explained(store.backend):
                     DBOS.launch()
                     queue.declare()

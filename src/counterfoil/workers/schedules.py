@@ -12,7 +12,7 @@ from sqlalchemy import Row, Select, select
 
 from counterfoil.identity.authentication import active_user, names_of
 from counterfoil.identity.users import find_user
-from counterfoil.journal import chains, tenant_chain
+from counterfoil.journal import tenant_chain
 from counterfoil.journal.entries import Entry, PartRef
 from counterfoil.journal.keys import Keyring
 from counterfoil.kernel import jsontext
@@ -65,8 +65,7 @@ def add(tx: Tx, folder: Folder, keys: Keyring, request: AddSchedule) -> Schedule
         raise Forbidden("missing_scope", f"A schedule starts runs, so it needs the scope {START.scope}.", hint)
 
     terms = {"owner": owner, "agent": request.agent, "cron": request.cron, "timezone": request.timezone}
-    chains.create(tx, caller.tenant, tenant_chain.register_of(caller.tenant))
-    with chains.extend(tx, keys, tenant_chain.register_of(caller.tenant)) as chain:
+    with tenant_chain.extend(tx, keys, caller.tenant) as chain:
         prompt = chain.put(jsontext.encode(request.prompt), owner=owner).ref
         chain.append(ScheduleAdded(schedule=id, prompt=prompt, **terms), caller)
     scopes = None if caller.scopes is None else sorted(caller.scopes)

@@ -15,7 +15,7 @@ BINDINGS = (
     bind(contract.PUBLIC, lambda app, ctx: key_operations.public(app.keys)),
     bind(contract.ROTATE, lambda app, ctx: key_operations.rotate(ctx.tx, app.keys)),
     bind(contract.TRUST, lambda app, ctx: key_operations.trust(ctx.tx, app.keys, ctx.request)),
-    bind(contract.CHECKPOINT, lambda app, ctx: key_operations.checkpoint(ctx.tx)),
+    bind(contract.CHECKPOINT, lambda app, ctx: key_operations.checkpoint(app.store, app.keys, ctx.caller)),
     bind(contract.LIST_OUTBOX, lambda app, ctx: outbox.list_messages(ctx.tx, ctx.request)),
     bind(contract.RETRY_OUTBOX, lambda app, ctx: outbox.retry(app.store, app.consumers, ctx.caller, ctx.request)),
 )

@@ -71,6 +71,11 @@ class Driver:
         """Accept the run, take it and record its first intent, all in one commit. `drive` then acts on that."""
         self._decided = await self.lease.commit(self._turn, admission)
 
+    async def take(self, snapshot: RunSnapshot) -> None:
+        """Make the first commit, from a trusted read of the run, or raise `Replaced`. `drive` then acts on that."""
+        self.lease.start_from(snapshot)
+        self._decided = await self._commit_with_retry()
+
     async def drive(self) -> None:
         """If this process lacks something that the run needs, such as a key, the run is requeued and that is raised."""
         lease, watcher = self.lease, self.lease.runtime.watcher

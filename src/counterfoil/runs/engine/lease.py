@@ -20,6 +20,7 @@ from counterfoil.runs.engine.kinds import RunContext
 from counterfoil.runs.engine.progress import notices
 from counterfoil.runs.engine.runtime import Runtime
 from counterfoil.runs.state.entries import RunTaken
+from counterfoil.runs.state.fold import Run
 from counterfoil.runs.state.states import State
 from counterfoil.runs.storage.run_tree import run_row
 from counterfoil.runs.storage.writer import RunSnapshot, RunWriter, edit_run
@@ -61,6 +62,15 @@ class Lease:
         self._renew_at = datetime.min.replace(tzinfo=UTC)
         """By the database's clock, which runs on while this machine sleeps."""
 
+    @property
+    def run(self) -> Run | None:
+        """As of our last commit, unless that failed."""
+        return self._snapshot[0].run if self._snapshot else None
+
+    def start_from(self, snapshot: RunSnapshot) -> None:
+        """Spare the first commit from reading what `read_trusted` has read."""
+        self._snapshot.append(snapshot)
+
     async def commit(self, change: Callable[[RunWriter], T], admission: Admission | None = None) -> T:
         """Raises `Replaced` unless the run is still ours. With an `admission`, the same commit first accepts it."""
 
@@ -94,7 +104,7 @@ class Lease:
 
     def release(self) -> None:
         """Let go of the holder. It leaves word that it has ended if the run, or an unsettled call, is still with it."""
-        run = self._snapshot[0].run if self._snapshot else None
+        run = self.run
         if self._epoch is None:
             self.holder.needed = False
         elif run is not None and run.state is not State.RUNNING:

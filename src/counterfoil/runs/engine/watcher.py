@@ -178,7 +178,7 @@ class Watcher:
                 if each.run not in renewed:
                     each.missed()
 
-        self._committer.submit(partial(_renew, due)).add_done_callback(report)
+        self._committer.submit(partial(_renew, due), urgent=True).add_done_callback(report)
 
 
 def _renew(due: list[Renewal], tx: Tx) -> set[str]:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from sqlalchemy import Table, select
 from counterfoil.context import manifest as manifests
 from counterfoil.identity.grant_verification import check_grants
 from counterfoil.identity.tables import tenants
-from counterfoil.journal import chains, entries, exports
+from counterfoil.journal import chains, entries, exports, tenant_chain
 from counterfoil.journal import tables as journal
 from counterfoil.journal.entries import damaged
 from counterfoil.journal.keys import Keyring, from_pem
@@ -94,7 +95,7 @@ def _verify_tenant(tx: Tx, tenant: str, trusted: Collection[str], checkpoint: st
         with tally.checking(register):
             checked = checker.check(register)
             tally.add(checked)
-            listed = dict(_listed(checked))
+            listed = _listed(checked.entries + _pending(tx, tenant, trusted, tally))
             if checkpoint is not None:
                 _check_rollback(tx, checkpoint, checked, trusted)
             check_grants(tx, tenant, checked.entries)
@@ -140,11 +141,21 @@ def _ids(tx: Tx, table: Table, tenant: str) -> list[str]:
     return list(tx.execute(select(table.c.id).where(table.c.tenant == tenant)).scalars())
 
 
-def _listed(register: Checked) -> Iterator[tuple[str, dict[str, Any] | None]]:
-    """Each chain that the register names, with its last closing, if it has one."""
-    for entry in register.entries:
-        if entry["kind"] in (ChainOpened.kind, ChainClosed.kind):
-            yield entry["data"]["chain"], entry["data"] if entry["kind"] == ChainClosed.kind else None
+def _pending(tx: Tx, tenant: str, trusted: Collection[str], tally: _Findings) -> list[dict[str, Any]]:
+    """The sealed listings that have yet to enter the register, as they will stand there."""
+    found = []
+    for row in tenant_chain.pending(tx, tenant):
+        with tally.checking(register_of(tenant)):
+            listing = tenant_chain.check_pending(row, trusted)
+            found.append({"kind": listing.kind, "data": listing.model_dump()})
+    return found
+
+
+def _listed(register: list[dict[str, Any]]) -> dict[str, dict[str, Any] | None]:
+    """Each chain that is named, with its longest closing if it has one. So a listing that comes again undoes none."""
+    opened = {entry["data"]["chain"]: None for entry in register if entry["kind"] == ChainOpened.kind}
+    closings = (entry["data"] for entry in register if entry["kind"] == ChainClosed.kind)
+    return opened | {each["chain"]: each for each in sorted(closings, key=itemgetter("length"))}
 
 
 def _check_listing(checked: Checked, listed: dict[str, dict[str, Any] | None]) -> None:
