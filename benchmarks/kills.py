@@ -1,8 +1,8 @@
-"""Kills an agent at random, again and again, and counts repeated writes, lost runs and failed verifications.
+"""Kills a process with four runs at random, again and again, and counts repeated writes, lost runs and failed verifications.
 
-    python benchmarks/kills.py [--kills 500] [--seed 1] [--postgres]
+    python -m benchmarks.kills [--kills 500] [--seed 1] [--postgres]
 
-The tests make the same check with fewer kills.
+Run it from the source folder. The tests make the same check with fewer kills.
 """
 
 import argparse
@@ -12,10 +12,8 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
-
-from tests.support import postgres
-from tests.support.random_kills import kill_at_random
+from tests.support import forking, postgres
+from tests.support.random_kills import FAILURES, kill_at_random
 from tests.support.shop import Shop
 from tests.support.world import World
 
@@ -27,17 +25,18 @@ def main() -> None:
     parser.add_argument("--postgres", action="store_true", help="start a PostgreSQL server, and use it")
     options = parser.parse_args()
     os.environ.pop("COUNTERFOIL_DATABASE_URL", None)
+    forking.CONTEXT.set_forkserver_preload([*forking.PRELOADED, "benchmarks.warmed"])
     with ExitStack() as stack:
         if options.postgres:
-            os.environ["COUNTERFOIL_DATABASE_URL"] = stack.enter_context(
-                postgres.running(postgres.find_binaries())
-            ).url()
+            server = stack.enter_context(postgres.running(postgres.find_binaries()))
+            server.execute("CREATE DATABASE spare")
+            os.environ.update(COUNTERFOIL_DATABASE_URL=server.url(), SPARE_DATABASE_URL=server.url("spare"))
         world = World(Path(stack.enter_context(tempfile.TemporaryDirectory())), None)
         stack.callback(lambda: world.close())
         tally = kill_at_random(Shop(world), options.kills, options.seed)
     for name, count in tally.items():
-        print(f"{name:<24}{count:>6}")
-    sys.exit(bool(tally["repeated writes"] or tally["lost runs"] or tally["failed verifications"]))
+        print(f"{name:<40}{count:>6}")
+    sys.exit(any(tally[name] for name in FAILURES))
 
 
 if __name__ == "__main__":

@@ -5,19 +5,26 @@ import multiprocessing
 import os
 import signal
 import threading
+from functools import partial
 
 import counterfoil
 from counterfoil.kernel import crash_points
 from counterfoil.testing import ManualClock, kill_at
 
-_CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload([__name__, "tests.support.warm", "pytest"])
+PRELOADED = [__name__, "tests.support.warm", "pytest"]
+CONTEXT = multiprocessing.get_context("forkserver")
+CONTEXT.set_forkserver_preload(PRELOADED)
 
 
 def killed_at(boundary, root, operation, request, *, now=None, user="operator", delay=None):
     """Call an operation in a process that dies at that boundary, or `delay` seconds after. False if it ended first."""
-    arguments = (boundary, root, os.environ.get("COUNTERFOIL_DATABASE_URL"), operation, request, now, user, delay)
-    victim = _CONTEXT.Process(target=_victim, args=arguments)
+    return killed_doing(partial(_call, user, operation, request), boundary, root, now=now, delay=delay)
+
+
+def killed_doing(work, boundary, root, *, now=None, delay=None):
+    """The same for `work(project)`."""
+    arguments = (work, boundary, root, os.environ.get("COUNTERFOIL_DATABASE_URL"), now, delay)
+    victim = CONTEXT.Process(target=_victim, args=arguments)
     victim.start()
     victim.join(120)
     victim.kill()
@@ -25,7 +32,11 @@ def killed_at(boundary, root, operation, request, *, now=None, user="operator", 
     return victim.exitcode == -9
 
 
-def _victim(boundary, root, database_url, operation, request, now, user, delay):
+def _call(user, operation, request, project):
+    project.as_user(user).call(operation, **request)
+
+
+def _victim(work, boundary, root, database_url, now, delay):
     os.environ.pop("COUNTERFOIL_DATABASE_URL", None)  # The server has that of the test that started it.
     with counterfoil.open(root, database_url=database_url, clock=now and ManualClock(now)) as project:
         if delay is None:
@@ -34,4 +45,4 @@ def _victim(boundary, root, database_url, operation, request, now, user, delay):
             reached, timer = itertools.count(1), threading.Timer(delay, os.kill, (os.getpid(), signal.SIGKILL))
             timer.daemon = True
             crash_points.listeners.append(lambda _: next(reached) == boundary and timer.start())
-        project.as_user(user).call(operation, **request)
+        work(project)

@@ -5,8 +5,12 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import threading
 from contextlib import contextmanager
 from pathlib import Path
+
+# PostgreSQL and PgBouncer refuse to run as root.
+_UNPRIVILEGED = ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"] if os.geteuid() == 0 else []
 
 
 def find_binaries():
@@ -33,9 +37,7 @@ class Server:
         return f"postgresql://postgres@127.0.0.1:{self.port}/{database}"
 
     def run(self, program, *arguments):
-        # PostgreSQL refuses to run as root.
-        unprivileged = ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"] if os.geteuid() == 0 else []
-        command = [*unprivileged, self.binaries / program, "-D", self.folder / "data", *arguments]
+        command = [*_UNPRIVILEGED, self.binaries / program, "-D", self.folder / "data", *arguments]
         subprocess.run(command, check=True, capture_output=True, cwd=self.folder)
 
     def start(self):
@@ -65,3 +67,25 @@ def running(binaries, *, durable=False):
             yield server
         finally:
             server.stop()
+
+
+def find_pgbouncer():
+    return shutil.which("pgbouncer", path=f"{os.environ['PATH']}{os.pathsep}/usr/sbin")
+
+
+@contextmanager
+def pooled(server, database, mode):
+    """The URL of a database behind PgBouncer, in `session` or `transaction` mode."""
+    port = free_port()
+    config = server.folder / f"pgbouncer-{port}.ini"
+    config.write_text(
+        f"[databases]\n{database} = host=127.0.0.1 port={server.port} user=postgres\n[pgbouncer]\n"
+        f"listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\nauth_type = any\npool_mode = {mode}\n"
+    )
+    with subprocess.Popen([*_UNPRIVILEGED, find_pgbouncer(), config], stderr=subprocess.PIPE, text=True) as pooler:
+        try:
+            assert any("process up" in line for line in pooler.stderr)
+            threading.Thread(target=pooler.stderr.read, daemon=True).start()
+            yield f"postgresql://postgres@127.0.0.1:{port}/{database}"
+        finally:
+            pooler.kill()

@@ -1,68 +1,167 @@
-"""Runs that are killed at random, several times each, whether starting, being approved or recovering."""
+"""A process with several runs is killed at random, again and again, as they start, are approved or recover."""
 
+import itertools
 import random
+import threading
+import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
-from counterfoil import ToolContext
+from sqlalchemy import select
+
+from counterfoil import DidNotHappen, Happened, ToolContext
+from counterfoil.journal.tables import request_keys
+from counterfoil.kernel import crash_points
 from counterfoil.runs.handlers.verify import verify_export
+from counterfoil.runs.state.states import State
+from counterfoil.runs.storage.tables import runs
 from counterfoil.testing import call, together
-from tests.support.forking import killed_at
-from tests.support.shop import MANAGERS, REFUND_A1
-from tests.support.shop_tools import find_refund, note
+from tests.support.forking import CONTEXT, killed_doing
+from tests.support.shop import MANAGERS
+from tests.support.shop_tools import shop_file, tool_options
 
-SCRIPT = [together(call("look_up", order="A1"), call("look_up", order="B2")), REFUND_A1, call("email", to="a"), "Done."]
-
-
-def email(ctx: ToolContext, to: str) -> str:
-    """A write with no status query."""
-    note("email", key=ctx.idempotency_key)
-    return "sent"
+SCRIPT = [together(call("look_up", order="A1"), call("look_up", order="B2")), call("pay"), call("email"), "Done."]
+FAILURES = ("repeated writes", "lost runs", "failed verifications")
+AT_ONCE = 4
 
 
-def record_request(ctx):
+def _write(ctx, kind):
+    with shop_file(f"{ctx.run_id}.{kind}").open("ab", buffering=0) as file:
+        file.write(b".")
+
+
+def _writes(path):
+    return path.stat().st_size if path.exists() else 0
+
+
+def find_payment(ctx):
+    return Happened("paid") if _writes(shop_file(f"{ctx.run_id}.pay")) else DidNotHappen()
+
+
+@tool_options(approval=MANAGERS, reconcile=find_payment)
+def pay(ctx: ToolContext) -> str:
+    """A write that needs approval, and has a status query."""
     ctx.record(request_id="r")
+    _write(ctx, "pay")
+    return "paid"
+
+
+def email(ctx: ToolContext) -> str:
+    """A write with no status query."""
+    _write(ctx, "email")
+    return "sent"
 
 
 def kill_at_random(shop, kills, seed):
     """Half of the kills are at a boundary, and half at a moment, which may be in the middle of a commit or a tool."""
-    rng, tally = (
-        random.Random(seed),
-        Counter({"kills": 0, "repeated writes": 0, "lost runs": 0, "failed verifications": 0}),
-    )
-    shop.stock(approval=MANAGERS, reconcile=find_refund, before=record_request, more=[email])
-    shop.configure(SCRIPT, more="workers.max_attempts = 100")
+    rng, tally = random.Random(seed), Counter(dict.fromkeys(("kills", *FAILURES), 0))
+    _prepare(shop)
     clock = shop.stop_the_clock()
-    clerk, _ = shop.staff()
+    keys, begun, attempts = map(str, itertools.count()), {}, Counter()
+    uncommitted = CONTEXT.RawValue("i")
 
-    def attempt(user, operation, **request):
-        clock.advance("2m")  # Past the tools' time-out, so that "not found" can be believed.
-        delay = rng.choice([None, rng.uniform(0, 0.02)])
-        tally["kills"] += killed_at(
-            rng.randint(1, 14), shop.root, operation, request, now=clock(), user=user, delay=delay
-        )
-
-    while tally["kills"] < kills:
-        (shop.root / "effects.jsonl").unlink(missing_ok=True)
-        tally["runs"] += 1
-        start = {"prompt": "Refund A1", "key": str(tally["runs"])}
-        attempt("clerk", "project.run", **start)
-        for _ in range(100):
-            run = clerk.runs.start(**start)
-            if run.state.final:
-                break
-            if run.approvals:
-                attempt("manager", "approvals.approve", id=run.approvals[0].id)
-            elif run.state == "held":
-                tally["resolved by a person"] += 1
-                verdict = {"happened" if shop.effects("email") else "did_not_happen": True}
-                shop.calls.resolve(id=run.unknown_calls[0], reason="Looked in the outbox", **verdict)
+    while (killing := tally["kills"] < kills) or begun:
+        while killing and len(begun) < AT_ONCE:
+            begun[next(keys)] = time.time()
+        calls, rows = [], _rows_by_key(shop, begun)
+        for key in list(begun):
+            attempts[key] += 1
+            if key in rows and (State(rows[key].state).final or attempts[key] > 200):
+                _judge(shop, rows[key].id, tally)
+                _forget_holders(shop, before=min(begun.values()))
+                del begun[key]
             else:
-                attempt("clerk", "runs.wait", id=run.id)
-        writes = [len(shop.effects(kind)) for kind in ("refund", "email")]
-        tally["repeated writes"] += sum(count > 1 for count in writes)
-        tally["lost runs"] += run.output != "Done." or 0 in writes
-        tally["failed verifications"] += not verify_export(
-            "", shop.runs.export(id=run.id).content, shop.keys.public().ids
-        ).ok
+                calls.append(_next_call(shop, key, rows.get(key), tally))
+        clock.advance("2m")  # Past the tools' time-out, so that "not found" can be believed.
+        if not killing:
+            _at_once(calls, shop)
+            continue
+        uncommitted.value, delay = 0, rng.choice([None, rng.uniform(0, 0.01)])
+        work = partial(_counting_jobs, uncommitted, calls)
+        if killed_doing(work, rng.randint(1, 10), shop.root, now=clock(), delay=delay):
+            tally["kills"] += 1
+            tally["kills inside a commit"] += uncommitted.value > 0
+            tally["kills with several jobs uncommitted"] += uncommitted.value > 1
     tally["failed verifications"] += not shop.verify().ok
     return tally
+
+
+def finish_one_run(shop):
+    clerk, manager = _prepare(shop)
+    run = clerk.run("Refund A1", key="one")
+    manager.approvals.approve(id=run.approvals[0].id)
+    assert clerk.runs.wait(id=run.id).output == "Done."
+
+
+def _prepare(shop):
+    shop.stock(more=[pay, email])
+    shop.configure(SCRIPT, more="workers.max_attempts = 100")
+    return shop.staff()
+
+
+def _rows_by_key(shop, keys):
+    started = select(request_keys.c.key, runs.c.id, runs.c.state).join(runs, runs.c.id == request_keys.c.result)
+    with shop.services.store.read() as tx:
+        return {row.key: row for row in tx.execute(started.where(request_keys.c.key.in_(list(keys))))}
+
+
+def _next_call(shop, key, row, tally):
+    if row is None:
+        return "clerk", "project.run", {"prompt": "Refund A1", "key": key}
+    if row.state == "waiting":
+        return "manager", "approvals.approve", {"id": shop.approvals.list(run=row.id).items[0].id}
+    if row.state == "held":
+        tally["resolved by a person"] += 1
+        verdict = {"happened" if _writes(shop.root / f"{row.id}.email") else "did_not_happen": True}
+        unknown = shop.calls.show(id=shop.runs.show(id=row.id).unknown_calls[0])
+        assert unknown.tool == "email", "a call with a status query needs no person"
+        shop.calls.resolve(id=unknown.id, reason="Looked in the outbox", **verdict)
+    return "clerk", "runs.wait", {"id": row.id}
+
+
+def _judge(shop, id, tally):
+    writes = [_writes(shop.root / f"{id}.{kind}") for kind in ("pay", "email")]
+    tally["runs"] += 1
+    tally["repeated writes"] += sum(count > 1 for count in writes)
+    tally["lost runs"] += shop.runs.show(id=id).output != "Done." or 0 in writes
+    tally["failed verifications"] += not verify_export("", shop.runs.export(id=id).content, shop.keys.public().ids).ok
+
+
+def _forget_holders(shop, before):
+    """Every victim looks through the lock files of the dead, and those that no run refers to would pile up."""
+    for path in (shop.root / ".counterfoil/holders").glob("*"):
+        if path.stat().st_mtime < before - 1:
+            path.unlink()
+
+
+def _at_once(calls, project):
+    with ThreadPoolExecutor(AT_ONCE) as callers:
+        for each in [callers.submit(project.as_user(user).call, name, **request) for user, name, request in calls]:
+            each.result()
+
+
+def _counting_jobs(uncommitted, calls, project):
+    """Keeps, in memory that outlives this process, how many jobs have begun to write and are not yet committed.
+
+    On SQLite they are all in one transaction. On PostgreSQL each has its own.
+    """
+    committer, by_thread = project._services.runtime.committer, {}
+    submit = committer.submit
+
+    def count(jobs):
+        by_thread[threading.get_ident()] = jobs
+        uncommitted.value = sum(by_thread.copy().values())
+
+    def counted(work, *arguments, **options):
+        def begin(tx):
+            count(by_thread.get(threading.get_ident(), 0) + 1)
+            return work(tx)
+
+        future = submit(begin, *arguments, **options)
+        future.add_done_callback(lambda _: count(0))
+        return future
+
+    committer.submit = counted
+    crash_points.listeners.insert(0, lambda point: point == "after_commit" and count(0))
+    _at_once(calls, project)

@@ -18,6 +18,7 @@ from counterfoil.journal.tables import chains
 from counterfoil.runs.state.states import State
 from counterfoil.runs.storage.tables import live_output, runs
 from counterfoil.store.committer import Committer
+from counterfoil.store.prepared_statements import PreparedIn
 from counterfoil.store.queries import batches
 from counterfoil.store.transactions import Store, Tx
 
@@ -28,14 +29,14 @@ LONGEST_DELAY_SECONDS = 0.4
 """Between an announcement and the look that follows it, however many runs there are to look at."""
 LINGER_SECONDS = 2.0
 
-_OF_RUNS = runs.c.id.in_(bindparam("runs", expanding=True))
-_LOOK = (
+_LOOK = PreparedIn(
     select(runs.c.id, runs.c.state, runs.c.due_at, runs.c.holder, chains.c.length)
     .add_columns(live_output.c.followed_until, live_output.c.version)
     .join(chains, chains.c.id == runs.c.id)
-    .outerjoin(live_output, live_output.c.run == runs.c.id)
-    .where(_OF_RUNS)
+    .outerjoin(live_output, live_output.c.run == runs.c.id),
+    runs.c.id,
 )
+_OF_RUNS = runs.c.id.in_(bindparam("runs", expanding=True))
 # A row that someone has locked is passed over, so that a renewal neither waits nor deadlocks.
 _HELD = (
     select(runs.c.id)
@@ -158,11 +159,14 @@ class Watcher:
         if not (watches := self._watches.copy()):
             return
         with suppress(Exception), self._store.read() as tx:
-            ids = {run for watch in watches for run in watch.runs}
-            rows = {row.id: row for batch in batches(ids) for row in tx.execute(_LOOK, {"runs": batch})}
+            rows = self._rows(tx, watches)
             for watch in watches:
                 for run in rows.keys() & watch.runs:
-                    watch.see(tx, rows[run])
+                    with suppress(Exception):  # Its owner also looks for itself, and will then meet the same error.
+                        watch.see(tx, rows[run])
+
+    def _rows(self, tx: Tx, watches: set[Watch]) -> dict[str, Any]:
+        return {row.id: row for row in tx.run_in(_LOOK, (run for watch in watches for run in watch.runs))}
 
     def _renew_if_due(self) -> None:
         now = time.monotonic()
