@@ -1,4 +1,4 @@
-"""Kills a process with four runs at random, again and again, and counts repeated writes, lost runs and failed verifications.
+"""Kills a process with four runs at random, and counts repeated writes, lost runs and failed verifications.
 
     python -m benchmarks.kills [--kills 500] [--seed 1] [--postgres]
 

@@ -11,7 +11,6 @@ from functools import partial
 from sqlalchemy import select
 
 from counterfoil import DidNotHappen, Happened, ToolContext
-from counterfoil.journal.tables import request_keys
 from counterfoil.kernel import crash_points
 from counterfoil.runs.handlers.verify import verify_export
 from counterfoil.runs.state.states import State
@@ -67,7 +66,8 @@ def kill_at_random(shop, kills, seed):
         calls, rows = [], _rows_by_key(shop, begun)
         for key in list(begun):
             attempts[key] += 1
-            if key in rows and (State(rows[key].state).final or attempts[key] > 200):
+            assert attempts[key] < 200, "a run is getting nowhere"
+            if key in rows and State(rows[key].state).final:
                 _judge(shop, rows[key].id, tally)
                 _forget_holders(shop, before=min(begun.values()))
                 del begun[key]
@@ -79,7 +79,7 @@ def kill_at_random(shop, kills, seed):
             continue
         uncommitted.value, delay = 0, rng.choice([None, rng.uniform(0, 0.01)])
         work = partial(_counting_jobs, uncommitted, calls)
-        if killed_doing(work, rng.randint(1, 10), shop.root, now=clock(), delay=delay):
+        if killed_doing(work, rng.randint(1, 20), shop.root, now=clock(), delay=delay):
             tally["kills"] += 1
             tally["kills inside a commit"] += uncommitted.value > 0
             tally["kills with several jobs uncommitted"] += uncommitted.value > 1
@@ -89,7 +89,7 @@ def kill_at_random(shop, kills, seed):
 
 def finish_one_run(shop):
     clerk, manager = _prepare(shop)
-    run = clerk.run("Refund A1", key="one")
+    run = clerk.run("Refund A1", key="one", thread="one")
     manager.approvals.approve(id=run.approvals[0].id)
     assert clerk.runs.wait(id=run.id).output == "Done."
 
@@ -101,14 +101,13 @@ def _prepare(shop):
 
 
 def _rows_by_key(shop, keys):
-    started = select(request_keys.c.key, runs.c.id, runs.c.state).join(runs, runs.c.id == request_keys.c.result)
     with shop.services.store.read() as tx:
-        return {row.key: row for row in tx.execute(started.where(request_keys.c.key.in_(list(keys))))}
+        return {row.thread: row for row in tx.execute(select(runs).where(runs.c.thread.in_(list(keys))))}
 
 
 def _next_call(shop, key, row, tally):
     if row is None:
-        return "clerk", "project.run", {"prompt": "Refund A1", "key": key}
+        return "clerk", "project.run", {"prompt": "Refund A1", "key": key, "thread": key}
     if row.state == "waiting":
         return "manager", "approvals.approve", {"id": shop.approvals.list(run=row.id).items[0].id}
     if row.state == "held":

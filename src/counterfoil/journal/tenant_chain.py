@@ -14,9 +14,8 @@ from counterfoil.journal import chains, restore_log, tables
 from counterfoil.journal.chains import Chain
 from counterfoil.journal.entries import Digest, Entry, damaged
 from counterfoil.journal.keys import Keyring
-from counterfoil.journal.seals import Head, seal, untrusted
+from counterfoil.journal.seals import Head, seal, unseal, untrusted
 from counterfoil.journal.tables import erased_sources, pending_listings
-from counterfoil.journal.verification import check_seal
 from counterfoil.kernel.caller import Caller
 from counterfoil.kernel.errors import Corrupt
 from counterfoil.kernel.ids import new_id
@@ -105,7 +104,9 @@ def pending(tx: Tx, tenant: str) -> list[Any]:
 
 
 def check_pending(row: Any, trusted: Collection[str]) -> Listing:
-    head, _ = check_seal(row.seal, f"the pending listing {row.chain}", trusted)
+    head, key = unseal(row.seal, name := f"the pending listing {row.chain}")
+    if key not in trusted:
+        raise untrusted(name, key)
     if (head.tenant, head.chain, head.length) != (row.tenant, row.chain, row.length):
         raise damaged(f"The pending listing {row.chain} is not the one that was sealed.")
     return _listing(head)
@@ -127,10 +128,11 @@ def _catch_up(tx: Tx, keys: Keyring, tenant: str) -> None:
 
 def _append_pending(chain: Chain, keys: Keyring) -> None:
     """One whose seal does not hold is not signed. It stays, for `verify` to report."""
-    appended = []
-    for row in pending(chain.tx, chain.tenant):
+    appended, rows = [], pending(chain.tx, chain.tenant)
+    trusted = keys.trusted() if rows else []
+    for row in rows:
         with suppress(Corrupt):
-            chain.append(check_pending(row, keys.trusted()))
+            chain.append(check_pending(row, trusted))
             appended.append(row.id)
     for batch in batches(appended):
         chain.tx.execute(pending_listings.delete().where(pending_listings.c.id.in_(batch)))

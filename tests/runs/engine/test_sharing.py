@@ -190,7 +190,7 @@ def test_a_watcher_whose_looks_fail_goes_on_renewing_and_sees_a_cancel_afterward
         eventually(lambda: row_of(shop, run).due_at > first_end and len(failures) > 2)
 
         cancel = callers.submit(other.runs.cancel, id=run.id)
-        eventually(lambda: "cancel.requested" in shop.kinds(run))
+        eventually(lambda: "run.cancel_requested" in shop.kinds(run))
         monkeypatch.setattr(watcher.Watcher, "_rows", look)
 
         assert waiting.result(20).state == "cancelled"
