@@ -5,8 +5,8 @@ from alembic import op
 
 from counterfoil.store.schema import Key, tenant_column
 
-revision = "0018"
-down_revision = "0017"
+revision = "0019"
+down_revision = "0018"
 
 
 def upgrade() -> None:
