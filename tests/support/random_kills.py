@@ -109,7 +109,7 @@ def _next_call(shop, key, row, tally):
     if row is None:
         return "clerk", "project.run", {"prompt": "Refund A1", "key": key, "thread": key}
     if row.state == "waiting":
-        return "manager", "approvals.approve", {"id": shop.approvals.list(run=row.id).items[0].id}
+        return "manager", "approvals.approve", {"id": shop.runs.show(id=row.id).approvals[0].id}
     if row.state == "held":
         tally["resolved by a person"] += 1
         verdict = {"happened" if _writes(shop.root / f"{row.id}.email") else "did_not_happen": True}
