@@ -89,8 +89,10 @@ def test_a_tools_arguments_and_its_result(sqlite_shop):
         sqlite_shop.run("Report")
 
     told = [request.json["messages"][-1]["content"] for request in provider.requests[1:]]
-    assert [each[:1] == "x" for each in told] == [True, False, True, False]
-    assert ("1,048,576" in told[1], "16,777,216" in told[3]) == (True, True)
+    assert [each[:1] == "x" for each in told] == [True, False, True, True]
+    assert "1,048,576" in told[1]
+    cut, whole = (sqlite_shop.calls.show(each.id).result for each in sqlite_shop.calls.list().items[:2])
+    assert (len(cut), len(whole), "had 16,777,217 bytes" in cut[-100:], whole[-1]) == (16 << 20, 16 << 20, True, "x")
 
 
 def test_what_code_in_the_sandbox_may_ask_for(sqlite_world):
