@@ -6,10 +6,13 @@ Run it from the source folder, on Linux. Each prints one JSON object.
 """
 
 import argparse
+import asyncio
 import itertools
 import json
 import os
 import random
+import re
+import resource
 import signal
 import statistics
 import subprocess
@@ -18,15 +21,15 @@ import tempfile
 import threading
 import time
 from collections import Counter
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from unittest import mock
 
-from sqlalchemy import func, select
+from sqlalchemy import func, select, text
 
 import counterfoil
+from benchmarks.agents.provider import reply_to
 from counterfoil.runs.storage.tables import runs as run_table
-from counterfoil.testing.provider import LoopbackProvider
 from counterfoil.testing.script import call, say
 from tests.support import postgres
 from tests.support.fleet import Fleet, remote, until
@@ -113,54 +116,85 @@ def takeover(folder, runs=20):
     return {"lease": lease, "seconds": found}
 
 
-def flight(folder, runs=400):
-    """One worker with 200 slots, and runs of three model calls that take a second each."""
-    found = {}
-    for store, project, fleet in _each_store(folder):
-        with _SlowProvider(steps=3) as provider:
-            fleet.configure("", more=remote(provider))
-            fleet.open_the_gate()
-            for _ in range(runs):
-                project.runs.start("Look", agent="remote")
-            worker, most, threads = fleet.start("--concurrency", 200), 0, 0
-            began, cpu = time.monotonic(), _cpu_seconds(worker)
-            while _unfinished(project):
-                most = max(most, _count(project, run_table.c.state == "running"))
-                threads = max(threads, _status(worker, "Threads"))
-                time.sleep(0.2)
-            assert _count(project, run_table.c.state == "succeeded") == runs
-            found[store] = {
-                "most runs in flight": most,
-                "most requests at the provider": provider.most,
-                "peak MB": round(_status(worker, "VmHWM") / 1000),
-                "threads": threads,
-                "model calls a second": round(len(provider.requests) / (time.monotonic() - began), 1),
-                "worker CPU ms a model call": round(1000 * (_cpu_seconds(worker) - cpu) / len(provider.requests), 1),
-            }
-    return found
+def flight(folder, runs=5000):
+    """One worker whose every slot has a run that waits for the provider, and then as many again in its backlog.
+
+    The backlog is copies of a queued run's row, which is all that a worker reads of a run until it has a slot for it.
+    """
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    with _postgres(durable=True) as server, _project(folder, server.url()) as (project, fleet), _Provider() as provider:
+        fleet.configure("", more=remote(provider))
+        _start(project, "Call count 0 times.", runs)
+        provider.answering(False)
+        with mock.patch.dict(os.environ, PGAPPNAME="worker"):
+            worker = fleet.start("--concurrency", runs)
+        began, most = time.monotonic(), Counter()
+
+        def sample():
+            nonlocal most
+            assert worker.poll() is None, worker.log.read_text()[-2000:]
+            connections = _scalar(project, "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'worker'")
+            now = {"threads": _status(worker, "Threads"), "connections": connections}
+            most |= Counter(now)
+            return now | {"MB": round(_status(worker, "VmRSS") / 1000)}
+
+        found = {"at the start": sample()}
+        until(lambda: sample() and provider.requests == runs, PATIENCE, pause=0.5)
+        found["seconds to get there"] = round(time.monotonic() - began)
+        found["in flight"] = {"% of a core": _share_of_a_core(worker, 30), **sample()}
+
+        cancelled, asked = project.runs.list(state="running", limit=1).items[0], time.monotonic()
+        project.runs.cancel(id=cancelled.id)
+        until(lambda: _count(project, run_table.c.state == "cancelled"))
+        found["seconds to cancel one"] = round(time.monotonic() - asked, 2)
+
+        _start(project, "Call count 0 times.", 2)
+        until(lambda: provider.requests == runs + 1)
+        _copy_the_run(project, runs - 1, "queued")
+        backlog = "SELECT count(*) FROM public_queue.workflow_status WHERE status = 'ENQUEUED'"
+        until(lambda: sample() and _scalar(project, backlog) == runs, PATIENCE, pause=0.5)
+        found["with the backlog"] = sample()
+        with project._services.store.write() as tx:
+            tx.execute(run_table.delete().where(run_table.c.id.startswith("copy")))
+
+        provider.answering(True)
+        until(lambda: sample() and not _unfinished(project), PATIENCE, pause=0.5)
+        found["most"] = most | Counter(MB=round(_status(worker, "VmHWM") / 1000))
+        found["succeeded"] = _count(project, run_table.c.state == "succeeded")
+        found["requests sent twice"] = provider.requests - runs - 2
+        return found
 
 
-def scale(folder, runs=60):
-    """Runs a second with one worker and with two, of six slots each, taking turns three times."""
-    rates = {1: [], 2: []}
-    with _postgres() as server, _project(folder, server.url()) as (project, fleet), _SlowProvider(steps=1) as provider:
-        fleet.configure("concurrency = 6", more=remote(provider))
-        project.users.add(name="clerk")
-        fleet.start(folder=fleet.machine())
+def scale(folder, runs=300):
+    """Runs a second for one user of one tenant, with one worker and with two, taking turns three times.
+
+    A run is three model calls and two tools, and the provider answers at once. The runs are queued beforehand, and
+    are timed from when a fifth have ended until nine tenths have.
+    """
+    turns = {1: [], 2: []}
+    with _postgres(durable=True) as server, _project(folder, server.url()) as (project, fleet), _Provider() as provider:
+        fleet.configure("", more=remote(provider))
+
+        def mark(workers, left):
+            until(lambda: _unfinished(project) <= left, PATIENCE, pause=0.05)
+            return _unfinished(project), time.monotonic(), sum(map(_cpu_seconds, workers))
+
         for count in [1, 2] * 3:
-            second = fleet.start(folder=fleet.machine()) if count == 2 else None
-            time.sleep(1.5)
-            began = time.monotonic()
-            for _ in range(runs * count):
-                project.runs.start("Hello", agent="remote")
-            until(lambda: not _unfinished(project), PATIENCE, pause=0.1)
-            rates[count].append(runs * count / (time.monotonic() - began))
-            if second:
-                second.terminate()
-                second.wait()
+            _start(project, "Call count 2 times.", runs)
+            provider.answering(False)
+            workers = [fleet.start(folder=fleet.machine(), wait=False) for _ in range(count)]
+            until(lambda workers=workers: all(fleet.events(each, "run.taken") for each in workers), PATIENCE)
+            provider.answering(True)
+            first, last = mark(workers, 0.8 * runs), mark(workers, 0.1 * runs)
+            done, seconds, cpu = (abs(a - b) for a, b in zip(first, last, strict=True))
+            turns[count].append((round(done / seconds, 1), round(1000 * cpu / done, 1), round(100 * cpu / seconds)))
+            mark(workers, 0)
+            for worker in workers:
+                worker.terminate()
+                worker.wait()
         assert _count(project, run_table.c.state != "succeeded") == 0
-    one, two = (statistics.median(rates[count]) for count in rates)
-    return {"runs a second": {"one worker": round(one, 2), "two workers": round(two, 2)}, "ratio": round(two / one, 2)}
+    names = ("runs a second", "worker CPU ms a run", "% of a core that the workers got")
+    return {count: dict(zip(names, map(sorted, zip(*each, strict=True)), strict=True)) for count, each in turns.items()}
 
 
 def idle(folder, runs=10_000):
@@ -171,9 +205,7 @@ def idle(folder, runs=10_000):
     """
 
     def measure(worker):
-        before = _cpu_seconds(worker)
-        time.sleep(20)
-        return {"threads": _status(worker, "Threads"), "% of a core": round((_cpu_seconds(worker) - before) * 5, 2)}
+        return {"% of a core": _share_of_a_core(worker, 20), "threads": _status(worker, "Threads")}
 
     found = {}
     for store, project, fleet in _each_store(folder):
@@ -182,7 +214,7 @@ def idle(folder, runs=10_000):
         time.sleep(60)  # DBOS polls more often in its first minute.
         found[store] = {"no runs": measure(worker)}
         assert project.tools.call("big_refund").state == "waiting"
-        _copy_the_run(project, runs - 1)
+        _copy_the_run(project, runs - 1, "waiting")
         time.sleep(2)
         found[store][f"{_count(project, run_table.c.state == 'waiting')} waiting"] = measure(worker)
     return found
@@ -218,20 +250,34 @@ def latency(folder, runs=30):
     return found
 
 
-class _SlowProvider(LoopbackProvider):
-    def __init__(self, steps):
-        super().__init__(self._slowly)
-        self.most = self._now = 0
-        self._steps, self._counting = steps, threading.Lock()
+class _Provider:
+    """It obeys "Call TOOL N times.", and holds thousands of requests on one thread."""
 
-    def _slowly(self, request):
-        with self._counting:
-            self._now += 1
-            self.most = max(self.most, self._now)
-        time.sleep(1)
-        with self._counting:
-            self._now -= 1
-        return call("look") if request.step < self._steps - 1 else say("Done.")
+    requests = 0
+
+    def __enter__(self):
+        self._loop, self._answering = asyncio.new_event_loop(), asyncio.Event()
+        server = self._loop.run_until_complete(asyncio.start_server(self._serve, "127.0.0.1", 0, backlog=4096))
+        self.url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1"
+        self._server = server
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._loop.call_soon_threadsafe(self._server.close)
+
+    def answering(self, yes):
+        self._loop.call_soon_threadsafe(self._answering.set if yes else self._answering.clear)
+
+    async def _serve(self, reader, writer):
+        with closing(writer), suppress(asyncio.IncompleteReadError, OSError):
+            while True:
+                length = re.search(rb"(?i)content-length: (\d+)", await reader.readuntil(b"\r\n\r\n"))[1]
+                reply = json.dumps(reply_to(await reader.readexactly(int(length)))).encode()
+                self.requests += 1
+                await self._answering.wait()
+                head = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n" % len(reply)
+                writer.write(head + reply)
 
 
 def _postgres(**options):
@@ -263,10 +309,20 @@ def _count(project, condition):
         return tx.execute(select(func.count()).select_from(run_table).where(condition)).scalar_one()
 
 
-def _copy_the_run(project, times):
+def _scalar(project, query):
+    with project._services.store.read() as tx:
+        return tx.execute(text(query)).scalar_one()
+
+
+def _start(project, prompt, times):
+    for _ in range(times):
+        project.runs.start(prompt, agent="remote")
+
+
+def _copy_the_run(project, times, state):
     with project._services.store.write() as tx:
-        row = tx.execute(select(run_table)).one()._asdict()
-        tx.execute(run_table.insert(), [row | {"id": f"run_{number}"} for number in range(times)])
+        row = tx.execute(select(run_table).where(run_table.c.state == state)).one()._asdict()
+        tx.execute(run_table.insert(), [row | {"id": f"copy_{number}", "thread": None} for number in range(times)])
 
 
 def _unfinished(project):
@@ -297,6 +353,12 @@ def _status(process, name):
 def _cpu_seconds(process):
     user, system = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
     return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
+def _share_of_a_core(process, seconds):
+    before = _cpu_seconds(process)
+    time.sleep(seconds)
+    return round(100 * (_cpu_seconds(process) - before) / seconds, 2)
 
 
 def main():

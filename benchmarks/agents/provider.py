@@ -28,12 +28,12 @@ class _Handler(StreamRequestHandler):
                 held.append(self)
                 self.rfile.read()
                 return
-            reply = json.dumps(_reply(body)).encode()
+            reply = json.dumps(reply_to(body)).encode()
             head = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n" % len(reply)
             self.wfile.write(head + reply)
 
 
-def _reply(body: bytes) -> dict[str, object]:
+def reply_to(body: bytes) -> dict[str, object]:
     order = _ORDER.search(body)
     assert order is not None
     last = _RESULT.search(body, max(0, body.rfind(b'"tool_call_id"')))

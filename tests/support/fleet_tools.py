@@ -49,4 +49,8 @@ def make_tools(shop, revision):
         time.sleep(0.3)
         os.kill(os.getpid(), signal.SIGKILL)
 
-    return [refund, gated_refund, big_refund, look, crash]
+    @tool(effect="read")
+    def count(number: int) -> int:
+        return number
+
+    return [count, refund, gated_refund, big_refund, look, crash]
