@@ -7,6 +7,7 @@ import pytest
 from sqlalchemy import text
 
 import counterfoil
+from counterfoil.kernel.errors import Unavailable
 from counterfoil.runs.storage.tables import daily_spend
 from tests.support import postgres
 from tests.support.fleet import reaches
@@ -86,3 +87,15 @@ def test_runs_at_once_lose_none_of_their_owners_spend(shop):
     with shop.tx() as tx:
         spent = sum(row.tokens for row in tx.execute(daily_spend.select()))
     assert spent == sum(run.usage.input_tokens + run.usage.output_tokens for run in runs) > 0
+
+
+@on_postgres
+def test_a_connection_that_is_lost_inside_a_transaction_is_named_and_replaced(world, postgres_server, caplog):
+    world.users.add(name="clerk")
+
+    with pytest.raises(Unavailable, match="cannot be used"), world.services.store.write() as tx:  # noqa: PT012
+        pid = tx.connection.connection.driver_connection.info.backend_pid
+        postgres_server.execute(f"SELECT pg_terminate_backend({pid}, 10000)")
+        assert tx.now
+
+    assert (len(world.users.list().items), caplog.text) == (2, "")

@@ -4,6 +4,7 @@ import logging
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from sqlalchemy import text
@@ -149,3 +150,21 @@ for command in (["run", "Hello"], ["run", "Hello", "--detach"]):
 assert not {"dbos", "opentelemetry"} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", program], cwd=sqlite_world.root, check=True, capture_output=True)
+
+
+def test_runs_in_flight_hold_no_threads_and_any_thread_can_start_or_stop_the_worker(sqlite_world, fleet):
+    fleet.configure('grace = "100ms"', scripts={"default": [say("Hello.") | {"delay": "1m"}]})
+    for _ in range(100):
+        sqlite_world.runs.start("Hello")
+    worker, before = worker_in(sqlite_world, concurrency=100), threading.active_count()
+
+    with ThreadPoolExecutor(1) as starter, ThreadPoolExecutor(1) as stopper:
+        starter.submit(worker.__enter__).result()
+        try:
+            until(lambda: not sqlite_world.runs.list(state="queued", limit=1).items)
+            added = threading.active_count() - before
+        finally:
+            stopper.submit(worker.__exit__, None, None, None).result()
+
+    assert added < 40
+    assert len(sqlite_world.runs.list(state="queued", limit=100).items) == 100

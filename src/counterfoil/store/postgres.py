@@ -13,6 +13,7 @@ from sqlalchemy.dialects.postgresql import insert
 from counterfoil.kernel.errors import Error, Invalid, Unavailable, missing_extra
 from counterfoil.kernel.ids import new_id
 from counterfoil.store.backend import explained
+from counterfoil.store.prepared_statements import cursor_of
 
 try:
     import psycopg
@@ -62,13 +63,16 @@ class Postgres:
 
     def begin(self, connection: Connection, *, write: bool) -> None:
         if not write:
-            connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+            with cursor_of(connection) as cursor:
+                cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
 
     def exclude_migrators(self, connection: Connection) -> None:
         connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
 
     def now(self, connection: Connection) -> datetime:
-        now: datetime = connection.exec_driver_sql("SELECT clock_timestamp()").scalar_one()
+        with cursor_of(connection) as cursor:
+            cursor.execute("SELECT clock_timestamp()")
+            now: datetime = cursor.fetchall()[0][0]
         return now.astimezone(UTC)
 
     def insert(self, table: Table) -> Any:

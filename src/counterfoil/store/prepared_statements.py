@@ -85,7 +85,15 @@ class cursor_of:
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         self._cursor.close()
         if error is not None and isinstance(error, base := self._connection.dialect.loaded_dbapi.Error):
+            if self._connection.dialect.is_disconnect(error, self._connection.connection, None):
+                self._give_up(error)
             raise DBAPIError.instance(None, None, error, base) from error
+
+    def _give_up(self, error: BaseException) -> None:
+        """Or the pool would log a traceback, when it failed to roll back."""
+        if not self._connection.in_transaction():
+            self._connection.begin()  # So that SQLAlchemy refuses to carry on with a new connection.
+        self._connection.invalidate(error)
 
 
 def commit(connection: Connection) -> None:

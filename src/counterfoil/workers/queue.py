@@ -30,7 +30,7 @@ _VERSION = "1"
 _FINISHED = ["SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
 _BATCH = 500
 _POLL_SECONDS = 3.0  # Only for what another worker offers unannounced. Anything else comes with a `wake`.
-_REFILL_SECONDS = 0.02  # Slots that are freed within this time are filled by one poll.
+_REFILL_SECONDS = 0.1  # A poll costs more than a commit, so with many slots each poll fills several.
 _THREADS = 2  # They only record that a workflow has ended.
 _PROCESS_LOCK = threading.Lock()  # DBOS keeps its state in module globals.
 
@@ -58,6 +58,7 @@ class Queue:
         self._kind = kind
         self._engine = engine
         self._refill_due = False
+        self._refill_seconds = _REFILL_SECONDS * min(kind.per_owner / 32, 1)
         self._client = DBOSClient(
             system_database_engine=engine,
             dbos_system_schema=schema,
@@ -121,7 +122,7 @@ class Queue:
 
         if not self._refill_due:
             self._refill_due = True
-            asyncio.get_running_loop().call_later(_REFILL_SECONDS, wake)
+            asyncio.get_running_loop().call_later(self._refill_seconds, wake)
 
     def claimants(self, tx: Tx) -> set[str]:
         """The workers, alive or not, that have been handed a run and have not finished with it."""
