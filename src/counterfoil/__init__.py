@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from counterfoil.context.agent import Agent
     from counterfoil.kernel.attachments import Attachment
     from counterfoil.project.model import Model
-    from counterfoil.tools.interface import DidNotHappen, Happened, ToolContext, ToolError
+    from counterfoil.tools.interface import DidNotHappen, Happened, Pending, ToolContext, ToolError
     from counterfoil.tools.python import Approval, tool
 
 __all__ = [
@@ -43,6 +43,7 @@ __all__ = [
     "Invalid",
     "Model",
     "NotFound",
+    "Pending",
     "Project",
     "Throttled",
     "ToolContext",
@@ -64,7 +65,7 @@ _LAZY = {
     "counterfoil.context.agent": ("Agent",),
     "counterfoil.project.model": ("Model",),
     "counterfoil.kernel.attachments": ("Attachment",),
-    "counterfoil.tools.interface": ("DidNotHappen", "Happened", "ToolContext", "ToolError"),
+    "counterfoil.tools.interface": ("DidNotHappen", "Happened", "Pending", "ToolContext", "ToolError"),
     "counterfoil.tools.python": ("Approval", "tool"),
 }
 

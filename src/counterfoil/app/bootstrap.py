@@ -174,7 +174,7 @@ class ProjectServices:
 
     @lazy
     def consumers(self) -> Consumers:
-        from counterfoil.runs.engine.approval_gate import APPROVAL_REQUESTED
+        from counterfoil.runs.engine.announcements import TOPICS
         from counterfoil.runs.storage.writer import EPISODE
 
         def write_episode(message: Message) -> None:
@@ -187,7 +187,7 @@ class ProjectServices:
 
             notify(self.store, self.folder, message)
 
-        return {EPISODE: write_episode, APPROVAL_REQUESTED: notify}
+        return {EPISODE: write_episode} | dict.fromkeys(TOPICS, notify)
 
     @lazy
     def scope_of_run(self) -> ScopeOfRun:

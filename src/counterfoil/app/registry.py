@@ -27,7 +27,8 @@ class Word(NamedTuple):
 CORE_NOUNS = {
     "runs": Noun(".runs .erasure", "Follow, steer, inspect and export runs."),
     "approvals": Noun(".runs", "Review and decide calls that wait for a person."),
-    "calls": Noun(".runs", "Show the record of tool calls, and resolve unknown outcomes."),
+    "questions": Noun(".runs", "Answer what your agents have asked you."),
+    "calls": Noun(".runs", "Show the record of tool calls, and settle those that are pending or unknown."),
     "tools": Noun(".tools .runs", "List tools, or call one with no model."),
     "knowledge": Noun(".knowledge .erasure", "Add documents, say who may read them, and search them."),
     "answers": Noun(".answers", "Ask with a model, and get the run: to detach, or to wait later."),

@@ -93,7 +93,7 @@ def part_ids_in(entry: dict[str, Any]) -> set[str]:
 
 def runs_with_writes(tx: Tx, run_ids: Collection[str]) -> set[str]:
     """Those of these runs that have, or may have, changed anything but their owner's memory."""
-    sent = calls.c.state.in_(("running", "unknown", "errored", "succeeded"))
+    sent = calls.c.state.in_(("running", "pending", "unknown", "errored", "succeeded"))
     writes = select(calls.c.run).where(calls.c.effect != "read", calls.c.tool != ADD.name, sent)
     return {call.run for call in where_in(tx, writes, calls.c.run, run_ids)}
 

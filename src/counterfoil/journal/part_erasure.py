@@ -8,7 +8,7 @@ from counterfoil.journal import chains, tenant_chain
 from counterfoil.journal.entries import Entry
 from counterfoil.journal.keys import Keyring
 from counterfoil.journal.parts import destroy_content
-from counterfoil.journal.tables import erased_sources, labels, lineage
+from counterfoil.journal.tables import erased_sources, event_keys, labels, lineage
 from counterfoil.kernel.ids import new_id
 from counterfoil.store.queries import batches
 from counterfoil.store.transactions import Tx
@@ -50,7 +50,8 @@ def destroy(tx: Tx, keys: Keyring, ids: Collection[str]) -> list[str]:
         statement = new_id("ers")
         if erased := destroy_content(tx, tenant, batch, statement):
             statements[statement] = erased
-            tx.execute(labels.delete().where(labels.c.part.in_(erased)))
+            for index in (labels, event_keys):
+                tx.execute(index.delete().where(index.c.part.in_(erased)))
     for statement, erased in statements.items():
         chains.create(tx, tenant, statement)
         with chains.extend(tx, keys, statement) as chain:

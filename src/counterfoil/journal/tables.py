@@ -70,6 +70,21 @@ labels = Table(
     Index("labels_by_part", "part"),
 )
 
+# The call that each event's key names or, until a call has taken the key, who sent its event. A key is often a business
+# reference, so its row goes when the call's arguments, which are its `part`, are erased.
+event_keys = Table(
+    "event_keys",
+    metadata,
+    tenant_column(primary_key=True),
+    Column("key", Key, primary_key=True),
+    Column("call", Key),
+    Column("part", Key),
+    Column("sender", JSON(none_as_null=True)),
+    Column("created_at", Instant, nullable=False),
+    Index("event_keys_by_call", "call"),
+    Index("event_keys_by_part", "part"),
+)
+
 objects = Table(
     "objects",
     metadata,

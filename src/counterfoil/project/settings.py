@@ -3,9 +3,10 @@
 from datetime import timedelta
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, TypeAdapter, field_validator, model_validator
 
 from counterfoil.kernel.clock import Duration
+from counterfoil.kernel.comparison import Comparison
 from counterfoil.kernel.contract import Name, Record
 from counterfoil.kernel.errors import Invalid, suggest
 from counterfoil.project.field_types import Count, HttpUrl, Money, Principal, Variable
@@ -82,6 +83,20 @@ class ApprovalSettings(Record):
     """A member other than the requester must approve. With no group, the requester confirms."""
     ttl: Duration = timedelta(hours=24)
     """How long the approval may be given and used."""
+    when: str | None = None
+    """Only for calls whose arguments meet this, such as `amount > 1000`. One that cannot be compared is asked about."""
+    count: Annotated[int, Field(ge=1, le=10)] = 1
+    """How many different members must approve."""
+    may_edit: list[str] = Field(default_factory=list)
+    """The arguments that an approver may change."""
+
+    @model_validator(mode="after")
+    def _can_be_met(self) -> Self:
+        if self.count > 1 and self.group is None:
+            raise ValueError("count needs a group")
+        if self.when is not None:
+            Comparison.parse(self.when)
+        return self
 
 
 class ToolPolicy(Record):
@@ -89,12 +104,24 @@ class ToolPolicy(Record):
 
     effect: ToolEffect | None = None
     """What may follow an unknown outcome. An MCP or HTTP tool is `write` until this says otherwise."""
-    approval: ApprovalSettings | None = None
-    """Who must approve each call."""
+    approval: ApprovalSettings | list[ApprovalSettings] | None = None
+    """Who must approve each call. A list gives tiers, and every one whose `when` is met applies."""
     allow: list[Principal] | None = None
     """Who may request it, as `everyone`, `group:NAME` or `user:NAME`. By default, everyone."""
     timeout: Duration | None = None
-    """After this, the outcome is unknown."""
+    """After this, the outcome is unknown. For `questions.ask` and `timers.sleep`, it is the longest wait."""
+
+    @field_validator("approval", mode="wrap")
+    @classmethod
+    def _one_or_several(cls, given: Any, _: object) -> ApprovalSettings | list[ApprovalSettings] | None:
+        """A union's errors would name both of its forms."""
+        if isinstance(given, list):
+            return TypeAdapter(list[ApprovalSettings]).validate_python(given)
+        return None if given is None else ApprovalSettings.model_validate(given)
+
+    @property
+    def approvals(self) -> list[ApprovalSettings]:
+        return [self.approval] if isinstance(self.approval, ApprovalSettings) else self.approval or []
 
 
 class ToolSettings(ToolPolicy):

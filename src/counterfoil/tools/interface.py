@@ -74,6 +74,16 @@ class DidNotHappen:
     """A status query found no trace of the call."""
 
 
+@dataclass(frozen=True)
+class Pending:
+    """A tool returns this when its result will come later, through `calls complete` or `calls fail`."""
+
+    ttl: str | timedelta = "24h"
+    """After this long with neither, the outcome of a write is unknown."""
+    key: str | None = None
+    """What the sender will name the call by, if not `ctx.idempotency_key`."""
+
+
 class Host(Protocol):
     """What a tool can ask of the run that is calling it."""
 
@@ -156,5 +166,8 @@ class Tool:
     """Applies coercion and defaults, or raises `ToolError`. Without it, the input schema does."""
     check: Callable[[ToolContext], object] | None = None
     reconcile: Callable[[ToolContext], object] | None = None
-    when: Callable[[dict[str, Any]], object] | None = None
+    conditions: Mapping[str, Callable[[dict[str, Any]], object]] = field(default_factory=dict)
+    """The predicates of its approval rules, by fingerprint."""
     needs_deps: bool = False
+    may_defer: bool = False
+    """Whether it might return `Pending`, so that an event could come for it before it has returned."""

@@ -2,10 +2,12 @@
 
 import copy
 import logging
+from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
+from typing import Any, TypeAlias
 
 from counterfoil.kernel.caller import Caller
+from counterfoil.kernel.comparison import Comparison
 from counterfoil.tools.interface import Tool
 from counterfoil.tools.secret_masking import diagnostic_of
 from counterfoil.tools.spec import ApprovalRule, ToolSpec
@@ -15,21 +17,43 @@ def permits(caller: Caller, *specs: ToolSpec) -> bool:
     return all(not caller.principals.isdisjoint(allowed) for spec in specs for allowed in spec.allow)
 
 
-def approvals_needed(pinned: ToolSpec, live: Tool, arguments: dict[str, Any]) -> dict[str | None, timedelta]:
-    """Each group that must approve these arguments (`None` for the requester), and how long it has to."""
-    needed: dict[str | None, timedelta] = {}
-    for rule in dict.fromkeys((*pinned.approvals, *live.spec.approvals)):
-        if _applies(rule, live, arguments):
-            needed[rule.group] = min(rule.ttl, needed.get(rule.group, rule.ttl))
-    return needed
+@dataclass(frozen=True)
+class Need:
+    """What one group, or the requester, must give."""
+
+    ttl: timedelta
+    count: int = 1
+    may_edit: frozenset[str] = frozenset()
+
+
+Needs: TypeAlias = dict[str | None, Need]
+"""By group. `None` is the requester."""
+
+
+def approvals_needed(pinned: ToolSpec, live: Tool, arguments: dict[str, Any]) -> Needs:
+    applying = [
+        rule for rule in dict.fromkeys((*pinned.approvals, *live.spec.approvals)) if _applies(rule, live, arguments)
+    ]
+    needs: Needs = {}
+    for group in dict.fromkeys(rule.group for rule in applying):
+        rules = [rule for rule in applying if rule.group == group]
+        then, now = (
+            {name for rule in rules if rule in spec.approvals for name in rule.may_edit} for spec in (pinned, live.spec)
+        )
+        needs[group] = Need(
+            min(rule.ttl for rule in rules), 1 + max(rule.more for rule in rules), frozenset(then & now)
+        )
+    return needs
 
 
 def _applies(rule: ApprovalRule, live: Tool, arguments: dict[str, Any]) -> bool:
+    if rule.condition:
+        return Comparison.parse(rule.condition).holds(arguments) is not False
     # A pinned predicate that has since been edited cannot be asked, and one that fails has not said no.
-    if rule.when is None or live.when is None or all(rule.when != each.when for each in live.spec.approvals):
+    if rule.when is None or rule.when not in live.conditions:
         return True
     try:
-        verdict = live.when(copy.deepcopy(arguments))
+        verdict = live.conditions[rule.when](copy.deepcopy(arguments))
     except Exception as error:
         message = "The approval's condition for %s raised, so approval is asked for: %s"
         logging.getLogger("counterfoil").warning(message, live.spec.name, diagnostic_of(error))

@@ -1,7 +1,7 @@
 """Python functions as tools."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -35,11 +35,14 @@ class Approval:
     """A person must agree before the call runs: a member of `group` other than the requester, or else the requester.
 
     `when` limits that to the calls whose arguments, given as a dict with the types that the tool gets, make it true.
+    `count` different members must agree, and each may change the arguments that `may_edit` names.
     """
 
     group: str | None = None
     ttl: str | timedelta = "24h"
     when: Callable[[dict[str, Any]], object] | None = None
+    count: int = 1
+    may_edit: Sequence[str] = ()
 
 
 class PythonTool(Generic[P, R]):
@@ -107,7 +110,7 @@ def tool(function: Callable[P, R], /) -> PythonTool[P, R]: ...
 def tool(
     *,
     effect: ToolEffect = "write",
-    approval: Approval | None = None,
+    approval: Approval | Sequence[Approval] | None = None,
     reconcile: Callable[[ToolContext], object] | None = None,
     check: Callable[[ToolContext], object] | None = None,
     timeout: str | timedelta = DEFAULT_TIMEOUT,
@@ -121,7 +124,7 @@ def tool(
     /,
     *,
     effect: ToolEffect = "write",
-    approval: Approval | None = None,
+    approval: Approval | Sequence[Approval] | None = None,
     reconcile: Callable[[ToolContext], object] | None = None,
     check: Callable[[ToolContext], object] | None = None,
     timeout: str | timedelta = DEFAULT_TIMEOUT,
@@ -164,18 +167,19 @@ def _build(
     *,
     name: str,
     effect: ToolEffect,
-    approval: Approval | None,
+    approval: Approval | Sequence[Approval] | None,
     reconcile: Callable[[ToolContext], object] | None,
     check: Callable[[ToolContext], object] | None,
     timeout: str | timedelta,
     revision: str | int | None,
 ) -> Tool:
-    if approval is not None and not isinstance(approval, Approval):
-        raise TypeError("approval must be Approval() or Approval(group=...)")
+    tiers: list[Any] = list(approval) if isinstance(approval, list | tuple) else [] if approval is None else [approval]
+    if not all(isinstance(each, Approval) for each in tiers):
+        raise TypeError("approval must be Approval(), Approval(group=...) or a list of those")
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise TypeError("it must return its result, not yield it")
     signature = Signature(function)
-    when = approval.when if approval else None
+    rules = [(_rule(each, place), each.when) for place, each in enumerate(tiers)]
     spec = ToolSpec(
         name=name,
         kind="python",
@@ -185,13 +189,7 @@ def _build(
         effect=effect,
         revision=None if revision is None else str(revision),
         timeout=parse_duration(timeout),
-        approvals=(
-            ApprovalRule(
-                group=approval.group, ttl=parse_duration(approval.ttl), when=fingerprint(when) if when else None
-            ),
-        )
-        if approval
-        else (),
+        approvals=tuple(rule for rule, _ in rules),
         checks=check is not None,
         reconciles=reconcile is not None,
     )
@@ -216,9 +214,20 @@ def _build(
         invoke=awaited if inspect.iscoroutinefunction(function) else called,
         check=check and checked,
         reconcile=reconcile and partial(call_blocking, reconcile, is_async=inspect.iscoroutinefunction(reconcile)),
-        when=when and (lambda arguments: when(signature.typed(arguments))),
+        conditions={rule.when: partial(_asked, when, signature) for rule, when in rules if rule.when and when},
+        may_defer=signature.may_defer,
         needs_deps=signature.needs_deps,
     )
+
+
+def _rule(approval: Approval, place: int) -> ApprovalRule:
+    # Two predicates can have one fingerprint, if they differ only in an object that they refer to.
+    when = approval.when and fingerprint(approval.when) + (f"/{place}" if place else "")
+    return ApprovalRule.of(approval.group, parse_duration(approval.ttl), approval.count, approval.may_edit, when=when)
+
+
+def _asked(when: Callable[[dict[str, Any]], object], signature: Signature, arguments: dict[str, Any]) -> object:
+    return when(signature.typed(arguments))
 
 
 def _defining(function: Callable[..., Any]) -> object:

@@ -3,15 +3,16 @@
 import inspect
 import sys
 from collections.abc import Callable
-from functools import partial
-from types import NoneType, SimpleNamespace
-from typing import Annotated, Any, get_args, get_origin, get_type_hints
+from functools import partial, reduce
+from operator import or_
+from types import NoneType, SimpleNamespace, UnionType
+from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema
 
 from counterfoil.kernel.contract import problems
-from counterfoil.tools.interface import ToolContext, ToolError
+from counterfoil.tools.interface import Pending, ToolContext, ToolError
 
 # These are often imported only for a type checker.
 _OUR_NAMES = {"ToolContext": ToolContext, "counterfoil": SimpleNamespace(ToolContext=ToolContext)}
@@ -32,9 +33,15 @@ class Signature:
     def __init__(self, function: Callable[..., Any]) -> None:
         signature, (inner, fixed) = inspect.signature(function), unwrapped(function)
         try:
-            self.output_schema = _output_schema(_resolved(signature.return_annotation, inner))
+            returns = _resolved(signature.return_annotation, inner)
         except NameError:
-            self.output_schema = None
+            returns = Any
+        forms = get_args(returns) if get_origin(returns) in (Union, UnionType) else (returns,)
+        self.may_defer = returns is Any or Pending in forms
+        results = [each for each in forms if each is not Pending]
+        if Pending in forms:
+            returns = reduce(or_, results) if results else Any
+        self.output_schema = _output_schema(returns)
         self.context: list[str] = []
         self.needs_deps = False
         self._names: dict[str, str] = {}

@@ -1,17 +1,19 @@
 """A tool's specification: the schemas, effect and policy that a manifest pins."""
 
+from collections.abc import Sequence
 from datetime import timedelta
 from functools import cached_property
 from typing import Any, Literal, Self, TypeAlias
 
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.clock import Duration
-from counterfoil.kernel.contract import Record
+from counterfoil.kernel.contract import Record, Sparse
 from counterfoil.kernel.digests import digest, json_digest
 from counterfoil.project.settings import ToolEffect
 
 ToolKind: TypeAlias = Literal["python", "http", "mcp", "operation", "skill", "agent", "builtin"]
 
+MAX_APPROVERS = 10
 DEFAULT_TIMEOUT = timedelta(seconds=60)
 
 _ANNOTATION_KEYWORDS = {"description", "title", "examples", "$comment"}
@@ -25,6 +27,17 @@ class ApprovalRule(Record):
     ttl: Duration
     when: str | None = None
     """The digest of the predicate's code, for a rule that holds only of some arguments."""
+    condition: Sparse[str | None] = None
+    """In place of a predicate, a comparison such as `amount > 1000`."""
+    more: Sparse[int] = 0
+    """How many people of the group must approve, beyond the first."""
+    may_edit: Sparse[tuple[str, ...]] = ()
+
+    @classmethod
+    def of(cls, group: str | None, ttl: timedelta, count: int, may_edit: Sequence[str], **when: str | None) -> Self:
+        if isinstance(may_edit, str) or not 1 <= count <= (MAX_APPROVERS if group else 1):
+            raise ValueError(f"may_edit is a list, and count is from 1 to {MAX_APPROVERS}, or 1 with no group")
+        return cls.model_validate({"group": group, "ttl": ttl, "more": count - 1, "may_edit": may_edit, **when})
 
 
 class ToolSpec(Record):

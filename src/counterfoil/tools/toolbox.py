@@ -24,6 +24,7 @@ from counterfoil.tools.python import PythonTool, as_tool
 from counterfoil.tools.schemas import Schema
 from counterfoil.tools.spec import ApprovalRule, ToolSpec
 from counterfoil.tools.tools_file import ToolsFile
+from counterfoil.tools.waits import WAITING_TOOLS
 
 if TYPE_CHECKING:
     from counterfoil.tools.mcp.servers import McpServers
@@ -94,6 +95,7 @@ class Toolbox:
         for spec in specs:
             Schema(spec.input_schema, f"The input schema of {spec.name}")
             Schema(spec.output_schema or {}, f"The output schema of {spec.name}")
+            _check_editable_fields(spec)
         return _with_wire_names(specs)
 
     def local(self, settings: Settings) -> list[ToolSpec]:
@@ -153,7 +155,7 @@ class Toolbox:
             return agents.agent_tools(settings)
         if "." in pattern:
             offered = (each for each in self._operations().values() if each.as_tool)
-            return {each.name: operation_tool(each, self._dispatch) for each in offered}
+            return {each.name: operation_tool(each, self._dispatch) for each in offered} | WAITING_TOOLS
         return own
 
     def _left_out(self, pattern: str) -> dict[str, str]:
@@ -210,15 +212,24 @@ def _with_policy(found: Tool, settings: Settings) -> Tool:
     )
     spec = found.spec
     for policy in [*policies, *(settings.tools[key] for key in matching)]:
-        rule = policy.approval and ApprovalRule(group=policy.approval.group, ttl=policy.approval.ttl)
+        rules = (
+            ApprovalRule.of(each.group, each.ttl, each.count, each.may_edit, condition=each.when)
+            for each in policy.approvals
+        )
         changes = {
             "effect": policy.effect or spec.effect,
             "timeout": policy.timeout or spec.timeout,
-            "approvals": (*spec.approvals, rule) if rule else spec.approvals,
+            "approvals": (*spec.approvals, *rules),
             "allow": spec.allow if policy.allow is None else (*spec.allow, tuple(policy.allow)),
         }
         spec = spec.model_copy(update=changes)
     return found if spec is found.spec else replace(found, spec=spec)
+
+
+def _check_editable_fields(spec: ToolSpec) -> None:
+    fields = spec.input_schema.get("properties", {})
+    for name in (name for rule in spec.approvals for name in rule.may_edit if fields and name not in fields):
+        raise Invalid("invalid_tool", f"may_edit names {name}, which {spec.name} does not take.", suggest(name, fields))
 
 
 def _with_wire_names(specs: list[ToolSpec]) -> list[ToolSpec]:

@@ -3,17 +3,21 @@
 from typing import TYPE_CHECKING
 
 from counterfoil.app.binding import LazyModule, bind
-from counterfoil.runs.contract import activity, approvals_and_calls, runs
+from counterfoil.runs.contract import activity, approvals_and_calls, questions, runs
 from counterfoil.runs.contract.attachments import LIST_ATTACHMENTS, READ_ATTACHMENT
+from counterfoil.runs.contract.call_events import COMPLETE, FAIL
 from counterfoil.runs.contract.stream import UPDATES
 
 if TYPE_CHECKING:
     from counterfoil.runs.handlers import (
+        answer_question,
         attachments,
+        call_events,
         calls,
         control,
         decisions,
         lists,
+        question_views,
         show,
         start,
         stream,
@@ -23,10 +27,13 @@ if TYPE_CHECKING:
     )
 else:
     attachments = LazyModule("counterfoil.runs.handlers.attachments")
+    answer_question = LazyModule("counterfoil.runs.handlers.answer_question")
+    call_events = LazyModule("counterfoil.runs.handlers.call_events")
     calls = LazyModule("counterfoil.runs.handlers.calls")
     control = LazyModule("counterfoil.runs.handlers.control")
     decisions = LazyModule("counterfoil.runs.handlers.decisions")
     lists = LazyModule("counterfoil.runs.handlers.lists")
+    question_views = LazyModule("counterfoil.runs.handlers.question_views")
     show = LazyModule("counterfoil.runs.handlers.show")
     start = LazyModule("counterfoil.runs.handlers.start")
     stream = LazyModule("counterfoil.runs.handlers.stream")
@@ -43,6 +50,7 @@ BINDINGS = (
     bind(UPDATES, lambda app, ctx: stream.updates(app.runtime, ctx.caller, ctx.waiter, ctx.request)),
     bind(runs.WATCH, lambda app, ctx: show.watch(app.runtime, ctx.caller, ctx.waiter, ctx.request)),
     bind(runs.WAIT, lambda app, ctx: control.wait(app.runtime, ctx.caller, ctx.waiter, ctx.request)),
+    bind(runs.SEND, lambda app, ctx: control.send(ctx.tx, app.keys, ctx.request)),
     bind(runs.RESUME, lambda app, ctx: control.resume(app.runtime, ctx.caller, ctx.waiter, ctx.request)),
     bind(runs.CANCEL, lambda app, ctx: control.cancel(app.runtime, ctx.caller, ctx.request)),
     bind(runs.FORK, lambda app, ctx: control.fork(app.runtime, ctx.caller, ctx.waiter, ctx.request)),
@@ -67,4 +75,8 @@ BINDINGS = (
     bind(approvals_and_calls.LIST_CALLS, lambda app, ctx: calls.list_calls(ctx.tx, ctx.request)),
     bind(approvals_and_calls.SHOW_CALL, lambda app, ctx: calls.show(ctx.tx, ctx.request)),
     bind(approvals_and_calls.RESOLVE, lambda app, ctx: decisions.resolve(ctx.tx, app.runtime, ctx.request)),
+    bind(COMPLETE, lambda app, ctx: call_events.deliver(app.runtime, ctx.caller, ctx.waiter, ctx.request)),
+    bind(FAIL, lambda app, ctx: call_events.deliver(app.runtime, ctx.caller, ctx.waiter, ctx.request)),
+    bind(questions.LIST, lambda app, ctx: question_views.list_questions(ctx.tx, ctx.request)),
+    bind(questions.ANSWER, lambda app, ctx: answer_question.answer(app.runtime, ctx.caller, ctx.waiter, ctx.request)),
 )

@@ -42,6 +42,8 @@ if TYPE_CHECKING:
     from counterfoil.runs.contract.activity import Summary, Timeline
     from counterfoil.runs.contract.approvals_and_calls import ApprovalView, CallRecord, CallView
     from counterfoil.runs.contract.attachments import AttachmentContent, AttachmentView
+    from counterfoil.runs.contract.call_events import EventReceipt
+    from counterfoil.runs.contract.questions import QuestionView
     from counterfoil.runs.contract.runs import (CalledTool, ContextView, Export, RecentRuns, Replay, RequestView,
             RunDetail, RunEvents, RunView, Verification)
     from counterfoil.runs.contract.stream import RunUpdates
@@ -68,7 +70,8 @@ class AsyncAnswersMethods(Namespace):
 
 @bind("approvals")
 class AsyncApprovalsMethods(Namespace):
-    async def approve(self, id: str, *, detach: bool = False) -> ApprovalView:
+    async def approve(self, id: str, *, reason: str | None = None, arguments: Mapping[str, Any] | None = None,
+            detach: bool = False) -> ApprovalView:
         """Let one reviewed tool call proceed, then wait for its run."""
     async def deny(self, id: str, *, reason: str) -> ApprovalView:
         """Refuse a tool call, and tell the model why."""
@@ -81,8 +84,12 @@ class AsyncApprovalsMethods(Namespace):
 
 @bind("calls")
 class AsyncCallsMethods(Namespace):
+    async def complete(self, key: str, *, detach: bool = False, result: Any = None) -> EventReceipt:
+        """Give a pending call its result."""
+    async def fail(self, key: str, *, detach: bool = False, reason: str) -> EventReceipt:
+        """Say that a pending call did not take effect."""
     async def list(self, *, limit: int = 50, cursor: str | None = None, run: str | None = None,
-            state: Literal["proposed", "accepted", "waiting", "running", "unknown", "succeeded", "failed", "errored", "refused"] | None = None) -> Page[CallView]:
+            state: Literal["proposed", "accepted", "waiting", "running", "pending", "unknown", "succeeded", "failed", "errored", "refused"] | None = None) -> Page[CallView]:
         """List tool calls, newest first."""
     async def resolve(self, id: str, *, happened: bool = False, did_not_happen: bool = False, result: Any = None,
             reason: str) -> CallRecord:
@@ -316,6 +323,15 @@ class AsyncProposalsMethods(Namespace):
         """Withdraw a proposal of yours, and erase its text."""
 
 
+@bind("questions")
+class AsyncQuestionsMethods(Namespace):
+    async def answer(self, id: str, text: str, *, detach: bool = False) -> QuestionView:
+        """Answer a question of your agent's, then wait for its run."""
+    async def list(self, *, limit: int = 50, cursor: str | None = None,
+            state: Literal["pending", "answered", "expired", "cancelled"] | Literal["all"] = "pending") -> Page[QuestionView]:
+        """List the questions that agents have asked, newest first."""
+
+
 @bind("runs")
 class AsyncRunsMethods(AsyncRunStreams):
     async def attachment(self, id: str, attachment: str) -> AttachmentContent:
@@ -363,6 +379,12 @@ class AsyncRunsMethods(AsyncRunStreams):
     async def resume(self, id: str) -> RunView: ...
     async def resume(self, id: str) -> RunView:
         """Lift a hold whose cause is gone, then wait."""
+    @overload
+    async def send(self, id: RunId[Output], text: str) -> TypedRunView[Output]: ...
+    @overload
+    async def send(self, id: str, text: str) -> RunView: ...
+    async def send(self, id: str, text: str) -> RunView:
+        """Add a message to a run of yours that is under way."""
     @overload
     async def show(self, id: RunId[Output]) -> TypedRunDetail[Output]: ...
     @overload
@@ -491,6 +513,7 @@ class AsyncProjectMethods(Namespace):
         self.outbox = AsyncOutboxMethods(call)
         self.procedures = AsyncProceduresMethods(call)
         self.proposals = AsyncProposalsMethods(call)
+        self.questions = AsyncQuestionsMethods(call)
         self.runs = AsyncRunsMethods(call)
         self.schedules = AsyncSchedulesMethods(call)
         self.sessions = AsyncSessionsMethods(call)

@@ -42,6 +42,8 @@ if TYPE_CHECKING:
     from counterfoil.runs.contract.activity import Summary, Timeline
     from counterfoil.runs.contract.approvals_and_calls import ApprovalView, CallRecord, CallView
     from counterfoil.runs.contract.attachments import AttachmentContent, AttachmentView
+    from counterfoil.runs.contract.call_events import EventReceipt
+    from counterfoil.runs.contract.questions import QuestionView
     from counterfoil.runs.contract.runs import (CalledTool, ContextView, Export, RecentRuns, Replay, RequestView,
             RunDetail, RunEvents, RunView, Verification)
     from counterfoil.runs.contract.stream import RunUpdates
@@ -68,7 +70,8 @@ class AnswersMethods(Namespace):
 
 @bind("approvals")
 class ApprovalsMethods(Namespace):
-    def approve(self, id: str, *, detach: bool = False) -> ApprovalView:
+    def approve(self, id: str, *, reason: str | None = None, arguments: Mapping[str, Any] | None = None,
+            detach: bool = False) -> ApprovalView:
         """Let one reviewed tool call proceed, then wait for its run."""
     def deny(self, id: str, *, reason: str) -> ApprovalView:
         """Refuse a tool call, and tell the model why."""
@@ -81,8 +84,12 @@ class ApprovalsMethods(Namespace):
 
 @bind("calls")
 class CallsMethods(Namespace):
+    def complete(self, key: str, *, detach: bool = False, result: Any = None) -> EventReceipt:
+        """Give a pending call its result."""
+    def fail(self, key: str, *, detach: bool = False, reason: str) -> EventReceipt:
+        """Say that a pending call did not take effect."""
     def list(self, *, limit: int = 50, cursor: str | None = None, run: str | None = None,
-            state: Literal["proposed", "accepted", "waiting", "running", "unknown", "succeeded", "failed", "errored", "refused"] | None = None) -> Page[CallView]:
+            state: Literal["proposed", "accepted", "waiting", "running", "pending", "unknown", "succeeded", "failed", "errored", "refused"] | None = None) -> Page[CallView]:
         """List tool calls, newest first."""
     def resolve(self, id: str, *, happened: bool = False, did_not_happen: bool = False, result: Any = None,
             reason: str) -> CallRecord:
@@ -312,6 +319,15 @@ class ProposalsMethods(Namespace):
         """Withdraw a proposal of yours, and erase its text."""
 
 
+@bind("questions")
+class QuestionsMethods(Namespace):
+    def answer(self, id: str, text: str, *, detach: bool = False) -> QuestionView:
+        """Answer a question of your agent's, then wait for its run."""
+    def list(self, *, limit: int = 50, cursor: str | None = None,
+            state: Literal["pending", "answered", "expired", "cancelled"] | Literal["all"] = "pending") -> Page[QuestionView]:
+        """List the questions that agents have asked, newest first."""
+
+
 @bind("runs")
 class RunsMethods(RunStreams):
     def attachment(self, id: str, attachment: str) -> AttachmentContent:
@@ -359,6 +375,12 @@ class RunsMethods(RunStreams):
     def resume(self, id: str) -> RunView: ...
     def resume(self, id: str) -> RunView:
         """Lift a hold whose cause is gone, then wait."""
+    @overload
+    def send(self, id: RunId[Output], text: str) -> TypedRunView[Output]: ...
+    @overload
+    def send(self, id: str, text: str) -> RunView: ...
+    def send(self, id: str, text: str) -> RunView:
+        """Add a message to a run of yours that is under way."""
     @overload
     def show(self, id: RunId[Output]) -> TypedRunDetail[Output]: ...
     @overload
@@ -487,6 +509,7 @@ class ProjectMethods(Namespace):
         self.outbox = OutboxMethods(call)
         self.procedures = ProceduresMethods(call)
         self.proposals = ProposalsMethods(call)
+        self.questions = QuestionsMethods(call)
         self.runs = RunsMethods(call)
         self.schedules = SchedulesMethods(call)
         self.sessions = SessionsMethods(call)

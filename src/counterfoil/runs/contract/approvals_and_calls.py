@@ -37,7 +37,9 @@ class LikeCall(View):
 
     @property
     def outcome(self) -> str:
-        return {"succeeded": "succeeded", "running": "is under way"}.get(self.state, "may have taken effect")
+        return {"succeeded": "succeeded", "running": "is under way", "pending": "is under way"}.get(
+            self.state, "may have taken effect"
+        )
 
 
 class ApprovalView(View):
@@ -50,6 +52,12 @@ class ApprovalView(View):
     digest: str
     group: str | None
     """Whose members may decide it. `None` asks the requester to confirm."""
+    count: int = 1
+    """How many different members of that group must approve the call. Each gets an approval of their own, in turn."""
+    given: int = 0
+    """How many of them had when this one was asked for."""
+    may_edit: list[str] = Field(default_factory=list)
+    """The arguments that its approver may change."""
     requester: str
     prompt: str
     """The request that led to the call."""
@@ -124,6 +132,8 @@ class CallRecord(CallView):
     receipt_id: str | None
     status_ref: str | None
     attempts: int
+    proposed_arguments: dict[str, Any] | None = None
+    """What the model asked for, if an approver then changed `arguments`."""
     approvals: list[ApprovalView]
     hooks: list[str]
     quotes_from: list[str]
@@ -152,6 +162,10 @@ class OneApproval(Contract):
 
 
 class ApproveCall(OneApproval):
+    reason: Reason | None = None
+    """A note for the record. With an edit, the model is told it too."""
+    arguments: Annotated[dict[str, Any] | None, JsonText()] = None
+    """New values for the arguments that you may edit. Any other approval of the call must then be given again."""
     detach: bool = False
     """Return once the decision is recorded, without waiting for the run."""
 

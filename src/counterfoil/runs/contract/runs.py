@@ -11,6 +11,7 @@ from counterfoil.kernel.clock import Duration
 from counterfoil.kernel.contract import Contract, Flag, JsonText, Name, Page, Paged, Positional, View
 from counterfoil.kernel.operation import OVERSEERS, Authenticated, Effect, Operation, Transactional, Verdict
 from counterfoil.runs.contract.approvals_and_calls import ApprovalView
+from counterfoil.runs.contract.questions import QuestionView
 from counterfoil.runs.state.states import State, verdict_of
 
 MAX_PROMPT_CHARACTERS = 1_000_000
@@ -47,7 +48,7 @@ class RunView(View):
     kind: str
     state: State
     reason: str | None
-    """A stable code for why it is held, failed or backing off."""
+    """A stable code for why it is waiting, held, failed or backing off."""
     detail: str | None
     hint: str | None
     owner: str
@@ -65,6 +66,8 @@ class RunView(View):
     usage: UsageView
     approvals: list[ApprovalView]
     """The pending ones, with those of its children."""
+    questions: list[QuestionView] = Field(default_factory=list)
+    """The same for questions."""
     unknown_calls: list[str]
     wake_at: datetime | None
     created_at: datetime
@@ -72,7 +75,7 @@ class RunView(View):
     quoted: Annotated[list[str], Field(exclude=True, repr=False)] = Field(default_factory=list)
 
     def quotes(self) -> list[str]:
-        return [*self.quoted, *(source for approval in self.approvals for source in approval.quotes())]
+        return [*self.quoted, *(source for asked in (*self.approvals, *self.questions) for source in asked.quotes())]
 
 
 class CalledTool(RunView):
@@ -219,6 +222,11 @@ class OneRun(Contract):
     """The run's id, or the start of it."""
 
 
+class SendMessage(OneRun):
+    text: Annotated[str, Field(min_length=1, max_length=MAX_PROMPT_CHARACTERS, pattern=r"\S"), Positional()]
+    """What to add. The model sees it at its next request."""
+
+
 class ListRuns(Paged):
     state: State | None = None
     """Only runs in this state."""
@@ -326,6 +334,16 @@ EVENTS = Operation(
     scope="runs:read",
     mode=Transactional,
     example=lambda: ListEvents(id="run_7f3a", cursor="4"),
+)
+SEND = Operation(
+    name="runs.send",
+    summary="Add a message to a run of yours that is under way.",
+    request=SendMessage,
+    result=RunView,
+    effect=Effect.WRITE,
+    scope="runs:write",
+    mode=Transactional,
+    example=lambda: SendMessage(id="run_7f3a", text="Use the Berlin address."),
 )
 WATCH = Operation(
     name="runs.watch",

@@ -21,6 +21,7 @@ OUTCOMES = {
     "errored": "it reported an error, and may or may not have taken effect",
     "unknown": "it is not known whether it took effect",
     "running": "it is under way",
+    "pending": "it has been sent, and its result is still to come",
     "lost": "it was sent, though a restore from a backup lost its record",
 }
 """Each state of a call that has been sent, in words for the model."""

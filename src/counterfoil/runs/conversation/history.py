@@ -126,7 +126,8 @@ def _as_shown(writer: RunWriter, call: Call) -> tuple[PartRef, bool]:
     result, limit = call.result.text, writer.manifest.limits.max_result_bytes
     if writer.contents.erased(result):
         return result, False  # A request that needs it holds the run, and a thread replaces it.
-    feedback = [ran.feedback for ran in call.hooks if ran.feedback and not writer.contents.erased(ran.feedback)]
+    asides = [*(edit.told for edit in call.edits), *(ran.feedback for ran in call.hooks)]
+    feedback = [each for each in asides if each and not writer.contents.erased(each)]
     spec = writer.manifest.tool(call.proposal.tool)
     whole = spec is not None and spec.kind == "skill"  # Half of a set of instructions is worse than none.
     if not _is_error(call) and not feedback and (whole or len(writer.contents.part(result).content) <= limit):

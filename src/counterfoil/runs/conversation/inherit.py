@@ -103,7 +103,8 @@ def fork_step(run: Run, at: int | None) -> int:
     if run.state is State.HELD and run.last_move.reason == "restored":
         message = f"{run.id} came out of a backup, and may have done more than its record shows."
         raise Conflict("run_restored", message, "Check what it did since the backup, then resume or cancel it.")
-    if run.delegating or (run.open_calls and run.state in (State.QUEUED, State.RUNNING)):
+    sent = any(call.child or (call.stage == "pending" and call.has_effect) for call in run.open_calls)
+    if sent or (run.open_calls and run.state in (State.QUEUED, State.RUNNING)):
         message = f"{run.id} is in the middle of its tool calls, so a fork might repeat one."
         raise Conflict("run_in_progress", message, "Wait for it to stop, or cancel it.")
     return step
@@ -114,7 +115,7 @@ def close_open_calls(source: RunWriter) -> None:
     run, caller = source.run, source.tx.caller
     if run.state in (State.HELD, State.WAITING):
         for call in run.open_calls:
-            if call.stage in ("proposed", "accepted"):
+            if call.stage in ("proposed", "accepted", "pending"):
                 source.finish(call, "refused", "This call did not run, because the run was forked first.", by=caller)
     if run.state is State.WAITING:
         source.move(State.HELD, _FORKED, by=caller)

@@ -1,23 +1,19 @@
 """Requests the approvals that a call needs, and checks in the dispatching commit that they still hold."""
 
-from datetime import timedelta
+from typing import Any
 
-from counterfoil.journal import outbox
 from counterfoil.journal.entries import Actor
 from counterfoil.kernel.digests import canonical, digest
-from counterfoil.kernel.errors import Error
 from counterfoil.kernel.ids import new_id
 from counterfoil.project.folder import Folder
+from counterfoil.runs.engine.announcements import APPROVAL_REQUESTED, announce
 from counterfoil.runs.state.entries import ApprovalDecided, ApprovalRequested
 from counterfoil.runs.state.fold import Approval, Call
 from counterfoil.runs.storage.access import may_act, may_decide
 from counterfoil.runs.storage.projections import issuers_of
 from counterfoil.runs.storage.separation_of_duties import as_requester, same_person
 from counterfoil.runs.storage.writer import RunWriter
-
-RequiredApprovals = dict[str | None, timedelta]
-
-APPROVAL_REQUESTED = "approval.requested"
+from counterfoil.tools.policy import Need, Needs
 
 
 def approval_digest(writer: RunWriter, call: Call) -> str:
@@ -37,37 +33,45 @@ def approval_digest(writer: RunWriter, call: Call) -> str:
     return digest(canonical(bound))
 
 
-def request_approvals(writer: RunWriter, folder: Folder, call: Call, needs: RequiredApprovals) -> None:
+def request_approvals(writer: RunWriter, folder: Folder, call: Call, needs: Needs) -> None:
     """Request each approval that is needed and has not been asked for yet."""
-    asked = {approval.request.group for approval in call.approvals}
-    for group, ttl in needs.items():
-        if group not in asked:
-            id, bound = new_id("apr"), approval_digest(writer, call)
-            writer.add(
-                ApprovalRequested(approval=id, call=call.id, group=group, digest=bound, expires_at=writer.tx.now + ttl)
-            )
-            if _may_notify(folder):
-                outbox.post(writer.tx, writer.run.tenant, APPROVAL_REQUESTED, id)
+    for group, need in needs.items():
+        asked = [approval for approval in call.approvals if approval.request.group == group]
+        if len(asked) < need.count and all(approval.state == "approved" for approval in asked):
+            request_one(writer, folder, call, group, need, given=len(asked))
 
 
-def _may_notify(folder: Folder) -> bool:
-    try:
-        return folder.settings().notify is not None
-    except Error:
-        return True  # The file is broken for now. The consumer reads it again.
+def request_one(
+    writer: RunWriter, folder: Folder, call: Call, group: str | None, need: Need, given: int = 0
+) -> Approval:
+    """The members of a quorum are asked one after another, so that each sees one approval to decide."""
+    id, may_edit = new_id("apr"), () if call.dispatches else tuple(sorted(need.may_edit))
+    terms: dict[str, Any] = {"given": given, "more": need.count - given - 1, "may_edit": may_edit}
+    bound, deadline = approval_digest(writer, call), writer.tx.now + need.ttl
+    writer.add(ApprovalRequested(approval=id, call=call.id, group=group, digest=bound, expires_at=deadline, **terms))
+    announce(writer, folder, APPROVAL_REQUESTED, id)
+    return writer.run.approvals[id]
+
+
+def request_next(writer: RunWriter, folder: Folder, approval: Approval) -> None:
+    """After one member of a quorum has approved, ask for the next. They all have the first one's deadline."""
+    request = approval.request
+    if request.more:
+        need = Need(request.expires_at - writer.tx.now, request.given + 1 + request.more, frozenset(request.may_edit))
+        request_one(writer, folder, writer.run.calls[request.call], request.group, need, request.given + 1)
 
 
 def expire(writer: RunWriter, approval: Approval) -> None:
     writer.add(ApprovalDecided(approval=approval.request.approval, verdict="expired", digest=approval.request.digest))
 
 
-def refusal_reason(writer: RunWriter, call: Call, needs: RequiredApprovals | None = None) -> str | None:
+def refusal_reason(writer: RunWriter, call: Call, needs: Needs | None = None) -> str | None:
     """Why the call's approvals rule it out for good, in words for the model. Records any expiry that it finds."""
     for approval in call.approvals:
         request, decision = approval.request, approval.decision
         deadline = request.expires_at
         if needs and request.group in needs:
-            deadline = min(deadline, approval.at + needs[request.group])
+            deadline = min(deadline, approval.at + needs[request.group].ttl)
         if approval.state in ("pending", "approved") and writer.tx.now >= deadline:  # The deadline is already too late.
             expire(writer, approval)
         if approval.state == "expired":

@@ -1,8 +1,8 @@
 """Runs that a call starts, and waits for.
 
-A parent has one child at a time, and does nothing until it ends. The child's limits are what was left of the parent's,
-and what it spends is then the parent's, so together they have one ledger. A waiting parent has no driver: each change
-of the child's state that matters to it queues it, in the same commit.
+A child's limits are what was left of the parent's, and what it spends is then the parent's, so together they have one
+ledger. Children that run together also share a pool, which none can overdraw. A waiting parent has no driver: each
+change of a child's state that matters to it queues it, in the same commit.
 """
 
 from dataclasses import dataclass, replace
@@ -12,7 +12,7 @@ from sqlalchemy import select
 from counterfoil.context.pinning import Choices, Pinned
 from counterfoil.journal.keys import Keyring
 from counterfoil.kernel import jsontext
-from counterfoil.kernel.errors import Error
+from counterfoil.kernel.errors import Corrupt, Error
 from counterfoil.kernel.ids import new_id
 from counterfoil.runs.engine.admission import NewRun, accept
 from counterfoil.runs.engine.runtime import Runtime
@@ -39,7 +39,7 @@ class Suspended(Exception):
     outcome: Outcome
 
 
-def call_agent(runtime: Runtime, writer: RunWriter, call: Call) -> Stop | None:
+def call_agent(runtime: Runtime, writer: RunWriter, call: Call) -> None:
     """Start the child in the commit that dispatches the call, so that the call's outcome is never unknown."""
     assert call.accepted is not None
     name, arguments = str(call.proposal.tool).removeprefix(PREFIX), call.accepted.arguments
@@ -47,7 +47,6 @@ def call_agent(runtime: Runtime, writer: RunWriter, call: Call) -> Stop | None:
     choices = Choices(agent=name, directory=writer.run.accepted.choices.directory)
     prompt = jsontext.well_formed(writer.contents.json(arguments)["prompt"])
     start(runtime.keys, writer, call, NewRun(Pinned(manifest), prompt, {}, choices, sources=[arguments.part]))
-    return wait_for_child(runtime, writer)
 
 
 def start(keys: Keyring, writer: RunWriter, call: Call, new_run: NewRun, place: int = 0) -> None:
@@ -65,7 +64,7 @@ def start(keys: Keyring, writer: RunWriter, call: Call, new_run: NewRun, place: 
         scopes = run.accepted.scopes
         writer.tx.caller = replace(owner, scopes=None if scopes is None else frozenset(scopes))
         priority = writer.tx.execute(select(runs.c.priority).where(runs.c.id == run.id)).scalar_one()
-        parent = e.Parent(run=run.id, call=call.id, depth=depth, limits=limits)
+        parent = e.Parent(run=run.id, call=call.id, depth=depth, limits=limits, pools=_pools(writer, call))
         labels = recorded_labels(writer.contents, run)
         new_run = replace(new_run, options={"priority": priority}, links={"parent": parent}, labels=labels)
         child = accept(writer.tx, keys, new_id("run"), new_run).run
@@ -73,10 +72,32 @@ def start(keys: Keyring, writer: RunWriter, call: Call, new_run: NewRun, place: 
         writer.tx.announce()
 
 
-def wait_for_child(runtime: Runtime, writer: RunWriter) -> Stop | None:
-    """How the run must wait for its child, if it has one that has not ended. One that has is taken into account."""
-    if (call := writer.run.delegating) is None:
-        return None
+def _pools(writer: RunWriter, call: Call) -> tuple[e.Pool, ...]:
+    """A pool is named for the first call of its reply, and is fixed when the first of its children starts."""
+    run, limits = writer.run, writer.manifest.limits
+    pools = run.accepted.parent.pools if run.accepted.parent else ()
+    together = [each for each in run.open_calls if str(each.proposal.tool).startswith(PREFIX)]
+    if len(together) < 2:
+        return pools
+    before = run.ledger_before_children or run.ledger
+    left = before.left_for(limits, limits)
+    assert isinstance(left, e.ChildLimits)
+    return (*pools, e.Pool(id=together[0].id, limits=left))
+
+
+def collect_children(runtime: Runtime, writer: RunWriter) -> list[Stop]:
+    """Take the children that have ended into account, and say how the run must wait for each of the others."""
+    waits = []
+    for call in writer.run.delegating:
+        try:
+            waits.append(_collect(runtime, writer, call))
+        except Corrupt:
+            if not writer.run.cancel_requested:  # A child that cannot be read does not keep its parent from ending.
+                raise
+    return [each for each in waits if each]
+
+
+def _collect(runtime: Runtime, writer: RunWriter, call: Call) -> Stop | None:
     assert call.child is not None
     snapshot = read_trusted(writer.tx, runtime.keys, call.child, writer.run.tenant)
     child = snapshot.run

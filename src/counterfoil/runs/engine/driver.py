@@ -12,14 +12,14 @@ from counterfoil.kernel.errors import Corrupt, Error, Invalid, Unavailable
 from counterfoil.kernel.event_loop import Wakeup
 from counterfoil.kernel.progress import Observer
 from counterfoil.kernel.shutdown import Shutdown
-from counterfoil.runs.conversation.history import add_results
+from counterfoil.runs.conversation.history import add_results, add_user_message
 from counterfoil.runs.engine import child_runs, finish
 from counterfoil.runs.engine.admission import Admission
 from counterfoil.runs.engine.kinds import Kind
 from counterfoil.runs.engine.lease import Lease, Replaced
 from counterfoil.runs.engine.model_turn import ModelTurns
 from counterfoil.runs.engine.runtime import Runtime
-from counterfoil.runs.engine.steps import MODEL, Step, StepPool, Stop
+from counterfoil.runs.engine.steps import MODEL, Step, StepPool, Stop, most_pressing
 from counterfoil.runs.engine.tool_scheduler import ToolScheduler
 from counterfoil.runs.engine.watcher import Renewal, Watch
 from counterfoil.runs.state.ledger import OverLimit
@@ -179,12 +179,19 @@ class Driver:
         self.model_turns.recover(writer)
 
     def _decide(self, writer: RunWriter) -> list[Step] | Stop:
-        try:
-            if waiting := child_runs.wait_for_child(self.lease.runtime, writer):
-                return waiting
-        except Corrupt:
-            if not writer.run.cancel_requested:  # A child that cannot be read does not keep its parent from ending.
-                raise
+        """A run with unfinished children neither ends nor goes back to the queue. It waits for them first."""
+        children, before = child_runs.collect_children(self.lease.runtime, writer), len(writer.run.delegating)
+        if children and writer.run.cancel_requested:
+            return most_pressing(children)
+        decided = self._decide_alone(writer, busy_children=sum(not each.state.stopped for each in children))
+        if len(writer.run.delegating) > before:
+            children = child_runs.collect_children(self.lease.runtime, writer)
+        if not children or (isinstance(decided, list) and (decided or self.pool)):
+            return decided
+        own = [decided] if isinstance(decided, Stop) and decided.state is State.WAITING else []
+        return most_pressing([*children, *own])
+
+    def _decide_alone(self, writer: RunWriter, busy_children: int) -> list[Step] | Stop:
         if writer.run.cancel_requested:
             self.pool.stop()
             self.tool_scheduler.recover(writer)
@@ -192,7 +199,7 @@ class Driver:
         if writer.run.crashes and writer.run.crashes >= self.lease.runtime.folder.settings().workers.max_attempts:
             return Stop(State.FAILED, finish.crash_loop(writer.run.crashes))
         try:
-            return self._advance(writer)
+            return self._advance(writer, busy_children)
         except ContentErased:
             return Stop(State.HELD, finish.content_erased(writer.run))
         except Corrupt as error:
@@ -201,7 +208,7 @@ class Driver:
             hint = f"{error.hint} The run is kept. Then: counterfoil runs resume {writer.run.id}"
             return Stop(State.QUEUED, Invalid(error.code, error.message, hint))
 
-    def _advance(self, writer: RunWriter) -> list[Step] | Stop:
+    def _advance(self, writer: RunWriter, busy_children: int) -> list[Step] | Stop:
         run = writer.run
         if not self._has_agents:
             code_agents.require(writer.manifest, self.lease.runtime.folder)
@@ -209,13 +216,15 @@ class Driver:
         if self.shutdown.issued and not all(call.settled for call in run.open_calls):
             return Stop(State.QUEUED)
         if run.open_calls:
-            decided = self.tool_scheduler.advance(writer)
-            if not all(call.settled for call in run.open_calls):
+            decided = self.tool_scheduler.advance(writer, busy_children)
+            if not all(call.settled and call.id not in self.pool for call in run.open_calls):
                 return decided
             if writer.manifest.model:
                 add_results(writer)
         if MODEL in self.pool:
             return []
+        for text in run.inbox.copy() if not run.summary_due else ():
+            add_user_message(writer, text)
         if ended := self.kind(writer.snapshot).proceed(writer):
             return ended
         if self.shutdown.issued:

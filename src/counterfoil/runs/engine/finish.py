@@ -8,6 +8,7 @@ from counterfoil.context.manifest import Manifest
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.errors import Error
 from counterfoil.runs.conversation.history import add_user_message, said_in
+from counterfoil.runs.engine.deferred_calls import give_up
 from counterfoil.runs.engine.model_turn import mark_lost
 from counterfoil.runs.engine.steps import Stop
 from counterfoil.runs.state.entries import Value
@@ -52,6 +53,8 @@ def stop(writer: RunWriter, how: Stop) -> None:
         for call in writer.run.open_calls:
             if call.stage in ("proposed", "accepted"):
                 writer.finish(call, "refused", f"This call did not run, because the run {_ENDED[how.state]}.")
+            elif call.stage == "pending":
+                give_up(writer, call, f"Its result had not come when the run {_ENDED[how.state]}.")
             elif call.stage == "unknown" and not call.has_effect:
                 writer.finish(call, "failed", f"This call has no result, because the run {_ENDED[how.state]}.")
     writer.move(how.state, how.problem, wait=how.wait, output=how.output)

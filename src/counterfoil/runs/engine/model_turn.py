@@ -36,7 +36,7 @@ from counterfoil.runs.state import ledger
 from counterfoil.runs.state.fold import Attempt
 from counterfoil.runs.state.states import State
 from counterfoil.runs.state.waits import Wait
-from counterfoil.runs.storage import daily_spend
+from counterfoil.runs.storage import daily_spend, pool_spend
 from counterfoil.runs.storage.access import OWNER_GONE, owner_of
 from counterfoil.runs.storage.writer import RunSnapshot, RunWriter
 
@@ -158,10 +158,16 @@ def reserve(writer: RunWriter, folder: Folder, model: ModelSettings, size: int, 
     cost = max(ledger.cost_of(reserved, model.price), ledger.cost_of(written, model.price))
     free = model.api == "scripted"
     priced = model.price is not None or free
-    if refusal := run.ledger.refusal(writer.manifest.limits, reserved, cost) or daily_spend.reserve(
+    over = run.ledger.refusal(writer.manifest.limits, reserved, cost) or pool_spend.refusal(
+        writer.tx, run, reserved, cost
+    )
+    if refusal := over or daily_spend.reserve(
         writer.tx, run.tenant, run.accepted.owner, budgets, ledger.total(reserved), cost if priced else None
     ):
         return refusal
+    pool_spend.add(
+        writer.tx, run, steps=int("body" not in what), model_calls=1, tokens=ledger.total(reserved), cost=cost
+    )
     number = len(run.attempts) + 1
     writer.add(e.ModelRequested(number=number, reserved=reserved, reserved_cost=cost, unpriced=not priced, **what))
     return run.attempts[-1]
@@ -178,6 +184,8 @@ def record_outcome(
     writer.add(outcome)
     usage, cost = ledger.charge_for(asked, outcome)
     tokens, cost = ledger.total(usage) - ledger.total(asked.reserved), cost - asked.reserved_cost
+    no_step = asked.body is None and isinstance(outcome, e.ModelFailed)
+    pool_spend.add(writer.tx, writer.run, steps=-no_step, model_calls=0, tokens=tokens, cost=cost)
     if tokens or cost:
         daily_spend.add(
             writer.tx,

@@ -42,6 +42,8 @@ def describe(run: Run, contents: Contents, recorded: Recorded) -> str:
         case e.RunMoved():
             state = entry.state.replace("_", " ").capitalize()
             return f"{state}: {_problem(contents, entry.detail)}" if entry.detail else f"{state}."
+        case e.MessageSent():
+            return f"A message from its owner: {one_line(contents.shown(entry.text))}"
         case e.CancelRequested():
             return "Asked to cancel."
         case e.ErasureNoted():
@@ -110,6 +112,16 @@ def _of_call(run: Run, contents: Contents, call: Call, recorded: Recorded) -> st
         case e.CallDispatched():
             arguments = contents.shown(call.accepted.arguments, None) if call.accepted else None
             return f"Calling {one_line(signature(tool, arguments))}"
+        case e.CallEdited():
+            return f"Edited to {one_line(signature(tool, contents.shown(entry.arguments, None)))}"
+        case e.CallDeferred():
+            until = f"{entry.deadline:%Y-%m-%d %H:%M:%S} UTC"
+            return f"{tool} ends at {until}." if entry.wait == "timer" else f"{tool} may wait until {until}."
+        case e.QuestionAsked():
+            return f"Asked {entry.question}: {one_line(contents.shown(entry.content, {'text': ERASED})['text'])}"
+        case e.QuestionAnswered():
+            said = f"was answered: {one_line(contents.shown(entry.answer))}" if entry.answer else "expired."
+            return f"{entry.question} {said}"
         case e.CallReferenced():
             return f"{tool} recorded {one_line(json.dumps(contents.shown(entry.references), ensure_ascii=False))}"
         case e.CallUnknown():

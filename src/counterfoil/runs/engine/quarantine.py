@@ -18,7 +18,7 @@ from counterfoil.runs.engine.runtime import Runtime
 from counterfoil.runs.state.entries import RunMoved
 from counterfoil.runs.state.states import MOVES, UNFINISHED, State
 from counterfoil.runs.storage import run_tree
-from counterfoil.runs.storage.tables import approvals, calls, runs
+from counterfoil.runs.storage.tables import approvals, calls, questions, runs
 from counterfoil.runs.storage.writer import edit_run, read_unchecked
 from counterfoil.store.transactions import Tx
 
@@ -51,15 +51,15 @@ def hold(runtime: Runtime, id: str, error: Corrupt) -> None:
                 writer.move(State.HELD, error)
 
 
-def cancel_unreadable(runtime: Runtime, caller: Caller, id: str) -> str | None:
-    """Cancel those of a run and its unfinished descendants that cannot be read. Returns the first of the rest."""
+def cancel_unreadable(runtime: Runtime, caller: Caller, id: str) -> list[str]:
+    """Cancel those of a run and its unfinished descendants that cannot be read. Returns the topmost of the rest."""
     with runtime.store.read() as tx:
         line = run_tree.active_branch(tx, id)
         lost = [row.id for row in line if row.state in (*UNFINISHED, State.CANCELLED) and _unreadable(tx, row.id)]
     for each in lost:
         with runtime.store.write(caller) as tx:
             _abandon(tx, runtime.keys, each)
-    return next((row.id for row in line if row.id not in lost), None)
+    return [row.id for row in line if row.id not in lost and (row.id == id or row.parent in lost)]
 
 
 def _abandon(tx: Tx, keys: Keyring, id: str) -> None:
@@ -71,7 +71,10 @@ def _abandon(tx: Tx, keys: Keyring, id: str) -> None:
     )
     its_calls = calls.update().where(calls.c.run == id)
     tx.execute(its_calls.where(calls.c.state.in_(("proposed", "accepted", "waiting"))).values(state="refused"))
-    tx.execute(its_calls.where(calls.c.state == "running").values(state="unknown"))
+    tx.execute(its_calls.where(calls.c.state.in_(("running", "pending"))).values(state="unknown"))
+    tx.execute(
+        questions.update().where(questions.c.run == id, questions.c.state == "pending").values(state="cancelled")
+    )
     tenant_chain.record_act(tx, keys, RunAbandoned(run=id))
 
 
@@ -88,5 +91,5 @@ def _mark(tx: Tx, keys: Keyring, id: str, state: State) -> bool:
     if row and row.parent:
         with suppress(Corrupt), edit_run(tx, keys, row.parent) as parent:
             if parent.run.state is not State.HELD:
-                parent.signal("child")  # Its driver finds the damage, and holds it too.
+                parent.signal()  # Its driver finds the damage, and holds it too.
     return row is not None

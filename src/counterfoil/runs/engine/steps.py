@@ -8,7 +8,7 @@ from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from contextvars import Context, ContextVar, copy_context
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import partial
 from math import inf
@@ -74,6 +74,21 @@ class Stop:
     problem: Error | None = None
     wait: Wait | None = None
     output: Value | None = None
+
+
+def most_pressing(stops: Sequence[Stop]) -> Stop:
+    """Of several reasons to stop, the one to show. The run wakes at the first of their deadlines."""
+    kinds = [None, "approval", "question", "child", "event", "timer"]
+    first = min(
+        stops, key=lambda stop: (_PRECEDENCE.index(stop.state), kinds.index(stop.wait.kind if stop.wait else None))
+    )
+    deadlines = [stop.wait.deadline for stop in stops if stop.wait and stop.wait.deadline]
+    if first.wait and deadlines and first.state is not State.HELD:
+        return replace(first, wait=replace(first.wait, deadline=min(deadlines)))
+    return first
+
+
+_PRECEDENCE = [State.RETRY_WAIT, State.HELD, State.FAILED, State.WAITING]
 
 
 @dataclass

@@ -18,6 +18,7 @@ from counterfoil.kernel.clock import format_duration
 from counterfoil.models.attachments import MeasuredAttachment
 from counterfoil.runs.engine.call_snapshot import CallSnapshot
 from counterfoil.runs.engine.child_runs import Suspended
+from counterfoil.runs.engine.deferred_calls import Deferral, defer
 from counterfoil.runs.engine.kinds import RunContext
 from counterfoil.runs.engine.lease import Replaced
 from counterfoil.runs.engine.process_lock import Holder
@@ -131,8 +132,10 @@ def invoke(
     def on_thread(stop: threading.Event) -> list[Outcome]:
         ctx = call_info.context(stop, unwanted)
         try:
-            result = _result_of(tool.invoke(ctx), call_info)
-            outcome = returned(result, result.measured(), ctx)
+            if isinstance(given := tool.invoke(ctx), Deferral):
+                outcome = defer(runtime, call_info.call_id, attempt, given)
+            else:
+                outcome = returned(result := _result_of(given, call_info), result.measured(), ctx)
         except BaseException as error:
             outcome = raised(error)
         crash_points.point("after_tool")
@@ -141,8 +144,11 @@ def invoke(
     async def on_loop(stop: threading.Event) -> list[Outcome]:
         ctx = call_info.context(stop, unwanted)
         try:
-            result = _result_of(await event_loop.with_its_threads(tool.invoke(ctx)), call_info)
-            outcome = returned(result, await asyncio.to_thread(result.measured) if result.attachments else (), ctx)
+            if isinstance(given := await event_loop.with_its_threads(tool.invoke(ctx)), Deferral):
+                outcome = defer(runtime, call_info.call_id, attempt, given)
+            else:
+                result = _result_of(given, call_info)
+                outcome = returned(result, await asyncio.to_thread(result.measured) if result.attachments else (), ctx)
         except BaseException as error:
             outcome = raised(error)
         if unseen and stop.is_set():

@@ -2,7 +2,6 @@
 
 import threading
 from dataclasses import dataclass, replace
-from datetime import timedelta
 from typing import Any
 
 from counterfoil.context.system_prompt import skill_tool
@@ -14,21 +13,22 @@ from counterfoil.runs.engine.runtime import Runtime
 from counterfoil.tools.hooks import load_hooks, results_hooked
 from counterfoil.tools.interface import Tool, ToolError
 from counterfoil.tools.listing import offered
-from counterfoil.tools.policy import approvals_needed, permits
+from counterfoil.tools.policy import Need, Needs, approvals_needed, permits
 from counterfoil.tools.schemas import Schema
 from counterfoil.tools.spec import ToolSpec
 from counterfoil.tools.toolbox import Changed, names_tool
 
 MAX_ARGUMENT_BYTES = 1024 * 1024
+CONFIRMATION = Need(ApprovalSettings().ttl)
 
 
 @dataclass(frozen=True)
 class Allowed:
-    """The call may run with `subject.arguments`, once `needs` are met."""
+    """The call may run with `call_info.arguments`, once `needs` are met."""
 
     call_info: CallSnapshot
     tool: Tool
-    needs: dict[str | None, timedelta]
+    needs: Needs
     hooks: tuple[str, ...] = ()
     feedback: str | None = None
     """From the hooks, for the model to read beside the result."""
@@ -63,7 +63,7 @@ def live_tool(runtime: Runtime, call_info: CallSnapshot) -> Tool | Changed:
 
 
 def needs_no_io(runtime: Runtime, spec: ToolSpec) -> bool:
-    """Whether screening would wait for nothing outside this process."""
+    """Whether its preflight would wait for nothing outside this process."""
     if any(rule.when for rule in spec.approvals):
         return False
     try:
@@ -97,7 +97,7 @@ def preflight(
         if proposed is not None:
             call_info = replace(call_info, arguments=_normalised(call_info, tool, _parsed(proposed)))
 
-        needs: dict[str | None, timedelta] = {}
+        needs: Needs = {}
         if hooks and (configured := load_hooks(runtime.folder)).apply_to("PreToolUse", call_info.spec):
             said = configured.before(call_info.spec, call_info.context(stop))
             ran, feedback = said.ran, said.feedback
@@ -111,7 +111,7 @@ def preflight(
                     return Refused("A hook wanted to change arguments that had already been accepted.", ran)
                 call_info = replace(call_info, arguments=final)
             if said.ask:
-                needs[None] = ApprovalSettings().ttl
+                needs[None] = CONFIRMATION
 
         if check and tool.check and (said_no := tool.check(call_info.context(stop))) not in (None, True):
             return Refused(said_no if isinstance(said_no, str) else "The tool's check refused this call.", ran)

@@ -1,7 +1,7 @@
 """Schedules a reply's tool calls, taking each from proposed, through preflight and approval, to settled.
 
-Reads run together. Any other call, and any that may start a child, runs alone, in the order that the model gave,
-though a call that is waiting for approval holds up no other.
+Reads run together, and so do calls of agents. Any other call runs alone, in the order that the model gave, though one
+that is waiting for an approval or an event holds up no other.
 """
 
 import threading
@@ -17,20 +17,27 @@ from counterfoil.kernel.errors import Error, suggest
 from counterfoil.kernel.ids import new_id
 from counterfoil.kernel.progress import Notice
 from counterfoil.models.contract import ProposedCall
-from counterfoil.project.settings import ApprovalSettings
 from counterfoil.runs.conversation import repeat_check
 from counterfoil.runs.conversation.history import said_in
-from counterfoil.runs.engine import approval_gate, child_runs, tool_executor, tool_preflight, unknown_outcome
+from counterfoil.runs.engine import (
+    approval_gate,
+    child_runs,
+    deferred_calls,
+    tool_executor,
+    tool_preflight,
+    unknown_outcome,
+)
 from counterfoil.runs.engine.call_snapshot import CallSnapshot
 from counterfoil.runs.engine.kinds import Kind
 from counterfoil.runs.engine.lease import Lease
 from counterfoil.runs.engine.progress import one_line
-from counterfoil.runs.engine.steps import Outcome, Step, StepPool, Stop
+from counterfoil.runs.engine.steps import Outcome, Step, StepPool, Stop, most_pressing
 from counterfoil.runs.engine.tool_preflight import Allowed, PreflightResult, Refused
 from counterfoil.runs.state import entries as e
 from counterfoil.runs.state.fold import Call
 from counterfoil.runs.state.states import State
 from counterfoil.runs.state.waits import Wait
+from counterfoil.runs.storage import event_keys
 from counterfoil.runs.storage.access import OWNER_GONE, former_owner, owner_of
 from counterfoil.runs.storage.labels import recorded_labels
 from counterfoil.runs.storage.writer import RunSnapshot, RunWriter
@@ -38,12 +45,11 @@ from counterfoil.tools.policy import permits
 from counterfoil.tools.toolbox import Changed
 
 MAX_CALLS_PER_REPLY = 64
+MAX_CHILDREN_AT_ONCE = 8
 MAX_TOOL_FAILURES = 3
 RETRY_PAUSE_SECONDS = 0.2
 PREFLIGHT_ALLOWANCE = timedelta(minutes=2)
 """For starting a server and for hooks, on top of the tool's own time-out for its check."""
-
-_STOP_PRECEDENCE = [State.RETRY_WAIT, State.HELD, State.FAILED, State.WAITING]
 
 
 class ToolScheduler:
@@ -83,7 +89,7 @@ class ToolScheduler:
                         )
 
         await self._pool.if_thread_free(vet_the_rest)
-        record = partial(partial, self._record_preflight, attempts=0, first=True)
+        record = partial(partial, self._record_preflight, version=0, first=True)
         return [record(call_id=each.call, verdict=verdicts[each.call]) for each, _ in proposed if each.call in verdicts]
 
     def recover(self, writer: RunWriter) -> None:
@@ -94,32 +100,35 @@ class ToolScheduler:
                     writer, call_id=call.id, attempt=call.dispatches, cause="crash", detail=detail
                 )
 
-    def advance(self, writer: RunWriter) -> list[Step] | Stop:
+    def advance(self, writer: RunWriter, busy_children: int = 0) -> list[Step] | Stop:
+        """A call that is waiting for its child is left alone."""
         allowed, self._allowed = self._allowed, {}
         unsettled = [call for call in writer.run.open_calls if not call.settled]
         owner = owner_of(writer) if unsettled else None
         ahead = [call for call in unsettled if call.stage in ("running", "unknown")]
         steps, stops = [], []
         for call in unsettled:
-            if call.id not in self._pool:
+            if call.id not in self._pool and not call.child:
                 # A call that is being repeated already has the floor: whatever it conflicts with has been kept waiting.
                 free = call.stage == "unknown" or not any(_conflict(writer, call, other) for other in ahead)
-                move = self._move(writer, call, owner, allowed.get(call.id), free)
+                move = self._move(
+                    writer, call, owner, allowed.get(call.id), free and busy_children < MAX_CHILDREN_AT_ONCE
+                )
+                busy_children += call.child is not None
                 steps += [move] if isinstance(move, Step) else []
                 stops += [move] if isinstance(move, Stop) else []
-            if not call.settled and call.state != "waiting":
+            if not call.settled and call.state != "waiting" and not _awaits_event(call):
                 ahead.append(call)
         if steps or not stops:
             return steps
-        return min(
-            stops,
-            key=lambda stop: (_STOP_PRECEDENCE.index(stop.state), (stop.wait and stop.wait.deadline) or writer.tx.now),
-        )
+        return most_pressing(stops)
 
     def _move(
         self, writer: RunWriter, call: Call, owner: Caller | None, allowed: Allowed | None, free: bool
     ) -> Step | Stop | None:
         """The next thing to do for a call. `None` if it has just been settled, or must wait its turn."""
+        if call.stage == "pending" and ((stop := deferred_calls.advance(self._runtime, writer, call)) or call.settled):
+            return stop
         if call.finished is not None:
             call_info = self._snapshot_of(writer, call, owner)
             return tool_executor.run_hooks_after(self._runtime, call_info, writer.contents.value(call.finished.result))
@@ -161,7 +170,7 @@ class ToolScheduler:
             # An attempt that may have taken effect may itself have changed what the check looks at.
             check=not call.in_doubt,
         )
-        record = partial(self._record_preflight, call_id=call.id, attempts=call.dispatches, first=first)
+        record = partial(self._record_preflight, call_id=call.id, version=_version(call), first=first)
 
         def work(stop: threading.Event) -> list[Outcome]:
             stop.wait(pause * RETRY_PAUSE_SECONDS)
@@ -171,10 +180,10 @@ class ToolScheduler:
         return Step(call.id, work, call_info.spec.timeout + PREFLIGHT_ALLOWANCE, late)
 
     def _record_preflight(
-        self, writer: RunWriter, *, call_id: str, attempts: int, first: bool, verdict: PreflightResult
+        self, writer: RunWriter, *, call_id: str, version: int, first: bool, verdict: PreflightResult
     ) -> None:
         call = writer.run.calls[call_id]
-        if call.finished or call.dispatches != attempts or first != (call.stage == "proposed"):
+        if call.finished or _version(call) != version or first != (call.stage == "proposed"):
             return
         if isinstance(verdict, Changed):
             self._changed[call_id] = verdict
@@ -207,7 +216,7 @@ class ToolScheduler:
                 repeat_check.give_earlier_result(writer, self._runtime.keys, call_info.owner, call, repeat.of)
                 return
             if repeat.of.in_doubt and not verdict.needs:
-                verdict = replace(verdict, needs={None: ApprovalSettings().ttl})
+                verdict = replace(verdict, needs={None: tool_preflight.CONFIRMATION})
         if first:
             approval_gate.request_approvals(writer, self._runtime.folder, call, verdict.needs)
         if not (first and verdict.tool.check):
@@ -223,7 +232,10 @@ class ToolScheduler:
             timeout = min(timeout, writer.run.ledger.time_left(writer.manifest.limits) or timeout)
         writer.add(e.CallDispatched(call=call.id, deadline=writer.tx.now + timeout))
         if call_info.spec.kind == "agent":
-            return child_runs.call_agent(self._runtime, writer, call)
+            child_runs.call_agent(self._runtime, writer, call)
+            return None
+        if tool.may_defer:  # Its event may come before it has returned.
+            event_keys.take(writer.tx, writer.run.tenant, call_info.key, call)
         return tool_executor.invoke(self._runtime, self._lease.holder, call_info, tool, call.dispatches, timeout)
 
     def _refuse(self, writer: RunWriter, call: Call, why: str) -> None:
@@ -287,8 +299,19 @@ class ToolScheduler:
 
 
 def _conflict(writer: RunWriter, call: Call, other: Call) -> bool:
-    specs = (writer.manifest.tool(each.proposal.tool) for each in (call, other))
-    return any(spec is not None and (spec.effect != "read" or spec.kind in ("agent", "builtin")) for spec in specs)
+    specs = [spec for each in (call, other) if (spec := writer.manifest.tool(each.proposal.tool))]
+    if all(spec.kind == "agent" for spec in specs):
+        return False
+    return any(spec.effect != "read" or spec.kind in ("agent", "builtin") for spec in specs)
+
+
+def _awaits_event(call: Call) -> bool:
+    return call.stage == "pending" and call.deferred is not None and call.deferred.wait == "event"
+
+
+def _version(call: Call) -> int:
+    """A preflight says nothing of a call that has been sent or edited since."""
+    return call.dispatches + len(call.edits)
 
 
 def _proposed_arguments(writer: RunWriter, call: Call) -> str:

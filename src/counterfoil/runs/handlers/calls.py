@@ -65,6 +65,7 @@ def show(tx: Tx, request: OneCall) -> CallRecord:
         receipt_id=references.get("receipt_id"),
         status_ref=references.get("status_ref"),
         attempts=call.dispatches,
+        proposed_arguments=contents.shown(call.proposed_arguments, None),
         approvals=approvals_where(tx, approvals.c.run == row.run, approvals.c.call == row.id),
         hooks=[hook for ran in call.hooks for hook in ran.hooks],
         quotes_from=list(finished.quotes) if finished else [],
@@ -73,7 +74,11 @@ def show(tx: Tx, request: OneCall) -> CallRecord:
         resolution=_resolution(tx, contents, call),
         may_resolve=call.in_doubt and acts and may_resolve(tx.caller, row.owner, groups, row.issuers),
         run_state=snapshot.run.state,
-        quoted=[ref.part for ref in (accepted and accepted.arguments, result and result.text) if ref],
+        quoted=[
+            ref.part
+            for ref in (accepted and accepted.arguments, call.proposed_arguments, result and result.text)
+            if ref
+        ],
     )
 
 

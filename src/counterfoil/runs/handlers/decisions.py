@@ -1,6 +1,7 @@
 """Approves, denies and resolves calls. Each decision is made under the run's lock, so of two that race, one wins."""
 
 from contextlib import suppress
+from functools import partial
 from typing import Any, Literal
 
 from sqlalchemy import Row
@@ -8,10 +9,9 @@ from sqlalchemy import Row
 from counterfoil.journal.entries import Actor, damaged
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.caller import Caller
-from counterfoil.kernel.errors import Conflict, Error, Forbidden, Interrupted, Invalid
-from counterfoil.kernel.event_loop import blocking
-from counterfoil.kernel.progress import unobserved
+from counterfoil.kernel.errors import Conflict, Error, Forbidden, Invalid
 from counterfoil.kernel.waiter import Deferred, Waiter
+from counterfoil.project.folder import Folder
 from counterfoil.runs.contract.approvals_and_calls import (
     ApprovalView,
     ApproveCall,
@@ -21,26 +21,24 @@ from counterfoil.runs.contract.approvals_and_calls import (
     ResolveCall,
 )
 from counterfoil.runs.engine import approval_gate, unknown_outcome
+from counterfoil.runs.engine.announcements import APPROVAL_DECIDED, announce
 from counterfoil.runs.engine.runtime import Runtime
 from counterfoil.runs.engine.tool_executor import reconciled_result
-from counterfoil.runs.handlers import calls, lists
-from counterfoil.runs.handlers.wait import RunWait
+from counterfoil.runs.handlers import approval_edits, calls, lists
+from counterfoil.runs.handlers.wait import root_wait
 from counterfoil.runs.state.entries import ApprovalDecided, CallResolved
-from counterfoil.runs.state.fold import Approval
+from counterfoil.runs.state.fold import Approval, Run
 from counterfoil.runs.state.states import State
-from counterfoil.runs.storage import run_tree
 from counterfoil.runs.storage.access import find_approval, find_call, may_act, may_decide, may_read, may_resolve
 from counterfoil.runs.storage.separation_of_duties import Separation
-from counterfoil.runs.storage.writer import RunWriter, edit_run
+from counterfoil.runs.storage.writer import RunWriter, edit_run, read_trusted
 from counterfoil.store.transactions import Tx
 
 
 def approve(runtime: Runtime, caller: Caller, waiter: Waiter, request: ApproveCall) -> Deferred[ApprovalView]:
-    approval, owner = _decide(runtime, caller, request.id, "approved", None)
-    with runtime.store.read() as tx:
-        root = run_tree.root_of(tx, approval.run)
+    approval, owner = _decide(runtime, caller, request.id, "approved", request.reason, request.arguments)
     # An approver may see the call and the request that led to it, but not the rest of the run.
-    wait = RunWait(runtime, waiter, root, observe=None if may_read(caller, owner) else unobserved)
+    wait = root_wait(runtime, waiter, approval.run, observed=may_read(caller, owner))
 
     async def carried_out() -> ApprovalView:
         if approval.state == "expired":
@@ -50,13 +48,7 @@ def approve(runtime: Runtime, caller: Caller, waiter: Waiter, request: ApproveCa
             raise _expired(approval.id)
         if request.detach:
             return approval
-        try:
-            await wait.until_stopped()
-        except KeyboardInterrupt:
-            raise Interrupted(await blocking(_now, runtime, caller, approval.id)) from None
-        except Error as error:
-            raise type(error)(error.code, f"The approval is recorded. {error.message}", error.hint) from error
-        return await blocking(_now, runtime, caller, approval.id)
+        return await wait.after_signal("approval", partial(_now, runtime, caller, approval.id))
 
     return carried_out()
 
@@ -100,37 +92,68 @@ def resolve(tx: Tx, runtime: Runtime, request: ResolveCall) -> CallRecord:
 
 
 def _decide(
-    runtime: Runtime, caller: Caller, id: str, verdict: Literal["approved", "denied"], reason: str | None
+    runtime: Runtime,
+    caller: Caller,
+    id: str,
+    verdict: Literal["approved", "denied"],
+    reason: str | None,
+    changes: dict[str, Any] | None = None,
 ) -> tuple[ApprovalView, str]:
     """Record a decision or, if it comes too late, the expiry. Returns the approval and its requester's id."""
     with runtime.store.read(caller) as tx:
         row = find_approval(tx, id)
-    if row.state == "cancelled":  # Its chain may not say so, if that was damaged when the run was cancelled.
-        raise _decided(row.id, row.state)
+        if row.state == "cancelled":  # Its chain may not say so, if that was damaged when the run was cancelled.
+            raise _decided(row.id, row.state)
+        if changes:
+            snapshot = read_trusted(tx, runtime.keys, row.run, row.tenant)
+            proposed = approval_edits.propose(runtime, tx, snapshot, _to_decide(tx, snapshot.run, row.id), changes)
+    edit = approval_edits.check(runtime, proposed) if changes and proposed else None
     with runtime.store.write(caller) as tx:
         with edit_run(tx, runtime.keys, row.run) as writer:
-            approval, owner = writer.run.approvals[row.id], writer.run.accepted.owner
-            request, decider = approval.request, may_act(tx, caller.id)
-            if decider is None or not may_decide(decider, owner, request.group):
-                raise _not_an_approver(row.id, request.group)
-            if approval.state == "expired":
-                raise _expired(row.id)
-            if approval.state != "pending":
-                raise _decided(row.id, approval.state)
-
-            if tx.now >= request.expires_at:
+            approval = _to_decide(tx, writer.run, row.id)
+            if tx.now >= approval.request.expires_at:
                 approval_gate.expire(writer, approval)
             else:
                 if verdict == "approved":
-                    _check_shown(row, writer, approval)
-                    if objection := Separation(tx, [row]).objection(row, Actor.of(caller)):
-                        raise objection
-                said = None if reason is None else writer.put(reason)
-                writer.add(
-                    ApprovalDecided(approval=row.id, verdict=verdict, digest=request.digest, reason=said), caller
-                )
-            writer.signal("approval", by=caller)
-        return lists.approval_by_id(tx, row.id), owner
+                    _check_approver(writer, approval, editing=edit is not None)
+                if edit:
+                    approval = approval_edits.record(writer, runtime.folder, approval, edit, reason)
+                _record(writer, runtime.folder, approval, verdict, reason)
+            writer.signal(by=caller)
+        return lists.approval_by_id(tx, approval.request.approval), writer.run.accepted.owner
+
+
+def _to_decide(tx: Tx, run: Run, id: str) -> Approval:
+    """The pending approval that the caller may decide. In a quorum, one that has been given leads on to the next."""
+    approval = run.approvals[id]
+    group, decider = approval.request.group, may_act(tx, tx.caller.id)
+    if decider is None or not may_decide(decider, run.accepted.owner, group):
+        raise _not_an_approver(id, group)
+    if approval.state == "approved" and approval.request.more:
+        approval = [each for each in run.calls[approval.request.call].approvals if each.request.group == group][-1]
+    if approval.state == "expired":
+        raise _expired(id)
+    if approval.state != "pending":
+        raise _decided(id, approval.state)
+    return approval
+
+
+def _check_approver(writer: RunWriter, approval: Approval, *, editing: bool) -> None:
+    tx, row = writer.tx, find_approval(writer.tx, approval.request.approval)
+    _check_shown(row, writer, approval)
+    if objection := Separation(tx, [row], afresh=editing).objection(row, Actor.of(tx.caller)):
+        raise objection
+
+
+def _record(
+    writer: RunWriter, folder: Folder, approval: Approval, verdict: Literal["approved", "denied"], reason: str | None
+) -> None:
+    id, said = approval.request.approval, None if reason is None else writer.put(reason)
+    decided = ApprovalDecided(approval=id, verdict=verdict, digest=approval.request.digest, reason=said)
+    writer.add(decided, writer.tx.caller)
+    announce(writer, folder, APPROVAL_DECIDED, id)
+    if verdict == "approved":
+        approval_gate.request_next(writer, folder, approval)
 
 
 def _check_shown(row: Row[*tuple[Any, ...]], writer: RunWriter, approval: Approval) -> None:

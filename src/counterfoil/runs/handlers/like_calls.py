@@ -13,7 +13,7 @@ from counterfoil.runs.storage.tables import calls, lost_writes, runs
 from counterfoil.store.transactions import Tx
 
 MAX_SHOWN = 20
-_MAY_HAVE_ACTED = ("succeeded", "running", "unknown", "errored")
+_MAY_HAVE_ACTED = ("succeeded", "running", "pending", "unknown", "errored")
 
 
 class LikeCalls:

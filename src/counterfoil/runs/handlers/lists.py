@@ -15,6 +15,7 @@ from counterfoil.runs.contract.approvals_and_calls import DENY, ApprovalView, Li
 from counterfoil.runs.contract.runs import ListRecent, ListRuns, RecentRuns, RunView
 from counterfoil.runs.engine.runtime import Runtime
 from counterfoil.runs.handlers.like_calls import LikeCalls
+from counterfoil.runs.handlers.question_views import pending_questions
 from counterfoil.runs.state.entries import RunMoved
 from counterfoil.runs.state.states import State
 from counterfoil.runs.storage import run_tree
@@ -82,6 +83,7 @@ def run_views(tx: Tx, rows: Rows) -> list[RunView]:
     asking = {row.run for row in tx.run_in(_ASKING, ids)}
     pending = approvals_where(tx, approvals.c.run.in_(asking), _in_state(tx, "pending")) if asking else []
     unknown = tx.run_in(_IN_DOUBT, ids)
+    unanswered = pending_questions(tx, [row.id for row in (*rows, *below) if not State(row.state).final])
     names, contents = names_of(tx, (row.owner for row in rows)), Contents(tx, tx.caller.tenant)
     labels = listed_labels(tx, (row.id for row in rows))
     moves = [RunMoved.model_validate(row.last_move) for row in rows]
@@ -110,7 +112,7 @@ def run_views(tx: Tx, rows: Rows) -> list[RunView]:
             told = problem.get("message") if move.reason == RECORD_DAMAGED else None
             problem = {"message": told or damage, "hint": hint}
         worked_out = {
-            "reason": RECORD_DAMAGED if damage else move.reason,
+            "reason": RECORD_DAMAGED if damage else _reason(move),
             "detail": problem.get("message"),
             "hint": problem.get("hint"),
             "owner": names[row.owner],
@@ -119,12 +121,18 @@ def run_views(tx: Tx, rows: Rows) -> list[RunView]:
             "output": contents.value(move.output),
             "output_attachments": [each.content.part for each in move.output.attachments] if move.output else [],
             "approvals": asked,
+            "questions": [question for question in unanswered if question.run in theirs],
             "unknown_calls": [call.id for call in unknown if call.run in theirs],
             "wake_at": move.wake_at,
             "quoted": [ref.part for ref in refs if ref],
         }
         views.append(RunView(**row._asdict() | worked_out))
     return views
+
+
+def _reason(move: RunMoved) -> str | None:
+    """A wait for an approval is recorded with none."""
+    return move.reason or ("approval" if move.state is State.WAITING else None)
 
 
 def list_approvals(tx: Tx, request: ListApprovals) -> Page[ApprovalView]:
@@ -159,19 +167,25 @@ def _approval_views(tx: Tx, rows: Rows) -> list[ApprovalView]:
         return []
     names = names_of(tx, (user for row in rows for user in (row.owner, row.decided_by, *(row.decided_issuers or ()))))
     contents = Contents(tx, tx.caller.tenant)
-    shown = {row.id: [ref and PartRef(**ref) for ref in (row.arguments, row.prompt, row.reason)] for row in rows}
+    shown = {
+        row.id: [ref and PartRef(**ref) for ref in (row.earlier_arguments or row.arguments, row.prompt, row.reason)]
+        for row in rows
+    }
     contents.fetch(ref for refs in shown.values() for ref in refs)
     pending = [row for row in rows if row.state == "pending" and tx.now < row.expires_at]
     separation, earlier = Separation(tx, pending), LikeCalls(tx, contents, pending)
     acts = DENY.allows(tx.caller.role) and tx.caller.holds(DENY.scope)
 
     def view(row: Row[*tuple[Any, ...]]) -> ApprovalView:
-        arguments, prompt, reason = shown[row.id]
+        (arguments, prompt, reason), terms = shown[row.id], row.terms or {}
         state = "expired" if row.state == "pending" and row.expires_at <= tx.now else row.state
         damage = _damage(row, row.run, contents, [arguments, prompt])
         worked_out = {
             "arguments": contents.shown(arguments, None),
             "group": row.group_name,
+            "count": terms.get("given", 0) + 1 + terms.get("more", 0),
+            "given": terms.get("given", 0),
+            "may_edit": terms.get("may_edit", []),
             "requester": names[row.owner],
             "prompt": contents.shown(prompt),
             "state": state,

@@ -39,7 +39,7 @@ def timeline(tx: Tx, request: ListEvents) -> Timeline:
     page = later[: request.limit]
 
     events = {each.seq: each for each in events_of(tx, run, [each for group in page for each in group], contents)}
-    calls = [call.id for group in page if (call := run.call_of(group[0])) and call.approvals]
+    calls = [call.id for group in page if (call := run.call_of(group[0])) and (call.approvals or call.edits)]
     asked = approvals_where(tx, approvals.c.run == run.id, approvals.c.call.in_(calls)) if calls else []
 
     def span(group: list[Recorded]) -> Span:

@@ -29,7 +29,7 @@ from counterfoil.runs.handlers.instruction_access import require_reader
 from counterfoil.runs.state.entries import RunAccepted
 from counterfoil.runs.storage import projections
 from counterfoil.runs.storage.access import find_run
-from counterfoil.runs.storage.tables import approvals, calls, runs
+from counterfoil.runs.storage.tables import approvals, calls, questions, runs
 from counterfoil.runs.storage.writer import fold
 from counterfoil.store.transactions import Tx
 
@@ -176,6 +176,7 @@ def _check_index(tx: Tx, checked: Checked) -> None:
         (runs, runs.c.id, [projections.run_row(run) | began]),
         (calls, calls.c.run, [projections.call_row(run, call) for call in run.calls.values()]),
         (approvals, approvals.c.run, [projections.approval_row(run, approval) for approval in run.approvals.values()]),
+        (questions, questions.c.run, [projections.question_row(run, each) for each in run.questions.values()]),
     ]
     for table, column, rows in expected:
         stored = {row.id: row._asdict() for row in tx.execute(select(table).where(column == id))}

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from math import inf
@@ -14,7 +14,7 @@ from counterfoil.journal import outbox
 from counterfoil.kernel.caller import Caller
 from counterfoil.kernel.errors import Error, Interrupted, Invalid
 from counterfoil.kernel.event_loop import blocking
-from counterfoil.kernel.progress import Observer, notices_only
+from counterfoil.kernel.progress import Observer, notices_only, unobserved
 from counterfoil.kernel.threads import ThreadPool
 from counterfoil.kernel.waiter import Waiter
 from counterfoil.runs.contract.runs import RunView
@@ -66,8 +66,8 @@ async def start_and_wait(
 class _Look(NamedTuple):
     line: list[Any]
     """The rows of the run and of its unfinished descendants."""
-    free: str | None
-    """The deepest of them that a driver may take."""
+    free: list[str]
+    """Those that a driver may take, and that have no such child."""
     stopped: bool
     has_messages: bool
     view: RunView | None
@@ -100,6 +100,16 @@ class RunWait:
 
         return await self._retrying_outages(partial(blocking, read))
 
+    async def after_signal(self, what: str, read: Callable[[], T]) -> T:
+        """Wait for the run after recording something that it waited for, and then `read` the reply."""
+        try:
+            await self.until_stopped()
+        except KeyboardInterrupt:
+            raise Interrupted(await blocking(read)) from None
+        except Error as error:
+            raise type(error)(error.code, f"The {what} is recorded. {error.message}", error.hint) from error
+        return await blocking(read)
+
     async def until_stopped(
         self, admission: Admission | None = None, *, patience: float = inf, viewer: Caller | None = None
     ) -> RunView | None:
@@ -115,14 +125,25 @@ class RunWait:
                 raise
 
     async def _follow(self, give_up: float, viewer: Caller | None) -> RunView | None:
-        waiter = self._waiter
-        while True:
-            waiter.raise_if_interrupted()
-            look = await blocking(self._look, viewer)
-            if look.free and waiter.drives and not waiter.shutdown.issued:
-                await self._drive_or_leave(look.free)
-            elif look.stopped or time.monotonic() >= give_up or not await self._pause(look, give_up):
-                break
+        waiter, driving = self._waiter, dict[str, asyncio.Task[None]]()
+        try:
+            while True:
+                waiter.raise_if_interrupted()
+                for id in [id for id, task in driving.items() if task.done()]:
+                    driving.pop(id).result()
+                look = await blocking(self._look, viewer)
+                for id in look.free if waiter.drives and not waiter.shutdown.issued else ():
+                    if id not in driving:
+                        driving[id] = asyncio.create_task(self._drive(id))
+                        driving[id].add_done_callback(lambda _: waiter.wake())
+                if not driving and (look.stopped or time.monotonic() >= give_up):
+                    break
+                if not await self._pause(look, inf if driving else give_up, driving):
+                    if not driving:
+                        break
+                    await asyncio.wait(driving.values())
+        finally:
+            await asyncio.gather(*driving.values(), return_exceptions=True)
         if look.has_messages:
             drain = partial(outbox.drain, self._runtime.store, self._runtime.consumers, subject=self._id)
             await asyncio.wrap_future(_DELIVERIES.submit(partial(drain, overtake=[EPISODE])))
@@ -130,13 +151,14 @@ class RunWait:
 
     def _look(self, viewer: Caller | None) -> _Look:
         with self._runtime.store.read(viewer) as tx:
-            row, *below = line = run_tree.active_branch(tx, self._id)
-            deepest_first = [] if row.state == State.HELD else [*reversed(below), row]
-            free = next((each.id for each in deepest_first if may_take(tx, self._runtime.folder, each)), None)
+            line = run_tree.active_branch(tx, self._id)
+            row = line[0]
+            free = [each for each in line if row.state != State.HELD and may_take(tx, self._runtime.folder, each)]
+            parents = {each.parent for each in free}
             if not (stopped := State(row.state).stopped and not free):
-                return _Look(line, free, stopped, False, None)
+                return _Look(line, [each.id for each in free if each.id not in parents], stopped, False, None)
             view = run_views(tx, [row])[0] if viewer else None
-            return _Look(line, free, stopped, outbox.has_messages(tx, self._id), view)
+            return _Look(line, [], stopped, outbox.has_messages(tx, self._id), view)
 
     async def _drive_or_leave(self, id: str) -> None:
         """If this process lacks the run's agent and a worker has it, wait for that worker instead."""
@@ -164,7 +186,7 @@ class RunWait:
                 with self._naming_the_run():
                     await driver.drive()
 
-    async def _pause(self, look: _Look, give_up: float) -> bool:
+    async def _pause(self, look: _Look, give_up: float, driven_here: Collection[str]) -> bool:
         """Sleep until the watcher sees something that would make the next look differ from this one."""
         waiter, states = self._waiter, {row.id: row.state for row in look.line}
 
@@ -177,7 +199,7 @@ class RunWait:
             if wakes:
                 waiter.wake()
 
-        watched = states.keys() if waiter.drives else {self._id, look.free or self._id}
+        watched = states.keys() - driven_here if waiter.drives else {self._id, *look.free}
         with self._runtime.watcher.watching(Watch(watched, see)):
             return await waiter.pause(min(BACKSTOP_SECONDS, give_up - time.monotonic()))
 
@@ -207,6 +229,12 @@ class RunWait:
             unexpected = Error("internal_error", "The wait failed unexpectedly.", "The log has the cause.")
             unexpected.name_run(self._id)
             raise unexpected from error
+
+
+def root_wait(runtime: Runtime, waiter: Waiter, id: str, *, observed: bool) -> RunWait:
+    """For the whole family of a run, which may be a child."""
+    with runtime.store.read() as tx:
+        return RunWait(runtime, waiter, run_tree.root_of(tx, id), observe=None if observed else unobserved)
 
 
 def change_branch(runtime: Runtime, id: str, change: Callable[[RunWriter], None]) -> None:

@@ -145,6 +145,13 @@ class Fork(Record):
     step: int
 
 
+class Pool(Record):
+    """What a run had left when it started several children together. They and their descendants spend from it."""
+
+    id: str
+    limits: ChildLimits
+
+
 class Parent(Record):
     run: str
     call: str
@@ -152,6 +159,7 @@ class Parent(Record):
     """1 for the child of a run that has no parent."""
     limits: ChildLimits
     """In place of the manifest's: the child's own, or what was left of its parent's, whichever is less."""
+    pools: Sparse[tuple[Pool, ...]] = ()
 
 
 class RunAccepted(Entry, kind="run.accepted"):
@@ -205,7 +213,7 @@ class RunMoved(Entry, kind="run.moved"):
     wake_at: datetime | None = None
     output: Value | None = None
     child: str | None = None
-    """The run that it is waiting for, and whose state this one follows."""
+    """A run that it is waiting for, and whose state this one follows."""
 
 
 class CancelRequested(Entry, kind="run.cancel_requested"):
@@ -216,6 +224,12 @@ class ErasureNoted(Entry, kind="run.erasure_noted"):
     """Tells an unfinished run's driver that parts which it may have in memory are gone."""
 
     erasure: str
+
+
+class MessageSent(Entry, kind="message.sent"):
+    """By the run's owner, while it was under way. The model is given it at its next request."""
+
+    text: PartRef
 
 
 class MessagesAdded(Entry, kind="messages.added"):
@@ -327,6 +341,11 @@ class ApprovalRequested(Entry, kind="approval.requested"):
     group: str | None = None
     digest: Digest
     expires_at: datetime
+    given: Sparse[int] = 0
+    """How many others of the group have approved already."""
+    more: Sparse[int] = 0
+    """How many more of them must, after this one."""
+    may_edit: Sparse[tuple[str, ...]] = ()
 
 
 class ApprovalDecided(Entry, kind="approval.decided"):
@@ -336,9 +355,42 @@ class ApprovalDecided(Entry, kind="approval.decided"):
     reason: PartRef | None = None
 
 
+class CallEdited(Entry, kind="call.edited"):
+    """An approver changed the arguments. Every approval so far is void."""
+
+    call: str
+    arguments: PartRef
+    idempotency_key: str
+    told: PartRef
+    """What the model is told of it, beside the result."""
+
+
 class CallDispatched(Entry, kind="call.dispatched"):
     call: str
     deadline: datetime
+
+
+class CallDeferred(Entry, kind="call.deferred"):
+    """The tool has returned, and the call's result is still to come."""
+
+    call: str
+    wait: Literal["event", "question", "timer"]
+    deadline: datetime
+
+
+class QuestionAsked(Entry, kind="question.asked"):
+    call: str
+    question: str
+    content: PartRef
+    """A JSON object with `text` and `choices`."""
+    expires_at: datetime
+
+
+class QuestionAnswered(Entry, kind="question.answered"):
+    call: str
+    question: str
+    answer: PartRef | None = None
+    """`None` if its deadline passed first."""
 
 
 class CallReferenced(Entry, kind="call.referenced"):

@@ -1,12 +1,13 @@
 """A run's state, worked out from its entries and nothing else."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 from counterfoil.journal.entries import PartRef, Recorded, damaged
 from counterfoil.runs.state import entries as e
 from counterfoil.runs.state.ledger import Ledger
-from counterfoil.runs.state.states import MOVES, ApprovalState, CallState, State
+from counterfoil.runs.state.states import MOVES, ApprovalState, CallState, QuestionState, State
 from counterfoil.runs.state.waits import Wait
 
 
@@ -33,6 +34,16 @@ class Approval:
     decision: Recorded | None = None
     """A person's. It stays when an approval that was granted expires unused."""
     reason: PartRef | None = None
+    earlier_arguments: PartRef | None = None
+    """What it was asked for, if an edit has made it void."""
+
+
+@dataclass
+class Question:
+    asked: e.QuestionAsked
+    at: datetime
+    state: QuestionState = "pending"
+    answer: PartRef | None = None
 
 
 @dataclass
@@ -45,6 +56,12 @@ class Call:
     accepted_in: int = 0
     """The epoch."""
     approvals: list[Approval] = field(default_factory=list)
+    void_approvals: list[Approval] = field(default_factory=list)
+    edits: list[e.CallEdited] = field(default_factory=list)
+    proposed_arguments: PartRef | None = None
+    """As they were first accepted, if they have been edited."""
+    deferred: e.CallDeferred | None = None
+    questions: list[Question] = field(default_factory=list)
     hooks: list[e.HooksRan] = field(default_factory=list)
     dispatches: int = 0
     tool_failures: int = 0
@@ -143,7 +160,12 @@ class Run:
         self.calls: dict[str, Call] = {}
         self.open_calls: list[Call] = []
         """Those whose results the model has not been given yet."""
+        self.ledger_before_children: Ledger | None = None
+        """As it was when the first child of the open calls started."""
         self.approvals: dict[str, Approval] = {}
+        self.questions: dict[str, Question] = {}
+        self.inbox: list[PartRef] = []
+        """What its owner has sent, and the model has not been given yet."""
         self._last_active = first.at
         if first.entry.call:
             self._propose([first.entry.call], first.at, None)
@@ -154,9 +176,9 @@ class Run:
         return Wait.recorded_in(self.last_move)
 
     @property
-    def delegating(self) -> Call | None:
-        """The call that is waiting for a child. While there is one, the run does nothing else."""
-        return next((call for call in self.open_calls if call.child), None)
+    def delegating(self) -> list[Call]:
+        """The calls that are waiting for a child."""
+        return [call for call in self.open_calls if call.child]
 
     def apply(self, recorded: Recorded) -> None:
         entry = recorded.entry
@@ -179,6 +201,8 @@ class Run:
                 self.cancel_requested = True
             case e.ErasureNoted():
                 pass
+            case e.MessageSent():
+                self.inbox.append(entry.text)
             case e.MessagesAdded():
                 for message in entry.messages:
                     self._add(message)
@@ -217,7 +241,7 @@ class Run:
             raise damaged(f"Entry {recorded.seq} moves {self.id} from {self.state} to {move.state}, which is illegal.")
         if self.state is State.HELD:
             self.failures = []
-        if move.state is State.RETRY_WAIT and move.wake_at:
+        if move.state is State.RETRY_WAIT and move.wake_at and not move.child:
             self.ledger.time += move.wake_at - recorded.at
         self.state, self.last_move = move.state, move
 
@@ -226,11 +250,15 @@ class Run:
             if any(shows := tuple(call.shows for call in self.open_calls)):
                 message = message.model_copy(update={"shows": shows})
             self.open_calls = []
-        self.corrections += self.answered
+        if self.inbox and self.inbox[0] in message.parts:
+            del self.inbox[0]
+        else:
+            self.corrections += self.answered
         self.answered = False
         self.edits.append(message)
 
     def _propose(self, proposals: list[e.Proposal], at: datetime, reply: e.ModelReplied | None) -> None:
+        self.ledger_before_children = None
         self.open_calls = [Call(proposal, at, reply) for proposal in proposals]
         self.calls.update((call.id, call) for call in self.open_calls)
 
@@ -274,14 +302,25 @@ class Run:
                 call.approvals.append(self.approvals[entry.approval])
             case e.CallDispatched():
                 call.stage, call.holder, call.deadline = "running", self.holders[-1], entry.deadline
-                call.unknown = call.query = call.answer = None
+                call.unknown = call.query = call.answer = call.deferred = None
                 call.dispatches += 1
                 self.ledger.tool_calls += 1
+            case e.CallEdited():
+                _edit(call, entry)
+            case e.CallDeferred():
+                call.stage, call.deferred = "pending", entry
+            case e.QuestionAsked():
+                self.questions[entry.question] = Question(entry, recorded.at)
+                call.questions.append(self.questions[entry.question])
+            case e.QuestionAnswered():
+                question = self.questions[entry.question]
+                question.state, question.answer = "answered" if entry.answer else "expired", entry.answer
             case e.CallReferenced():
                 call.references = entry.references
             case e.CallDelegated():
                 call.delegations.add(entry.place)
             case e.ChildStarted():
+                self.ledger_before_children = self.ledger_before_children or replace(self.ledger)
                 call.child = call.children[entry.place] = entry.child
             case e.ChildEnded():
                 call.stage, call.child = "accepted", None
@@ -289,6 +328,7 @@ class Run:
             case e.CallUnknown():
                 call.stage, call.unknown, call.may_have_acted = "unknown", entry, call.has_effect
                 call.tool_failures += entry.cause != "crash"
+                _cancel_pending(call.questions)
             case e.StatusQueried():
                 call.query, call.answer = entry, None
             case e.StatusAnswered():
@@ -302,6 +342,22 @@ class Run:
             case e.CallFinished():
                 call.stage, call.finished = entry.ending, entry
                 self.quoted.update(entry.quotes)
-                for approval in call.approvals:
-                    if approval.state == "pending":
-                        approval.state = "cancelled"
+                _cancel_pending([*call.approvals, *call.questions])
+
+
+def _cancel_pending(asked: Iterable[Approval | Question]) -> None:
+    for each in asked:
+        if each.state == "pending":
+            each.state = "cancelled"
+
+
+def _edit(call: Call, edit: e.CallEdited) -> None:
+    assert call.accepted is not None
+    for approval in call.approvals:
+        approval.state, approval.earlier_arguments = "cancelled", call.accepted.arguments
+    call.void_approvals, call.approvals = call.void_approvals + call.approvals, []
+    call.proposed_arguments = call.proposed_arguments or call.accepted.arguments
+    call.accepted = call.accepted.model_copy(
+        update={"arguments": edit.arguments, "idempotency_key": edit.idempotency_key}
+    )
+    call.edits.append(edit)

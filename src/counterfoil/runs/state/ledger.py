@@ -72,12 +72,12 @@ class Ledger:
     def time_left(self, limits: Limits) -> timedelta | None:
         return None if limits.max_time is None else limits.max_time - self.time
 
-    def out_of_time(self, limits: Limits) -> Error | None:
+    def out_of_time(self, limits: Limits | ChildLimits) -> Error | None:
         if limits.max_time is not None and self.time >= limits.max_time:
             return _over("max_time", f"The run has had its {format_duration(limits.max_time)}")
         return None
 
-    def refusal(self, limits: Limits, reserved: Tokens, cost: float) -> Error | None:
+    def refusal(self, limits: Limits | ChildLimits, reserved: Tokens, cost: float) -> Error | None:
         """The limit that rules out another model call, if any does."""
         tokens = self.input_tokens + self.output_tokens
         if self.steps >= limits.max_steps:

@@ -6,8 +6,9 @@ from typing import Literal, TypeAlias
 from counterfoil.kernel.operation import Verdict
 
 ApprovalState: TypeAlias = Literal["pending", "approved", "denied", "expired", "cancelled"]
+QuestionState: TypeAlias = Literal["pending", "answered", "expired", "cancelled"]
 CallState: TypeAlias = Literal[
-    "proposed", "accepted", "waiting", "running", "unknown", "succeeded", "failed", "errored", "refused"
+    "proposed", "accepted", "waiting", "running", "pending", "unknown", "succeeded", "failed", "errored", "refused"
 ]
 
 

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal, Self, TypeAlias
+from typing import Literal, Self, TypeAlias, cast
 
 from counterfoil.runs.state.entries import RunMoved
 from counterfoil.runs.state.states import State
 
-WaitKind: TypeAlias = Literal["approval", "timer", "child"]
+WaitKind: TypeAlias = Literal["approval", "question", "event", "timer", "child"]
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,8 @@ class Wait:
     @classmethod
     def recorded_in(cls, move: RunMoved) -> Self | None:
         if move.child:
-            return cls("child", child=move.child)
+            return cls("child", move.wake_at, move.child)
         if move.state in (State.WAITING, State.RETRY_WAIT):
-            return cls("approval" if move.state is State.WAITING else "timer", move.wake_at)
+            kind = (move.reason or "approval") if move.state is State.WAITING else "timer"
+            return cls(cast(WaitKind, kind), move.wake_at)
         return None

@@ -58,12 +58,12 @@ def may_read(caller: Caller, owner: str) -> bool:
 
 
 def visible_runs(caller: Caller) -> Select[*tuple[Any, ...]]:
-    return select(runs).where(runs.c.tenant == caller.tenant, _reads_the_run(caller))
+    return select(runs).where(runs.c.tenant == caller.tenant, reads_the_run(caller))
 
 
 def visible_approvals(caller: Caller) -> Select[*tuple[Any, ...]]:
     asked = approvals.c.group_name.in_(caller.groups)
-    return described_approvals().where(approvals.c.tenant == caller.tenant, or_(_reads_the_run(caller), asked))
+    return described_approvals().where(approvals.c.tenant == caller.tenant, or_(reads_the_run(caller), asked))
 
 
 def described_approvals() -> Select[*tuple[Any, ...]]:
@@ -76,7 +76,7 @@ def described_approvals() -> Select[*tuple[Any, ...]]:
 def visible_calls(caller: Caller) -> Select[*tuple[Any, ...]]:
     its_approvals = and_(approvals.c.run == calls.c.run, approvals.c.call == calls.c.id)
     asked = exists().where(its_approvals, approvals.c.group_name.in_(caller.groups))
-    mine = or_(_reads_the_run(caller), asked)
+    mine = or_(reads_the_run(caller), asked)
     return select(calls, runs.c.owner, runs.c.issuers).join(runs).where(calls.c.tenant == caller.tenant, mine)
 
 
@@ -92,5 +92,5 @@ def find_call(tx: Tx, prefix: str) -> Row[*tuple[Any, ...]]:
     return find_by_prefix(tx, visible_calls(tx.caller), calls.c.id, prefix, noun="call", kind="call")
 
 
-def _reads_the_run(caller: Caller) -> ColumnElement[bool]:
+def reads_the_run(caller: Caller) -> ColumnElement[bool]:
     return true() if caller.role in OVERSEERS else runs.c.owner == caller.id

@@ -9,9 +9,9 @@ from sqlalchemy import bindparam, select
 from counterfoil.journal.entries import Recorded
 from counterfoil.kernel.contract import Record
 from counterfoil.runs.state.entries import CallProposed, ErasureNoted, ModelReplied, RunMoved, RunTaken
-from counterfoil.runs.state.fold import Approval, Call, Run
+from counterfoil.runs.state.fold import Approval, Call, Question, Run
 from counterfoil.runs.state.states import State
-from counterfoil.runs.storage.tables import approvals, calls, live_output, runs
+from counterfoil.runs.storage.tables import approvals, calls, live_output, questions, runs
 from counterfoil.store.prepared_statements import Prepared, insert_if_absent
 from counterfoil.store.transactions import Tx
 
@@ -71,9 +71,9 @@ def update(tx: Tx, run: Run, added: Sequence[Recorded], lease: timedelta | None)
     if touched:
         tx.run(_UPDATE_CALL, [{"call": call.id, **_progress(call)} for call in touched.values()])
     for call in (*new.values(), *touched.values()):
-        for approval in call.approvals:
-            row = approval_row(run, approval)
-            tx.execute(tx.insert(approvals).values(row).on_conflict_do_update(index_elements=["id"], set_=row))
+        rows = [(approvals, approval_row(run, each)) for each in (*call.void_approvals, *call.approvals)]
+        for table, row in (*rows, *((questions, question_row(run, each)) for each in call.questions)):
+            tx.execute(tx.insert(table).values(row).on_conflict_do_update(index_elements=["id"], set_=row))
 
 
 def restate(tx: Tx, run: Run) -> None:
@@ -117,7 +117,16 @@ def approval_row(run: Run, approval: Approval) -> dict[str, Any]:
         "reason": _json(approval.reason),
         "created_at": approval.at,
         "expires_at": request.expires_at,
+        "terms": request.model_dump(mode="json", include={"given", "more", "may_edit"}) or None,
+        "earlier_arguments": _json(approval.earlier_arguments),
     }
+
+
+def question_row(run: Run, question: Question) -> dict[str, Any]:
+    asked = question.asked
+    place = {"id": asked.question, "tenant": run.tenant, "run": run.id, "call": asked.call}
+    said = {"content": _json(asked.content), "answer": _json(question.answer)}
+    return place | said | {"state": question.state, "created_at": question.at, "expires_at": asked.expires_at}
 
 
 def _standing(run: Run) -> dict[str, Any]:

@@ -34,7 +34,8 @@ def as_requester(owner: str, issuers: Collection[str] | None) -> Actor:
 class Separation:
     """Says who could still give each of some pending approvals."""
 
-    def __init__(self, tx: Tx, pending: Sequence[Listed]) -> None:
+    def __init__(self, tx: Tx, pending: Sequence[Listed], *, afresh: bool = False) -> None:
+        """With `afresh`, the approvals that have been given do not count, since an edit is about to void them."""
         self._tx = tx
         self._members = cache(partial(members_of, tx))
         self._of_call: dict[str, list[Listed]] = defaultdict(list)
@@ -42,7 +43,8 @@ class Separation:
             for row in tx.execute(
                 select(approvals).where(approvals.c.run.in_(runs), approvals.c.group_name.is_not(None))
             ):
-                self._of_call[row.call].append(row)
+                if not (afresh and row.state == "approved"):
+                    self._of_call[row.call].append(row)
 
     def objection(self, row: Listed, approver: Actor) -> Forbidden | None:
         """Why a member of the approval's group may not give it, if they may not."""
@@ -52,7 +54,7 @@ class Separation:
         if same_person(approver, requester):
             return self._not_independent(approver, requester, "asked for this call")
         if other := next((each for each in earlier if same_person(approver, each)), None):
-            return self._not_independent(approver, other, "approved this call for another group")
+            return self._not_independent(approver, other, "approved this call")
 
         others = [each for each in self._pending(row) if each.id != row.id]
         if not self._can_fill(others, [*involved, approver]):

@@ -73,8 +73,39 @@ approvals = Table(
     Column("reason", JSON(none_as_null=True)),
     Column("created_at", Instant, nullable=False),
     Column("expires_at", Instant, nullable=False),
+    Column("terms", JSON(none_as_null=True)),
+    # What it was asked for, if the call's arguments have been edited since.
+    Column("earlier_arguments", JSON(none_as_null=True)),
     Index("approvals_by_run", "run"),
     Index("approvals_by_state", "tenant", "state", "created_at", "id"),
+)
+
+questions = Table(
+    "questions",
+    metadata,
+    Column("id", Key, primary_key=True),
+    tenant_column(),
+    Column("run", Key, ForeignKey("runs.id"), nullable=False),
+    Column("call", Key, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("content", JSON, nullable=False),
+    Column("answer", JSON(none_as_null=True)),
+    Column("created_at", Instant, nullable=False),
+    Column("expires_at", Instant, nullable=False),
+    Index("questions_by_run", "run"),
+    Index("questions_by_state", "tenant", "state", "created_at", "id"),
+)
+
+# What the children of one reply, and their descendants, have spent between them.
+pool_spend = Table(
+    "pool_spend",
+    metadata,
+    Column("id", Key, primary_key=True),
+    tenant_column(),
+    Column("steps", BigInteger, nullable=False),
+    Column("model_calls", BigInteger, nullable=False),
+    Column("tokens", BigInteger, nullable=False),
+    Column("cost", Double, nullable=False),
 )
 
 # Writes that were sent after the backup which this store was restored from, and so are in no run's record.

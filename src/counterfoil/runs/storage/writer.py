@@ -33,7 +33,7 @@ from counterfoil.runs.state.entries import (
 )
 from counterfoil.runs.state.fold import Call, Run
 from counterfoil.runs.state.states import State, while_child_is
-from counterfoil.runs.state.waits import Wait, WaitKind
+from counterfoil.runs.state.waits import Wait
 from counterfoil.runs.storage import projections, run_tree
 from counterfoil.runs.storage.contents import Contents
 from counterfoil.runs.storage.request_body import RequestBody
@@ -145,9 +145,9 @@ class RunWriter:
         wake_at, child = (wait.deadline, wait.child) if wait else (None, None)
         self.add(RunMoved(state=state, reason=reason, detail=detail, wake_at=wake_at, output=output, child=child), by)
 
-    def signal(self, kind: WaitKind, *, by: Caller | None = None) -> None:
-        """Queue the run, if it is in a wait of this kind. Its driver then finds out what has changed."""
-        if (wait := self.run.wait) and wait.kind == kind:
+    def signal(self, *, by: Caller | None = None) -> None:
+        """Something that the run may be waiting for has happened. It is queued, and its driver finds out what."""
+        if self.run.state is State.WAITING or self.run.last_move.child:
             self.move(State.QUEUED, by=by)
 
     def finish(
@@ -275,8 +275,9 @@ def _wake_parent(tx: Tx, keys: Keyring, id: str, child: Run) -> None:
     """Queue a parent whose state no longer follows its child's. A hold of its own is left for a person to lift."""
     try:
         with edit_run(tx, keys, id) as parent:
-            if parent.run.last_move.child == child.id and parent.run.state is not while_child_is(child.state):
-                parent.signal("child")
+            waited_for = any(call.child == child.id for call in parent.run.delegating)
+            if waited_for and parent.run.state is not while_child_is(child.state):
+                parent.signal()
     except Corrupt as error:
         if error.code != RECORD_DAMAGED:  # A damaged parent must not keep its child from moving.
             raise

@@ -12,7 +12,7 @@ from counterfoil.runs.contract.runs import RunView
 from counterfoil.runs.state.states import State
 
 ASK = "answers.ask"
-_DECIDING = ("approvals:decide", "calls:resolve")
+_DECIDING = ("approvals:decide", "calls:resolve", "calls:complete")
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import json
 
 from counterfoil.kernel.contract import Page
 from counterfoil.runs.contract.approvals_and_calls import CallRecord, CallView, signature
+from counterfoil.runs.contract.call_events import EventReceipt
 from counterfoil.surfaces.cli.display.approvals import print_run_status
 from counterfoil.surfaces.cli.terminal import Terminal
 
@@ -52,3 +53,13 @@ def on_resolve(terminal: Terminal, call: CallRecord) -> None:
     verdicts = {"succeeded": "happened", "failed": "did not happen"}
     terminal.line(f"Recorded that {call.id} {verdicts.get(call.state, 'did not happen. It will be made again')}.")
     print_run_status(terminal, call.run, call.run_state, call.requester)
+
+
+def on_complete(terminal: Terminal, receipt: EventReceipt) -> None:
+    if receipt.state == "early":
+        terminal.line("No call has that key yet. The event is kept for a tool that is still running.")
+    else:
+        terminal.line(f"{receipt.call} {'had already' if receipt.repeated else 'has'} {receipt.state}.")
+
+
+on_fail = on_complete

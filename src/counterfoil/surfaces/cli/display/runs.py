@@ -106,6 +106,10 @@ def on_events(terminal: Terminal, page: RunEvents) -> None:
     terminal.page(page, ("SEQ", "AT", "BY", "WHAT"), rows, empty=f"Nothing more. The run is {page.state}.")
 
 
+def on_send(terminal: Terminal, run: RunView) -> None:
+    terminal.line(f"Added to {run.id}. The model will see it at its next request.")
+
+
 def on_updates(terminal: Terminal, page: RunUpdates) -> None:
     rows = [(event.type, _told_by(event)) for event in page.items]
     terminal.table(("EVENT", "WHAT"), rows) if rows else terminal.line("Nothing new.")
