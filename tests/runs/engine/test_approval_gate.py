@@ -175,9 +175,11 @@ def test_a_changed_default_pays_nothing_in_the_new_currency(desk):
 
 
 def test_no_operation_takes_other_arguments_for_a_waiting_call(desk):
-    for operation, id in (("runs.resume", desk.waiting.id), ("approvals.approve", desk.pending.id)):
-        with pytest.raises(Invalid, match="no field arguments"):
-            desk.as_user("manager").call(operation, id=id, arguments={"amount": 4000})
+    manager = desk.as_user("manager")
+    with pytest.raises(Invalid, match="no field arguments"):
+        manager.call("runs.resume", id=desk.waiting.id, arguments={"amount": 4000})
+    with pytest.raises(Forbidden, match="does not let you change amount"):
+        manager.approvals.approve(desk.pending.id, arguments={"amount": 4000})
 
 
 def test_marking_an_approval_granted_in_its_table_runs_nothing(desk):

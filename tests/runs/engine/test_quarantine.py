@@ -46,7 +46,7 @@ def test_a_run_with_a_damaged_part_is_named_in_lists_cannot_be_approved_and_can_
     damage(pair, pair.bad, what)
 
     listed = {run.id: run for run in pair.runs.list().items}
-    assert (listed[pair.bad.id].reason, listed[pair.good.id].reason) == ("record_damaged", None)
+    assert (listed[pair.bad.id].reason, listed[pair.good.id].reason) == ("record_damaged", "approval")
     assert pair.bad.id in listed[pair.bad.id].detail
     assert len(pair.calls.list().items) == len(pair.clerk.runs.recent().items) == 2
     asked = {each.run: (each.may_decide, bool(each.damage)) for each in pair.manager.approvals.list().items}
@@ -90,7 +90,7 @@ def test_a_worker_holds_such_a_run_and_it_goes_on_once_it_is_mended(pair):
     first = written(pair, pair.bad)[0]
     damage(pair, pair.bad, "entry")
 
-    Executor(pair.services.runtime, "worker").take(pair.bad.id)
+    Executor(pair.services.runtime, "worker").take(pair.bad.id).result()
     assert [run.id for run in pair.runs.list(state="held").items] == [pair.bad.id]
 
     with pair.tx() as tx:
