@@ -63,10 +63,14 @@ def publish(tx: Tx, manifest: Manifest) -> ObjectRef:
 
 
 def load(tx: Tx, ref: ObjectRef) -> Manifest:
+    return decode(ref, objects.load_object(tx, ref))
+
+
+def decode(ref: ObjectRef, content: bytes) -> Manifest:
     if ref.version != VERSION:
         message = f"The manifest {ref.digest} is of version {ref.version}, which this release cannot read."
         raise Corrupt("unknown_manifest", message, "Upgrade Counterfoil to the release that wrote it.")
     try:
-        return Manifest.model_validate(jsontext.decode(objects.load_object(tx, ref), max_depth=2 * jsontext.MAX_DEPTH))
+        return Manifest.model_validate(jsontext.decode(content, max_depth=2 * jsontext.MAX_DEPTH))
     except ValidationError as error:
         raise damaged(f"The manifest {ref.digest} cannot be decoded: {problems(error)}.") from None

@@ -86,7 +86,7 @@ class _Reader:
 
     def contents(self, checked: Checked) -> Iterator[tuple[str, str]]:
         """Check the line for each reference in turn. Yields each erased part, with its erasure."""
-        contents: dict[ObjectRef, bytes] = {}
+        contents = checked.objects
         for ref in _with_histories(referred_to(checked.entries), contents):
             if isinstance(ref, ObjectRef):
                 line = self.take(f"the object {ref.path}", "object", "content", first=ref.path)

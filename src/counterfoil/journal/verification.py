@@ -1,7 +1,7 @@
 """The checks that a chain must pass, whether it is in the store or in an export."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from counterfoil.journal import chains
@@ -19,6 +19,8 @@ class Checked:
     entries: list[dict[str, Any]]
     keys: set[str]
     erased_parts: int = 0
+    objects: dict[ObjectRef, bytes] = field(default_factory=dict)
+    """Those of an export."""
 
 
 def check_seal(envelope: str, chain: str, trusted: Collection[str] | None) -> tuple[Head, str]:

@@ -9,10 +9,12 @@ from counterfoil.store.transactions import Tx
 
 
 class Documents(Protocol):
-    """What memory needs to know of the knowledge base, which it may not import."""
+    """What memory needs to know of runs and the knowledge base, which it may not import."""
 
     def given_to(self, tx: Tx, run: str) -> set[str]:
         """The revisions that a run's conversation has been given text from."""
+
+    def has_read_untrusted(self, tx: Tx, run: str) -> bool: ...
 
     def withdrawn(self, tx: Tx, revisions: Collection[str]) -> set[str]:
         """Those whose document has since been removed, or closed to the caller."""

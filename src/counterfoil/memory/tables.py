@@ -1,6 +1,6 @@
 """The table of memories."""
 
-from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Index, Integer, Table, Text, UniqueConstraint
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Index, Integer, Table, Text, UniqueConstraint, false
 
 from counterfoil.store.schema import Instant, Key, metadata, tenant_column
 
@@ -45,6 +45,7 @@ memories = Table(
     Column("stored_at", Instant, nullable=False),
     Column("expires_at", Instant),
     Column("utc_offset", Integer),  # In minutes, if `at` was given with one.
+    Column("untrusted", Boolean, nullable=False, server_default=false()),  # Its run had read untrusted text.
     UniqueConstraint("owner", "row", name="memories_by_row"),
     UniqueConstraint("owner", "identity", name="memories_by_identity"),
     Index("memories_by_version", "owner", "version"),

@@ -48,6 +48,7 @@ def add(tx: Tx, folder: Folder, scope_of_run: ScopeOfRun, documents: Documents, 
     record = draft(request, settings, place, "tool" if tx.caller.run else "add", tx.now)
     if run := tx.caller.run:  # Reading the documents, to see which it does quote, would keep other writers waiting.
         record |= {"origin": run, "revisions": sorted(documents.given_to(tx, run)) or None}
+        record["untrusted"] = documents.has_read_untrusted(tx, run)
     if request.chosen_kind == "episodic" and place.thread and not (request.at or request.source):
         record["identity"] = record["id"]  # Said now, it is at a new point of the conversation.
 
@@ -99,6 +100,7 @@ def draft(given: AddMemory, settings: Settings, place: RunScope, method: Method,
             "method": method,
             "origin": None,
             "revisions": None,
+            "untrusted": False,
             "seen": 1,
             "many": many,
             "claim": fingerprint(about) if about and not many else None,

@@ -78,6 +78,18 @@ class AgentSettings(Limits):
     """A table, or `true` for its defaults."""
 
 
+AfterUntrusted: TypeAlias = Literal["confirm", "allow", "refuse"]
+TrustMode: TypeAlias = Literal["own_tools", "declared"]
+
+
+class SecuritySettings(Record):
+    trust: TrustMode = "own_tools"
+    """With `declared`, only the results of tools that are marked `trusted` are. With `own_tools`, so are those of your
+    Python and HTTP tools, and your editors' documents."""
+    unattended: Literal["admin", "refuse"] = "admin"
+    """Whether a scheduled run's call that needs confirming waits for an admin, or is refused."""
+
+
 class ApprovalSettings(Record):
     group: Name | None = None
     """A member other than the requester must approve. With no group, the requester confirms."""
@@ -110,6 +122,24 @@ class ToolPolicy(Record):
     """Who may request it, as `everyone`, `group:NAME` or `user:NAME`. By default, everyone."""
     timeout: Duration | None = None
     """After this, the outcome is unknown. For `questions.ask` and `timers.sleep`, it is the longest wait."""
+    trusted: bool | None = None
+    """Whether its results hold only text that your own people and systems wrote."""
+    untrusted: bool | None = None
+    """The opposite of `trusted`."""
+    outbound: bool | None = None
+    """Whether it is a read whose arguments leave the building. An MCP read is, unless it is trusted."""
+    after_untrusted: AfterUntrusted | None = None
+    """What becomes of a call by a run that has read untrusted text. For a write or an outbound read, `confirm`."""
+
+    @model_validator(mode="after")
+    def _is_one_or_the_other(self) -> Self:
+        if self.trusted is not None and self.trusted == self.untrusted:
+            raise ValueError("trusted and untrusted contradict each other")
+        return self
+
+    @property
+    def results_trusted(self) -> bool | None:
+        return self.trusted if self.untrusted is None else not self.untrusted
 
     @field_validator("approval", mode="wrap")
     @classmethod
@@ -395,6 +425,7 @@ class Settings(Record):
     agents: dict[Name, AgentSettings] = Field(default_factory=dict)
     tools: dict[str, ToolSettings] = Field(default_factory=dict)
     mcp: dict[str, McpSettings] = Field(default_factory=dict)
+    security: SecuritySettings = Field(default_factory=SecuritySettings)
     hooks: HookSettings = Field(default_factory=HookSettings)
     budgets: BudgetSettings = Field(default_factory=BudgetSettings)
     embeddings: EmbeddingSettings | None = None

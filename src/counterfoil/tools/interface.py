@@ -168,6 +168,8 @@ class Tool:
     reconcile: Callable[[ToolContext], object] | None = None
     conditions: Mapping[str, Callable[[dict[str, Any]], object]] = field(default_factory=dict)
     """The predicates of its approval rules, by fingerprint."""
+    trust: Mapping[str, Any] = field(default_factory=dict)
+    """The options of `@tool` that a `[tools]` table has too, and that concern untrusted text."""
     needs_deps: bool = False
     may_defer: bool = False
     """Whether it might return `Pending`, so that an event could come for it before it has returned."""

@@ -24,6 +24,7 @@ class Need:
     ttl: timedelta
     count: int = 1
     may_edit: frozenset[str] = frozenset()
+    by_admin: bool = False
 
 
 Needs: TypeAlias = dict[str | None, Need]

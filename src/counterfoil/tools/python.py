@@ -14,7 +14,7 @@ from pydantic import PydanticUserError, ValidationError
 from counterfoil.kernel.clock import parse_duration
 from counterfoil.kernel.contract import problems
 from counterfoil.kernel.errors import Invalid
-from counterfoil.project.settings import ToolEffect
+from counterfoil.project.settings import AfterUntrusted, ToolEffect, ToolPolicy
 from counterfoil.tools.dependencies import call_async, call_blocking
 from counterfoil.tools.event_loop import in_application, result_of
 from counterfoil.tools.interface import Tool, ToolContext
@@ -116,6 +116,10 @@ def tool(
     timeout: str | timedelta = DEFAULT_TIMEOUT,
     revision: str | int | None = None,
     name: str | None = None,
+    trusted: bool | None = None,
+    untrusted: bool | None = None,
+    outbound: bool | None = None,
+    after_untrusted: AfterUntrusted | None = None,
 ) -> Callable[[Callable[P, R]], PythonTool[P, R]]: ...
 
 
@@ -130,6 +134,10 @@ def tool(
     timeout: str | timedelta = DEFAULT_TIMEOUT,
     revision: str | int | None = None,
     name: str | None = None,
+    trusted: bool | None = None,
+    untrusted: bool | None = None,
+    outbound: bool | None = None,
+    after_untrusted: AfterUntrusted | None = None,
 ) -> Any:
     """Offer a function to agents. Its docstring describes it, and its signature gives its schemas.
 
@@ -137,9 +145,13 @@ def tool(
     runs again with the same key, and a `write` waits for `reconcile` or for a person. `reconcile` returns `Happened`
     or `DidNotHappen`. `check` raises `ToolError` if business state rules the call out. Change `revision` when the
     behaviour changes, so that runs accepted before then are held. Each function may be `def` or `async def`.
+
+    Mark it `untrusted` if its result holds text from outside, and `outbound` if it is a read whose arguments go there.
+    `after_untrusted` says what becomes of a call by a run that has read such text.
     """
     options = {
         "name": name,
+        "trust": {"trusted": trusted, "untrusted": untrusted, "outbound": outbound, "after_untrusted": after_untrusted},
         "effect": effect,
         "approval": approval,
         "reconcile": reconcile,
@@ -166,6 +178,7 @@ def _build(
     function: Callable[..., Any],
     *,
     name: str,
+    trust: dict[str, Any],
     effect: ToolEffect,
     approval: Approval | Sequence[Approval] | None,
     reconcile: Callable[[ToolContext], object] | None,
@@ -216,6 +229,7 @@ def _build(
         reconcile=reconcile and partial(call_blocking, reconcile, is_async=inspect.iscoroutinefunction(reconcile)),
         conditions={rule.when: partial(_asked, when, signature) for rule, when in rules if rule.when and when},
         may_defer=signature.may_defer,
+        trust=ToolPolicy(**trust).model_dump(exclude_none=True, include=set(trust)),
         needs_deps=signature.needs_deps,
     )
 

@@ -13,6 +13,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from counterfoil.kernel.contract import problems
 from counterfoil.tools.interface import Pending, ToolContext, ToolError
+from counterfoil.tools.trust import DECIMAL_OUT
 
 # These are often imported only for a type checker.
 _OUR_NAMES = {"ToolContext": ToolContext, "counterfoil": SimpleNamespace(ToolContext=ToolContext)}
@@ -96,6 +97,10 @@ class Signature:
 
 
 class _Untitled(GenerateJsonSchema):
+    def decimal_schema(self, schema: Any) -> dict[str, Any]:
+        written = super().decimal_schema(schema)
+        return written | DECIMAL_OUT if self.mode == "serialization" else written
+
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False  # A title only repeats the name, at the price of tokens in every request.
 

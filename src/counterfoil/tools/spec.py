@@ -9,7 +9,7 @@ from counterfoil.kernel import jsontext
 from counterfoil.kernel.clock import Duration
 from counterfoil.kernel.contract import Record, Sparse
 from counterfoil.kernel.digests import digest, json_digest
-from counterfoil.project.settings import ToolEffect
+from counterfoil.project.settings import AfterUntrusted, ToolEffect
 
 ToolKind: TypeAlias = Literal["python", "http", "mcp", "operation", "skill", "agent", "builtin"]
 
@@ -58,6 +58,11 @@ class ToolSpec(Record):
     """Access lists, each of which must name the requester."""
     checks: bool = False
     reconciles: bool = False
+    results: Sparse[Literal["trusted", "untrusted"] | None] = None
+    """With neither, that depends on what a result quotes, and on whether it has attachments."""
+    outbound: Sparse[bool] = False
+    after_untrusted: Sparse[AfterUntrusted | None] = None
+    """`allow` is a waiver. `None` is for a call that lets nothing out."""
 
     def __copy__(self) -> Self:
         """A copy is made to be changed, so it leaves behind what was worked out from this one."""

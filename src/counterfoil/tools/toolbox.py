@@ -24,6 +24,7 @@ from counterfoil.tools.python import PythonTool, as_tool
 from counterfoil.tools.schemas import Schema
 from counterfoil.tools.spec import ApprovalRule, ToolSpec
 from counterfoil.tools.tools_file import ToolsFile
+from counterfoil.tools.trust import with_trust
 from counterfoil.tools.waits import WAITING_TOOLS
 
 if TYPE_CHECKING:
@@ -204,14 +205,14 @@ def _server_of(name: str) -> str | None:
 
 
 def _with_policy(found: Tool, settings: Settings) -> Tool:
-    """Approvals and access lists add up. For the effect and the time-out, the most particular table wins."""
+    """Approvals and access lists add up. For everything else, the most particular table wins."""
     name, server = found.spec.name, _server_of(found.spec.name)
     policies: list[ToolPolicy] = [settings.mcp[server]] if server in settings.mcp else []
     matching = sorted(
         (key for key in settings.tools if fnmatchcase(name, key)), key=lambda key: (key == name, len(key))
     )
     spec = found.spec
-    for policy in [*policies, *(settings.tools[key] for key in matching)]:
+    for policy in (policies := [*policies, *(settings.tools[key] for key in matching)]):
         rules = (
             ApprovalRule.of(each.group, each.ttl, each.count, each.may_edit, condition=each.when)
             for each in policy.approvals
@@ -223,7 +224,7 @@ def _with_policy(found: Tool, settings: Settings) -> Tool:
             "allow": spec.allow if policy.allow is None else (*spec.allow, tuple(policy.allow)),
         }
         spec = spec.model_copy(update=changes)
-    return found if spec is found.spec else replace(found, spec=spec)
+    return replace(found, spec=with_trust(spec, found.trust, policies, settings.security.trust))
 
 
 def _check_editable_fields(spec: ToolSpec) -> None:

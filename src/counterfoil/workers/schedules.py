@@ -135,7 +135,7 @@ def _start(runtime: Runtime, schedule: Schedule) -> str:
         raise _cannot_run("The schedule's owner")
     owner = replace(owner, issuers=tuple(schedule.issuers or ()))
     request = StartRun(prompt=prompt, agent=schedule.agent, key=f"{schedule.id}@{to_ticks(schedule.next_at)}")
-    return enqueue(runtime, admit_agent(runtime, owner, Waiter(), request, waited_for=False)).result()
+    return enqueue(runtime, admit_agent(runtime, owner, Waiter(), request, waited_for=False, unattended=True)).result()
 
 
 def _advance(tx: Tx, schedule: Schedule, **more: Any) -> bool:

@@ -10,6 +10,7 @@ from counterfoil.kernel.contract import Contract, JsonText, Name, Page, Paged, P
 from counterfoil.kernel.operation import Authenticated, Effect, Operation, Transactional
 from counterfoil.runs.state.states import ApprovalState, CallState, State, verdict_of
 
+Origin: TypeAlias = Literal["prompt", "trusted", "untrusted", "nowhere"]
 Reason: TypeAlias = Annotated[str, Field(max_length=4000, pattern=r"\S")]
 
 
@@ -58,6 +59,11 @@ class ApprovalView(View):
     """How many of them had when this one was asked for."""
     may_edit: list[str] = Field(default_factory=list)
     """The arguments that its approver may change."""
+    untrusted: list[str] = Field(default_factory=list)
+    """The sources of untrusted text that the run had read: tools, revisions, memories, runs or `attachment`."""
+    origins: dict[str, Origin] = Field(default_factory=dict)
+    """If there are any: whether each argument's value is in the `prompt`, in a `trusted` result, only in `untrusted`
+    text, or `nowhere`."""
     requester: str
     prompt: str
     """The request that led to the call."""

@@ -57,6 +57,8 @@ class RunView(View):
     parent: str | None = None
     """The run that started this one."""
     labels: dict[str, str] = Field(default_factory=dict)
+    untrusted: list[str] = Field(default_factory=list)
+    """The sources of the untrusted text that it has read."""
     manifest: str
     prompt: str
     """For a single tool call, its arguments as JSON."""

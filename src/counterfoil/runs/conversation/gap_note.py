@@ -47,6 +47,7 @@ def renew(rewrite: Rewrite, keys: Keyring, withheld: Withheld, limit: int) -> No
     counts = Counter((_name(rewrite, write), OUTCOMES[write.state]) for write in writes)
     older = [f"- {tool}, in {count} older calls: {outcome}." for (tool, outcome), count in counts.items()]
     text = "\n".join([*lines, _WRITES, *older, *reversed(listed)] if listed else lines)
+    writer.read_from(sources)
     rewrite.note = user_message(writer, writer.put_text(text, sources)).model_copy(update={"note": note})
 
 

@@ -18,6 +18,7 @@ from counterfoil.runs.state.fold import Call, Run
 from counterfoil.runs.state.states import State
 from counterfoil.runs.storage.contents import ContentErased, Contents
 from counterfoil.runs.storage.projections import conversation_of
+from counterfoil.runs.storage.provenance import read_by
 from counterfoil.runs.storage.writer import RunSnapshot, RunWriter, read_trusted
 from counterfoil.store.transactions import Tx
 
@@ -33,6 +34,7 @@ class Inheritance:
     candidate: int
     open_calls: list[Call]
     """Those of the last reply, if they never got their results."""
+    untrusted: tuple[str, ...]
 
     @property
     def model(self) -> ModelSettings:
@@ -48,6 +50,7 @@ class Inheritance:
     def adapt(self, writer: RunWriter) -> None:
         """Close the open calls, and fit the messages to the new run's model and instructions."""
         writer.snapshot.inherited = self.messages
+        writer.read_untrusted(self.untrusted)
         if self.open_calls:
             results = results_message(writer, self.open_calls)[0]
             shows = tuple(call.shows for call in self.open_calls)
@@ -72,7 +75,9 @@ def for_next_turn(tx: Tx, keys: Keyring, source: RunSnapshot) -> Inheritance | N
 
 def _whole(tx: Tx, source: RunSnapshot) -> Inheritance:
     run = source.run
-    return Inheritance(source, messages_of(tx, source).copy(), run.candidate, run.open_calls)
+    return Inheritance(
+        source, messages_of(tx, source).copy(), run.candidate, run.open_calls, read_by(run, source.manifest)
+    )
 
 
 def for_fork(tx: Tx, keys: Keyring, source: RunSnapshot, step: int) -> Inheritance:
@@ -82,7 +87,9 @@ def for_fork(tx: Tx, keys: Keyring, source: RunSnapshot, step: int) -> Inheritan
     sent = [each for each in source.run.attempts if each.step == step and each.request.body is None]
     if sent:
         messages = patches.apply(messages_of(tx, source, sent[-1].edits), sent[-1].request.spans)
-        inheritance = Inheritance(source, messages, sent[-1].candidate, [])
+        read_since = set(source.run.untrusted) - set(sent[-1].untrusted)
+        untrusted = tuple(each for each in read_by(source.run, source.manifest) if each not in read_since)
+        inheritance = Inheritance(source, messages, sent[-1].candidate, [], untrusted)
     else:
         inheritance = _whole(tx, source)
     contents = Contents(tx, source.run.tenant, source.parts)

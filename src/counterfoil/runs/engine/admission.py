@@ -20,6 +20,7 @@ from counterfoil.runs.state.entries import Attached, RunAccepted, RunKind, Selec
 from counterfoil.runs.state.fold import Run
 from counterfoil.runs.storage import projections
 from counterfoil.runs.storage.labels import index_labels
+from counterfoil.runs.storage.provenance import ATTACHMENT
 from counterfoil.runs.storage.writer import RunSnapshot, RunWriter, attach
 from counterfoil.store.transactions import Tx
 
@@ -51,6 +52,9 @@ class NewRun:
     brief: Any = None
     brief_sources: Sequence[str] = ()
     labels: Mapping[str, str] = field(default_factory=dict)
+    untrusted: Sequence[str] = ()
+    """The untrusted sources that its prompt or its brief was made from."""
+    unattended: bool = False
 
 
 @dataclass(frozen=True)
@@ -99,6 +103,7 @@ def accept(tx: Tx, keys: Keyring, id: str, new_run: NewRun) -> RunSnapshot:
             attachments=new_run.stored_attachments or attach(put_bytes, new_run.attachments, prompt),
             options=put(new_run.options, [prompt.part] if new_run.attachments else ()),  # It has their digests.
             labels=put(new_run.labels) if new_run.labels else None,
+            unattended=new_run.unattended,
             files_read=new_run.pinned.files,
             bytes_read=new_run.pinned.bytes,
             brief=None if new_run.brief is None else put(new_run.brief, new_run.brief_sources),
@@ -108,6 +113,7 @@ def accept(tx: Tx, keys: Keyring, id: str, new_run: NewRun) -> RunSnapshot:
         writer = RunWriter(
             chain, RunSnapshot(Run(id, caller.tenant, chain.append(accepted, caller)), manifest, 1, None, written)
         )
+        writer.read_untrusted([*new_run.untrusted, *[ATTACHMENT] * bool(accepted.attachments)])
         if new_run.history:
             new_run.history.adapt(writer)
         if new_run.begin:

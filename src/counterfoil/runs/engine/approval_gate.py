@@ -7,6 +7,7 @@ from counterfoil.kernel.digests import canonical, digest
 from counterfoil.kernel.ids import new_id
 from counterfoil.project.folder import Folder
 from counterfoil.runs.engine.announcements import APPROVAL_REQUESTED, announce
+from counterfoil.runs.engine.trust_gate import origins
 from counterfoil.runs.state.entries import ApprovalDecided, ApprovalRequested
 from counterfoil.runs.state.fold import Approval, Call
 from counterfoil.runs.storage.access import may_act, may_decide
@@ -47,6 +48,8 @@ def request_one(
     """The members of a quorum are asked one after another, so that each sees one approval to decide."""
     id, may_edit = new_id("apr"), () if call.dispatches else tuple(sorted(need.may_edit))
     terms: dict[str, Any] = {"given": given, "more": need.count - given - 1, "may_edit": may_edit}
+    if call.untrusted:
+        terms |= {"untrusted": call.untrusted, "origins": writer.put(origins(writer, call)), "by_admin": need.by_admin}
     bound, deadline = approval_digest(writer, call), writer.tx.now + need.ttl
     writer.add(ApprovalRequested(approval=id, call=call.id, group=group, digest=bound, expires_at=deadline, **terms))
     announce(writer, folder, APPROVAL_REQUESTED, id)
@@ -81,7 +84,7 @@ def refusal_reason(writer: RunWriter, call: Call, needs: Needs | None = None) ->
         if decision is not None and decision.by is not None:
             assert isinstance(decision.entry, ApprovalDecided)
             approver = may_act(writer.tx, decision.by.user)
-            if approver is None or not may_decide(approver, writer.run.accepted.owner, request.group):
+            if approver is None or not may_decide(approver, writer.run.accepted.owner, request.group, request.by_admin):
                 return "The call did not run: its approver may no longer approve it."
             if request.group and any(same_person(decision.by, other) for other in _others(writer, call, approval)):
                 return "The call did not run: each approval needs a different person, who is not its requester."

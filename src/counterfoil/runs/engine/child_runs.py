@@ -6,6 +6,7 @@ change of a child's state that matters to it queues it, in the same commit.
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from sqlalchemy import select
 
@@ -25,9 +26,11 @@ from counterfoil.runs.state.waits import Wait
 from counterfoil.runs.storage.access import OWNER_GONE, owner_of
 from counterfoil.runs.storage.contents import ERASED, Contents
 from counterfoil.runs.storage.labels import recorded_labels
+from counterfoil.runs.storage.provenance import read_by
 from counterfoil.runs.storage.tables import runs
 from counterfoil.runs.storage.writer import RunWriter, read_trusted
 from counterfoil.tools.agents import PREFIX
+from counterfoil.tools.trust import is_prose_free
 
 MAX_DEPTH = 3
 
@@ -67,6 +70,7 @@ def start(keys: Keyring, writer: RunWriter, call: Call, new_run: NewRun, place: 
         parent = e.Parent(run=run.id, call=call.id, depth=depth, limits=limits, pools=_pools(writer, call))
         labels = recorded_labels(writer.contents, run)
         new_run = replace(new_run, options={"priority": priority}, links={"parent": parent}, labels=labels)
+        new_run = replace(new_run, untrusted=call.untrusted, unattended=run.accepted.unattended)
         child = accept(writer.tx, keys, new_id("run"), new_run).run
         writer.add(e.ChildStarted(call=call.id, child=child.id, place=place))
         writer.tx.announce()
@@ -107,17 +111,21 @@ def _collect(runtime: Runtime, writer: RunWriter, call: Call) -> Stop | None:
         e.ChildEnded(call=call.id, child=child.id, hash=str(snapshot.hash), spent=e.Spend(**child.ledger.totals()))
     )
     if (spec := writer.manifest.tool(call.proposal.tool)) and spec.kind == "agent":
-        output = child.last_move.output
+        output, untrusted = child.last_move.output, read_by(child, snapshot.manifest)
         if child.state is State.SUCCEEDED and output:
             structured = output.structured and not writer.contents.erased(output.text)
             text, hooks_due = writer.contents.shown(output.text), has_post_hooks(runtime, spec)
-            writer.finish(
-                call, "succeeded", text, structured=structured, quotes=(output.text.part,), hooks_due=hooks_due
-            )
+            if spec.results == "trusted" or is_prose_free(snapshot.manifest.output_schema, text, structured):
+                untrusted = ()
+            elif spec.results == "untrusted":
+                untrusted = (spec.name, *untrusted)
+            more: dict[str, Any] = {"quotes": (output.text.part,), "hooks_due": hooks_due, "untrusted": untrusted}
+            writer.finish(call, "succeeded", text, structured=structured, **more)
         else:
             acted = any(each.has_effect and each.stage not in ("failed", "refused") for each in child.calls.values())
             ending: e.Ending = "errored" if acted else "failed"
-            writer.finish(call, ending, f"{why_no_answer(writer.contents, child)} Whatever it had already done stands.")
+            why = f"{why_no_answer(writer.contents, child)} Whatever it had already done stands."
+            writer.finish(call, ending, why, untrusted=(spec.name,) if spec.results == "untrusted" else untrusted)
     return None
 
 

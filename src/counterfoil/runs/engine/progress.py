@@ -26,7 +26,7 @@ def notices(run: Run, contents: Contents, added: Iterable[Recorded]) -> list[str
 
 
 def describe(run: Run, contents: Contents, recorded: Recorded) -> str:
-    if (call := run.call_of(recorded)) and not isinstance(recorded.entry, e.ModelRequested):
+    if (call := run.call_of(recorded)) and not isinstance(recorded.entry, e.ModelRequested | e.UntrustedRead):
         return _of_call(run, contents, call, recorded)
     match entry := recorded.entry:
         case e.RunAccepted(fork=e.Fork() as fork):
@@ -42,6 +42,8 @@ def describe(run: Run, contents: Contents, recorded: Recorded) -> str:
         case e.RunMoved():
             state = entry.state.replace("_", " ").capitalize()
             return f"{state}: {_problem(contents, entry.detail)}" if entry.detail else f"{state}."
+        case e.UntrustedRead():
+            return f"Read untrusted text from {', '.join(entry.sources)}."
         case e.MessageSent():
             return f"A message from its owner: {one_line(contents.shown(entry.text))}"
         case e.CancelRequested():

@@ -39,6 +39,8 @@ class Refused:
     why: str
     """For the model."""
     hooks: tuple[str, ...] = ()
+    quotes_the_tool: bool = False
+    """It may hold the words of the tool's check, or of its server."""
 
 
 PreflightResult = Allowed | Refused | Changed
@@ -87,7 +89,7 @@ def preflight(
 ) -> PreflightResult:
     """Vet a call: a new one from the JSON text `proposed`, or an accepted one, whose arguments can no longer change."""
     ran: tuple[str, ...] = ()
-    feedback = None
+    feedback, checking = None, False
     try:
         tool = live_tool(runtime, call_info)
         if isinstance(tool, Changed):
@@ -113,17 +115,18 @@ def preflight(
             if said.ask:
                 needs[None] = CONFIRMATION
 
+        checking = True
         if check and tool.check and (said_no := tool.check(call_info.context(stop))) not in (None, True):
-            return Refused(said_no if isinstance(said_no, str) else "The tool's check refused this call.", ran)
+            return Refused(said_no if isinstance(said_no, str) else "The tool's check refused this call.", ran, True)
         return Allowed(
             call_info, tool, needs | approvals_needed(call_info.spec, tool, call_info.arguments), ran, feedback
         )
     except ToolError as refusal:
-        return Refused(str(refusal), ran)
+        return Refused(str(refusal), ran, checking)
     except Invalid as error:
         return Changed(f"its policy cannot be read. {error.message}".rstrip("."))
     except Unavailable as error:
-        return Refused(f"The tool cannot be reached, so the call did not run. {error.message}", ran)
+        return Refused(f"The tool cannot be reached, so the call did not run. {error.message}", ran, True)
     except (Exception, SystemExit) as error:  # A check that fails has not said yes.
         return Refused(f"The call did not run, because checking it raised {type(error).__name__}.", ran)
 

@@ -25,6 +25,7 @@ from counterfoil.runs.engine import (
     deferred_calls,
     tool_executor,
     tool_preflight,
+    trust_gate,
     unknown_outcome,
 )
 from counterfoil.runs.engine.call_snapshot import CallSnapshot
@@ -196,6 +197,8 @@ class ToolScheduler:
             )
             writer.add(e.HooksRan(call=call_id, event="PreToolUse", hooks=verdict.hooks, feedback=said))
         if isinstance(verdict, Refused):
+            if verdict.quotes_the_tool and (spec := writer.manifest.tool(call.proposal.tool)):
+                writer.read_untrusted([spec.name] if spec.results == "untrusted" else [])
             self._refuse(writer, call, verdict.why)
             return
         call_info = verdict.call_info
@@ -217,6 +220,10 @@ class ToolScheduler:
                 return
             if repeat.of.in_doubt and not verdict.needs:
                 verdict = replace(verdict, needs={None: tool_preflight.CONFIRMATION})
+        verdict = trust_gate.judge(writer, self._runtime.folder, call, verdict)
+        if isinstance(verdict, Refused):
+            self._refuse(writer, call, verdict.why)
+            return
         if first:
             approval_gate.request_approvals(writer, self._runtime.folder, call, verdict.needs)
         if not (first and verdict.tool.check):

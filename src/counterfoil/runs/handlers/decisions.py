@@ -127,7 +127,7 @@ def _to_decide(tx: Tx, run: Run, id: str) -> Approval:
     """The pending approval that the caller may decide. In a quorum, one that has been given leads on to the next."""
     approval = run.approvals[id]
     group, decider = approval.request.group, may_act(tx, tx.caller.id)
-    if decider is None or not may_decide(decider, run.accepted.owner, group):
+    if decider is None or not may_decide(decider, run.accepted.owner, group, approval.request.by_admin):
         raise _not_an_approver(id, group)
     if approval.state == "approved" and approval.request.more:
         approval = [each for each in run.calls[approval.request.call].approvals if each.request.group == group][-1]

@@ -67,6 +67,7 @@ def add_recalled(writer: RunWriter, hits: Sequence[Hit]) -> None:
             sources.update(hit.quotes())
             room -= len(line.encode())
     if lines:
+        writer.read_from(sources)
         add_user_message(writer, writer.put_text("".join([_OPENING, *lines, _CLOSING]), sources))
 
 
@@ -88,9 +89,10 @@ def write_episode(store: Store, keys: Keyring, folder: Folder, message: Message)
             episode = AddMemory(
                 text=text, kind="episodic", source=run.id, at=ended, scope=snapshot.manifest.memory.scope
             )
+            made_from = {"origin": run.id, "revisions": revisions or None, "untrusted": bool(run.untrusted)}
             with suppress(Conflict):
                 draft = writer.draft(episode, settings, scope_of_run(tx, run.id), "run", tx.now)
-                writer.keep(tx, [draft | {"origin": run.id, "revisions": revisions or None}])
+                writer.keep(tx, [draft | made_from])
 
 
 def _transcript(run: Run, contents: Contents) -> str:

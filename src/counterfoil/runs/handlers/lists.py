@@ -117,6 +117,7 @@ def run_views(tx: Tx, rows: Rows) -> list[RunView]:
             "hint": problem.get("hint"),
             "owner": names[row.owner],
             "labels": labels[row.id],
+            "untrusted": row.untrusted or [],
             "prompt": contents.shown(refs[0]),
             "output": contents.value(move.output),
             "output_attachments": [each.content.part for each in move.output.attachments] if move.output else [],
@@ -186,6 +187,8 @@ def _approval_views(tx: Tx, rows: Rows) -> list[ApprovalView]:
             "count": terms.get("given", 0) + 1 + terms.get("more", 0),
             "given": terms.get("given", 0),
             "may_edit": terms.get("may_edit", []),
+            "untrusted": terms.get("untrusted", []),
+            "origins": contents.shown(PartRef(**terms["origins"]), {}) if "origins" in terms else {},
             "requester": names[row.owner],
             "prompt": contents.shown(prompt),
             "state": state,
@@ -200,7 +203,7 @@ def _approval_views(tx: Tx, rows: Rows) -> list[ApprovalView]:
         if state == "pending" and damage:
             worked_out["hint"] = f"{damage} It cannot be approved. {_CANCEL} {row.run}"
         elif state == "pending":
-            asked = acts and may_decide(tx.caller, row.owner, row.group_name)
+            asked = acts and may_decide(tx.caller, row.owner, row.group_name, terms.get("by_admin", False))
             objection = separation.objection(row, Actor.of(tx.caller)) if asked else None
             like, quoted, more = earlier.of(row)
             worked_out |= {

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from counterfoil.knowledge import withdrawn_documents
 from counterfoil.runs.conversation.exposure import revisions_given
+from counterfoil.runs.storage.run_tree import run_row
 from counterfoil.search.quotation import QuotationMatcher
 from counterfoil.store.transactions import Tx
 
@@ -13,6 +14,9 @@ class QuotableDocuments:
 
     def given_to(self, tx: Tx, run: str) -> set[str]:
         return revisions_given(tx, run)
+
+    def has_read_untrusted(self, tx: Tx, run: str) -> bool:
+        return bool(run_row(tx, run).untrusted)
 
     def withdrawn(self, tx: Tx, revisions: Collection[str]) -> set[str]:
         return withdrawn_documents.withdrawn(tx, tx.caller, revisions)

@@ -73,7 +73,7 @@ def enqueue(runtime: Runtime, admission: Admission | str) -> Future[str]:
 
 
 def admit_agent(
-    runtime: Runtime, caller: Caller, waiter: Waiter, request: StartRun, *, waited_for: bool
+    runtime: Runtime, caller: Caller, waiter: Waiter, request: StartRun, *, waited_for: bool, unattended: bool = False
 ) -> Admission | str:
     """If this process is to drive the run, first checks that it could, so that a missing key leaves no run behind."""
     options = request.model_dump(mode="json", exclude={"prompt", "attachments", "key", "detach"}, exclude_defaults=True)
@@ -110,6 +110,7 @@ def admit_agent(
         first = NewRun(
             pinned, request.prompt, options, choices, thread, remind=remind, labels=request.labels, attachments=attached
         )
+        first = replace(first, unattended=unattended)
         if not last:
             return replace(first, thread=thread or new_id("thr"))
         if not State(last.state).final:

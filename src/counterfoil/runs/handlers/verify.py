@@ -26,6 +26,7 @@ from counterfoil.kernel.errors import Corrupt, Forbidden, Invalid
 from counterfoil.project.atomic_write import write_atomically
 from counterfoil.runs.contract.runs import Export, ExportRun, Finding, OneRun, Verification, VerifyStore
 from counterfoil.runs.handlers.instruction_access import require_reader
+from counterfoil.runs.handlers.verify_trust import check_trust
 from counterfoil.runs.state.entries import RunAccepted
 from counterfoil.runs.storage import projections
 from counterfoil.runs.storage.access import find_run
@@ -52,7 +53,9 @@ def export(tx: Tx, request: ExportRun) -> Export:
 def verify_export(name: str, text: str, trusted: Collection[str] | None) -> Verification:
     tally = _Findings()
     try:
-        tally.add(exports.verify_export(text, trusted))
+        tally.add(checked := exports.verify_export(text, trusted))
+        if checked.entries and checked.entries[0]["kind"] == RunAccepted.kind:
+            _check_exported_run(checked)
     except Corrupt as error:
         tally.problems.append(Finding(chain=None, message=error.message))
     return tally.report(name, trust="consistency_only" if trusted is None else "given_key", checkpoint=False)
@@ -166,12 +169,22 @@ def _check_listing(checked: Checked, listed: dict[str, dict[str, Any] | None]) -
         raise damaged(f"{head.chain} ends at entry {head.length}, but was closed at entry {closing['length']}.")
 
 
+def _check_exported_run(checked: Checked) -> None:
+    try:
+        recorded = [entries.decode(entry) for entry in checked.entries]
+        ref = RunAccepted.model_validate(checked.entries[0]["data"]).manifest
+        check_trust(checked.head.chain, checked.head.tenant, manifests.decode(ref, checked.objects[ref]), recorded)
+    except (LookupError, ValueError, TypeError, AssertionError):  # Anyone can seal anything with a key of their own.
+        raise damaged(f"The entries of {checked.head.chain} do not make up a run.") from None
+
+
 def _check_index(tx: Tx, checked: Checked) -> None:
     """What is listed of a run must be what its chain says."""
     id = checked.head.chain
     recorded = [entries.decode(entry) for entry in checked.entries]
     run = fold(id, checked.head.tenant, recorded)
-    began = {"agent": manifests.load(tx, run.accepted.manifest).agent, "created_at": recorded[0].at}
+    check_trust(id, run.tenant, manifest := manifests.load(tx, run.accepted.manifest), recorded)
+    began = {"agent": manifest.agent, "created_at": recorded[0].at}
     expected = [
         (runs, runs.c.id, [projections.run_row(run) | began]),
         (calls, calls.c.run, [projections.call_row(run, call) for call in run.calls.values()]),

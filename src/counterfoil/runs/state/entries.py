@@ -184,6 +184,8 @@ class RunAccepted(Entry, kind="run.accepted"):
     """The rest of the request, by which a repeated key is told from a reused one."""
     labels: PartRef | None = None
     """A JSON object of the application's own ids."""
+    unattended: Sparse[bool] = False
+    """Nobody asked for it just now, as with a schedule's."""
     files_read: int = 0
     bytes_read: int = 0
     follows: str | None = None
@@ -224,6 +226,15 @@ class ErasureNoted(Entry, kind="run.erasure_noted"):
     """Tells an unfinished run's driver that parts which it may have in memory are gone."""
 
     erasure: str
+
+
+class UntrustedRead(Entry, kind="run.untrusted_read"):
+    """Untrusted text has entered the run. Every call that is proposed from here on is judged by that."""
+
+    sources: tuple[str, ...]
+    """Names of tools, ids of documents' revisions, memories and runs, and `attachment`."""
+    call: str | None = None
+    """The call whose result has it."""
 
 
 class MessageSent(Entry, kind="message.sent"):
@@ -346,6 +357,12 @@ class ApprovalRequested(Entry, kind="approval.requested"):
     more: Sparse[int] = 0
     """How many more of them must, after this one."""
     may_edit: Sparse[tuple[str, ...]] = ()
+    untrusted: Sparse[tuple[str, ...]] = ()
+    """What the run had read when the call was proposed."""
+    origins: PartRef | None = None
+    """For each argument, where its value was seen."""
+    by_admin: Sparse[bool] = False
+    """An admin may confirm it, in the requester's place."""
 
 
 class ApprovalDecided(Entry, kind="approval.decided"):

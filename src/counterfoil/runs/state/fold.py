@@ -10,6 +10,8 @@ from counterfoil.runs.state.ledger import Ledger
 from counterfoil.runs.state.states import MOVES, ApprovalState, CallState, QuestionState, State
 from counterfoil.runs.state.waits import Wait
 
+MAX_SOURCES = 50
+
 
 @dataclass
 class Attempt:
@@ -22,6 +24,7 @@ class Attempt:
     step: int
     edits: int
     """How many of the run's `edits` had been made."""
+    untrusted: tuple[str, ...]
     response_id: str | None = None
     outcome: e.ModelReplied | e.ModelFailed | None = None
 
@@ -51,6 +54,9 @@ class Call:
     proposal: e.Proposal
     at: datetime
     reply: e.ModelReplied | None
+    untrusted: tuple[str, ...]
+    """The sources of untrusted text that the run had read when this was proposed."""
+    result_untrusted: bool = False
     stage: CallState = "proposed"
     accepted: e.CallAccepted | None = None
     accepted_in: int = 0
@@ -164,6 +170,9 @@ class Run:
         """As it was when the first child of the open calls started."""
         self.approvals: dict[str, Approval] = {}
         self.questions: dict[str, Question] = {}
+        self.untrusted: tuple[str, ...] = ()
+        """The sources of the untrusted text that it has read. What the model has seen stays seen."""
+        self.sent: list[PartRef] = []
         self.inbox: list[PartRef] = []
         """What its owner has sent, and the model has not been given yet."""
         self._last_active = first.at
@@ -201,8 +210,13 @@ class Run:
                 self.cancel_requested = True
             case e.ErasureNoted():
                 pass
+            case e.UntrustedRead():
+                self.untrusted = tuple(dict.fromkeys(self.untrusted + entry.sources))[:MAX_SOURCES]
+                if entry.call:
+                    self.calls[entry.call].result_untrusted = True
             case e.MessageSent():
                 self.inbox.append(entry.text)
+                self.sent.append(entry.text)
             case e.MessagesAdded():
                 for message in entry.messages:
                     self._add(message)
@@ -259,14 +273,14 @@ class Run:
 
     def _propose(self, proposals: list[e.Proposal], at: datetime, reply: e.ModelReplied | None) -> None:
         self.ledger_before_children = None
-        self.open_calls = [Call(proposal, at, reply) for proposal in proposals]
+        self.open_calls = [Call(proposal, at, reply, self.untrusted) for proposal in proposals]
         self.calls.update((call.id, call) for call in self.open_calls)
 
     def _apply_to_attempt(
         self, entry: e.ModelRequested | e.ModelAcknowledged | e.ModelReplied | e.ModelFailed, at: datetime
     ) -> None:
         if isinstance(entry, e.ModelRequested):
-            self.attempts.append(Attempt(entry, at, self.candidate, self.step, len(self.edits)))
+            self.attempts.append(Attempt(entry, at, self.candidate, self.step, len(self.edits), self.untrusted))
             self.unanswered[entry.number] = self.attempts[-1]
             self.ledger.reserve(entry)
             if entry.summary:

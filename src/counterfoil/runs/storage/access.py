@@ -39,9 +39,11 @@ def former_owner(writer: RunWriter) -> Caller:
     return Caller(writer.run.tenant, id, names_of(writer.tx, [id])[id], Role.MEMBER, frozenset(), "run", frozenset())
 
 
-def may_decide(caller: Caller, requester: str, group: str | None) -> bool:
+def may_decide(caller: Caller, requester: str, group: str | None, by_admin: bool = False) -> bool:
     """Whether the caller is among those who are asked. To approve, they must also pass `separation`."""
-    return caller.id == requester if group is None else group in caller.groups and caller.id != requester
+    if group is None:
+        return caller.id == requester or (by_admin and caller.role is Role.ADMIN)
+    return group in caller.groups and caller.id != requester
 
 
 def may_resolve(

@@ -8,7 +8,7 @@ from sqlalchemy import bindparam, select
 
 from counterfoil.journal.entries import Recorded
 from counterfoil.kernel.contract import Record
-from counterfoil.runs.state.entries import CallProposed, ErasureNoted, ModelReplied, RunMoved, RunTaken
+from counterfoil.runs.state.entries import CallProposed, ErasureNoted, ModelReplied, RunMoved, RunTaken, UntrustedRead
 from counterfoil.runs.state.fold import Approval, Call, Question, Run
 from counterfoil.runs.state.states import State
 from counterfoil.runs.storage.tables import approvals, calls, live_output, questions, runs
@@ -20,6 +20,7 @@ _UPDATE_CALL = Prepared(calls.update().where(calls.c.id == bindparam("call")))
 _CONVERSATION = Prepared(select(runs.c.conversation).where(runs.c.id == bindparam("run")))
 _INSERT_RUN = insert_if_absent(runs, runs.c.id)
 _DROP_LIVE_OUTPUT = Prepared(live_output.delete().where(live_output.c.run == bindparam("of")))
+_TERMS = {"given", "more", "may_edit", "untrusted", "origins", "by_admin"}
 _INSERT_CALL = Prepared(calls.insert())
 
 
@@ -51,6 +52,8 @@ def update(tx: Tx, run: Run, added: Sequence[Recorded], lease: timedelta | None)
     # To set a column, even to what it is, rewrites its indexes.
     moved = any(isinstance(each.entry, RunMoved | RunTaken) for each in added)
     changes = {"usage": run.ledger.totals(), "updated_at": tx.now} | (_standing(run) if moved else {})
+    if any(isinstance(each.entry, UntrustedRead) for each in added):
+        changes["untrusted"] = list(run.untrusted)
     if run.state is not State.RUNNING:
         changes["due_at"] = tx.now if run.state is State.QUEUED else run.last_move.wake_at
     elif lease is not None:
@@ -91,7 +94,7 @@ def run_row(run: Run) -> dict[str, Any]:
         | {"parent": accepted.parent and accepted.parent.run}
         | pinned
         | _standing(run)
-        | {"usage": run.ledger.totals()}
+        | {"usage": run.ledger.totals(), "untrusted": list(run.untrusted) or None}
     )
 
 
@@ -117,7 +120,7 @@ def approval_row(run: Run, approval: Approval) -> dict[str, Any]:
         "reason": _json(approval.reason),
         "created_at": approval.at,
         "expires_at": request.expires_at,
-        "terms": request.model_dump(mode="json", include={"given", "more", "may_edit"}) or None,
+        "terms": request.model_dump(mode="json", include=_TERMS, exclude_none=True) or None,
         "earlier_arguments": _json(approval.earlier_arguments),
     }
 

@@ -30,6 +30,7 @@ runs = Table(
     Column("due_at", Instant),
     Column("created_at", Instant, nullable=False),
     Column("updated_at", Instant, nullable=False),
+    Column("untrusted", JSON(none_as_null=True)),  # The sources of untrusted text that it has read.
     UniqueConstraint("owner", "thread", "turn", name="runs_by_thread"),
     Index("runs_by_owner", "owner", "created_at", "id"),
     Index("runs_by_tenant", "tenant", "created_at", "id"),

@@ -1,6 +1,6 @@
 """Reading a run from its chain, and adding to it."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -29,6 +29,7 @@ from counterfoil.runs.state.entries import (
     Message,
     RunMoved,
     RunTaken,
+    UntrustedRead,
     Value,
 )
 from counterfoil.runs.state.fold import Call, Run
@@ -36,6 +37,7 @@ from counterfoil.runs.state.states import State, while_child_is
 from counterfoil.runs.state.waits import Wait
 from counterfoil.runs.storage import projections, run_tree
 from counterfoil.runs.storage.contents import Contents
+from counterfoil.runs.storage.provenance import Result, sources_of, untrusted_among
 from counterfoil.runs.storage.request_body import RequestBody
 from counterfoil.store.transactions import Tx
 
@@ -150,6 +152,14 @@ class RunWriter:
         if self.run.state is State.WAITING or self.run.last_move.child:
             self.move(State.QUEUED, by=by)
 
+    def read_untrusted(self, sources: Iterable[str]) -> None:
+        if new := tuple(each for each in sources if each not in self.run.untrusted):
+            self.add(UntrustedRead(sources=new))
+
+    def read_from(self, quoted: Collection[str]) -> None:
+        """The model is about to be given text from these documents, memories or parts."""
+        self.read_untrusted(untrusted_among(self.tx, self.run, quoted))
+
     def finish(
         self,
         call: Call,
@@ -159,9 +169,16 @@ class RunWriter:
         structured: bool = False,
         attachments: Sequence[MeasuredAttachment] = (),
         by: Caller | None = None,
+        untrusted: Sequence[str] | None = None,
         **more: Any,
     ) -> None:
+        """`untrusted` gives the sources of the text, where the tool's policy and what it quotes do not tell them."""
         quotes = more.get("quotes", ())
+        if untrusted is None:
+            given = Result(ending, text, structured, quotes, bool(attachments))
+            untrusted = sources_of(self.tx, self.run, call, self.manifest.tool(call.proposal.tool), given)
+        if untrusted:
+            self.add(UntrustedRead(sources=tuple(untrusted), call=call.id))
         if any_erased(self.tx, self.run.tenant, quotes):
             text, structured, quotes = "The result was dropped: it quoted something that has been erased.", False, ()
             attachments = ()
