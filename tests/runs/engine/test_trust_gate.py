@@ -1,4 +1,4 @@
-"""Once a run has read untrusted text, nothing leaves without a person's word. The model here obeys whatever it reads."""
+"""Once a run has read untrusted text, nothing leaves without a person's word. The model here obeys what it reads."""
 
 from datetime import date
 from decimal import Decimal
@@ -228,10 +228,10 @@ def test_a_passage_is_untrusted_if_a_member_wrote_it_for_someone_else(office, au
 def test_a_scheduled_run_waits_for_an_admin_or_refuses(office, policy):
     world = office.world
     world.write("counterfoil.toml", f'security.unattended = "{policy}"')
-    world.users.add("bob")
+    world.users.add("bob", role="admin")
     clock = world.stop_the_clock()
-    ann = office.open(office.agent("clerk", fetch, office.send))
-    clock.set(ann.schedules.add("DO:fetch ", agent="clerk", cron="@hourly").next_at)
+    office.open(office.agent("clerk", fetch, office.send))
+    clock.set(world.as_user("bob").schedules.add("DO:fetch ", agent="clerk", cron="@hourly").next_at)
     fire_due(world.services.runtime)
 
     run = world.runs.wait(world.runs.list().items[0].id)
