@@ -146,7 +146,7 @@ def test_the_same_call_after_an_mcp_error_needs_a_person_and_a_corrected_one_doe
         return call("mcp_raw_act", reply=corrected if len(request.calls) == 2 else CRASH)
 
     with LoopbackProvider(retrying) as model:
-        use(world, model, tools=["mcp:raw.act"])
+        use(world, model, tools=["mcp:raw.act"], more="mcp.raw.trusted = true")
         run = world.run("Pay")
         (asked,) = run.approvals
         assert (asked.group, len(received(world.root, "tools/call"))) == (None, 1)

@@ -73,7 +73,7 @@ def test_an_agent_commits_through_the_real_git_server_once_that_is_approved(sqli
         call("mcp_git_git_add", repo_path=repo, files=["notes.txt"]),
         call("mcp_git_git_commit", repo_path=repo, message="Add the notes"),
         tools="mcp:git.*",
-        more='[mcp.git]\ntrust_annotations = true\n[tools."mcp:git.git_commit"]\napproval = {}',
+        more='[mcp.git]\ntrust_annotations = true\ntrusted = true\n[tools."mcp:git.git_commit"]\napproval = {}',
     )
 
     run = world.run("Commit my notes")
@@ -290,7 +290,7 @@ def test_no_configuration_reaches_a_request_the_database_or_an_export(world, mon
         call("mcp_raw_act", deny=True),
         call("mcp_raw_act", leak=True),
         call("mcp_raw_act", then="die"),
-        more=HOOKS,
+        more=f"[mcp.raw]\ntrusted = true\n{HOOKS}",
     )
     write_hooks(world, PreToolUse=f"if grep -q deny; then ./{SECRET}; fi", PostToolUse=f"if then {SECRET}")
 

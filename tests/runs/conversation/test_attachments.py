@@ -69,6 +69,8 @@ def test_the_sdks_types_accept_attachments_in_a_prompt_and_in_results(desk, api)
     with LoopbackProvider([together(SCAN, call("pay", invoice="I-7"), call("statement")), "Done."]) as provider:
         desk.configure(provider=provider, model={"api": api})
         run = desk.run("Pay this", attachments=[PHOTO, INVOICE, *images])
+        desk.approvals.approve(run.approvals[0].id)
+        run = desk.runs.wait(run.id)
 
     assert (run.output, provider.refusals) == ("Done.", [])
     assert all(fits(request.json, REQUEST_TYPES[api]) for request in provider.requests)
