@@ -93,6 +93,7 @@ class Executor:
             logs.failure("run.put_off", error, run=run_id, seconds=self._postpone(run_id))
 
     async def _take(self, run_id: str) -> None:
+        run = None
         async with AsyncExitStack() as stack:
             async with self._starting:
                 async with self._readers:
@@ -111,10 +112,10 @@ class Executor:
                 stack.enter_context(suppress(Replaced))
                 await driver.take(snapshot)
             await driver.drive()
+            run = driver.lease.run  # `None` if another driver has replaced this one.
         with self._changed:
             self.taken += 1
             self._postponed.pop(run_id, None)
-        run = driver.lease.run  # `None` if another driver has replaced this one.
         how = {"state": run and run.state.value, "reason": run and run.last_move.reason}
         logs.info("run.released", run=run_id, **how, seconds=round(time.monotonic() - began, 3))
 

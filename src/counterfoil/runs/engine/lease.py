@@ -113,6 +113,7 @@ class Lease:
         self.holder.release()
         self.runtime.live_output.end(self.live)
         self._tracer.end()
+        self._snapshot.clear()  # A driver's parts refer to each other, so this would wait for a full collection.
 
     @contextmanager
     def _editing(self, tx: Tx, *, fresh: bool = False) -> Iterator["_Commit"]:
@@ -148,6 +149,7 @@ class Lease:
             raise Replaced
         if not (fresh or may_take(writer.tx, self.runtime.folder, run_row(writer.tx, self.run_id))):
             raise Replaced
+        self.runtime.live_output.taken(self.live)
         self._epoch = writer.chain.epoch = writer.run.epoch + 1
         writer.add(RunTaken(epoch=self._epoch, holder=self.holder.token))
 

@@ -60,6 +60,7 @@ class LiveRun:
     run: str
     changed: Callable[["LiveRun"], None]
     followed: bool = False
+    ended: bool = False
     _reply: tuple[int, list[str]] = (0, [])
     _notes: deque[Note] = field(default_factory=lambda: deque(maxlen=MAX_NOTES))
 
@@ -97,15 +98,22 @@ class LiveOutput:
         return len(self._readers)
 
     def begin(self, run: str) -> LiveRun:
-        live = self._driven[run] = LiveRun(run, self._changed)
-        return live
+        return LiveRun(run, self._changed)
+
+    def taken(self, live: LiveRun) -> None:
+        """Only the driver that gets the run is read. One that lost the race for it must not hide the winner."""
+        with self._lock:
+            if not live.ended:
+                self._driven[live.run] = live
 
     def end(self, live: LiveRun) -> None:
-        if self._driven.get(live.run) is live:
-            if notes := live.said().notes:
-                self._ended[live.run] = notes
-                ENGINE.get().call_later(KEEP_SECONDS, self._ended.pop, live.run, None)
-            del self._driven[live.run]
+        with self._lock:
+            live.ended = True
+            if self._driven.get(live.run) is live:
+                if notes := live.said().notes:
+                    self._ended[live.run] = notes
+                    ENGINE.get().call_later(KEEP_SECONDS, self._ended.pop, live.run, None)
+                del self._driven[live.run]
         self.wake(live.run)
 
     def wake(self, run: str) -> None:

@@ -160,6 +160,7 @@ class StepPool:
             if self._running.get(running.step.key) is running and running.future:
                 del self._running[running.step.key]
                 self.outcomes += running.future.result()
+                running.future = None  # Its callback refers back, and a cycle would wait for a full collection.
         for running in [each for each in self._running.values() if each.deadline <= time.monotonic()]:
             self._running.pop(running.step.key).give_up()
             self.outcomes += [running.step.on_timeout] if running.step.on_timeout else []
