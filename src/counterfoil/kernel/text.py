@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from counterfoil.kernel.errors import Invalid
 
+_BRIEF = 200
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _INVISIBLE_CATEGORIES = {"Cc", "Cf", "Cs", "Co", "Cn", "Zl", "Zp"}
 _BLANK = re.compile("[\u034f\u115f\u1160\u2800\u3164\ufe00-\ufe0d\uffa0\U000e0100-\U000e01ef]")
@@ -62,3 +63,8 @@ def prose(text: str) -> str:
 def first_bytes(text: str, most: int) -> str:
     """As much of the start of `text` as fits in `most` bytes of UTF-8."""
     return text.encode(errors="replace")[:most].decode(errors="ignore")
+
+
+def one_line(text: str) -> str:
+    line = " ".join(text[: 2 * _BRIEF].split())
+    return line if len(text) <= _BRIEF else line[:_BRIEF] + "…"

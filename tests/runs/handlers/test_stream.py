@@ -180,3 +180,32 @@ def test_a_server_gives_the_same_stream_to_the_async_client_and_as_server_sent_e
     kinds = [line.removeprefix("event: ") for line in frames.splitlines() if line.startswith("event: ")]
     assert [kind for kind in kinds if kind != "progress"] == [kind for kind, _ in recorded]
     assert again.status_code == 204
+
+
+def test_an_observed_remote_run_tells_of_text_before_the_reply_is_whole(sqlite_shop):
+    heard = []
+
+    def observe(event):
+        heard.append(event.text)
+        provider.go_on()
+
+    with halting_provider() as provider, serving(sqlite_shop, drives=True) as served:
+        sqlite_shop.configure(provider=provider)
+        with counterfoil.connect(served.url, token=token_of(sqlite_shop, "clerk")) as clerk:
+            run = clerk.observed_by(observe).run("Hi")
+
+    assert (heard, run.output) == (["Hel", "lo."], "Hello.")
+
+
+def test_run_with_a_url_prints_progress_and_a_token_that_cannot_read_still_gets_its_answer(sqlite_shop, monkeypatch):
+    paying(sqlite_shop)
+
+    def run(*scopes):
+        monkeypatch.setenv("COUNTERFOIL_TOKEN", token_of(sqlite_shop, "clerk", scopes=scopes))
+        return sqlite_shop.cli("run", "Pay I-7", "--url", served.url)
+
+    with serving(sqlite_shop, drives=True) as served:
+        reading, blind = run(), run("runs:write")
+
+    assert reading.stderr.splitlines()[:2] == ['  Calling pay(invoice="I-7")', "  Sending to the bank"]
+    assert (reading.stdout, blind.stdout, "Calling" in blind.stderr) == (b"Paid.\n", b"Paid.\n", False)

@@ -16,6 +16,8 @@ from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
 from counterfoil.app import registry
+from counterfoil.app.client import streams
+from counterfoil.app.contract import RUN
 from counterfoil.app.dispatch import local_only, validate
 from counterfoil.app.http_statuses import kind_of
 from counterfoil.kernel import jsontext
@@ -24,11 +26,14 @@ from counterfoil.kernel.errors import Error, Invalid, Throttled, Unauthenticated
 from counterfoil.kernel.event_loop import ENGINE, Job, blocking
 from counterfoil.kernel.loopback import LOOPBACK
 from counterfoil.kernel.operation import AnyOperation, Exposure
-from counterfoil.kernel.progress import Notice, Observer, guarded, unobserved
+from counterfoil.kernel.progress import Event, Notice, Observer, Text, guarded, unobserved
+from counterfoil.kernel.text import one_line
 from counterfoil.kernel.waiter import BlockingWaiter, Deferred, Waiter
 from counterfoil.project.atomic_write import write_atomically
 from counterfoil.project.folder import Folder
-from counterfoil.runs.contract.runs import WATCH, Export, RunEvent
+from counterfoil.runs.contract import stream
+from counterfoil.runs.contract.approvals_and_calls import signature
+from counterfoil.runs.contract.runs import WAIT, WATCH, Export, RunEvent
 from counterfoil.runs.state.states import State
 
 CONNECT_SECONDS = 10.0
@@ -98,23 +103,53 @@ class Remote:
             raise local_only(operation)
         given, headers = validate(operation, fields).model_dump(exclude_unset=True), _headers(credential, key)
         out = given.pop("out", None)  # A path on this machine, not the server's.
+        observed = waiter.observe is not unobserved
+        if streamed := operation is RUN and observed and not given.get("detach"):
+            given["detach"] = True
         try:
             body = jsontext.encode(to_jsonable_python(given, inf_nan_mode="constants"))
         except ValueError as error:
             raise Invalid("invalid_request", f"The request is not JSON: {error}.", "Use only JSON values.") from None
 
         async def ask() -> Any:
-            if operation is WATCH and waiter.observe is not unobserved:
+            if operation is WATCH and observed:
                 await self._watch(given["id"], headers, waiter.observe)
-            async with self._exchange("POST", "/v1/" + operation.name.replace(".", "/"), headers, body) as response:
-                await response.aread()
-            try:
-                result = operation.result.model_validate(_json(response))
-            except ValidationError:
-                raise self._unexpected_reply(response) from None
+            result = await self._post(operation, headers, body)
+            if streamed:
+                return await self._wait_and_relay(result.id, _headers(credential, None), waiter.observe)
             return result if out is None else await blocking(_saved, result, out)
 
         return waiter.start(self._while_wanted(waiter, ask()))
+
+    async def _post(self, operation: AnyOperation, headers: dict[str, str], body: bytes) -> Any:
+        async with self._exchange("POST", "/v1/" + operation.name.replace(".", "/"), headers, body) as response:
+            await response.aread()
+        try:
+            return operation.result.model_validate(_json(response))
+        except ValidationError:
+            raise self._unexpected_reply(response) from None
+
+    async def _wait_and_relay(self, id: str, headers: dict[str, str], observe: Observer) -> Any:
+        """The result is the wait's alone, so a token that may not read runs still gets it."""
+        relaying = asyncio.create_task(self._relay(id, headers, observe))
+        try:
+            run = await self._post(WAIT, headers, jsontext.encode({"id": id}))
+            await relaying
+            return run
+        except Error as error:
+            error.name_run(id)
+            raise
+        finally:
+            relaying.cancel()
+
+    async def _relay(self, id: str, headers: dict[str, str], observe: Observer) -> None:
+        page = stream.RunUpdates(items=[], run=id, cursor="0.0.0.0")
+        with suppress(Error):
+            while not page.ended:
+                asked = {"id": id, "cursor": page.cursor, "wait": streams.WAIT}
+                page = await self._post(stream.UPDATES, headers, jsontext.encode(asked))
+                for event in filter(None, map(_for_an_observer, page.items)):
+                    observe(event)
 
     async def _while_wanted(self, waiter: Waiter, exchange: Deferred[Any]) -> Any:
         """Drops the connection if the caller gives up. Whatever the server has accepted goes on."""
@@ -180,6 +215,21 @@ def credential_from_environment(named: Local) -> Credential:
         raise Invalid("invalid_arguments", "With --url, only the token says who is calling.", hint)
     token = os.environ.get("COUNTERFOIL_TOKEN")
     return Bearer(token) if token else Anonymous()
+
+
+def _for_an_observer(event: stream.StreamEvent) -> Event | None:
+    match event:
+        case stream.TextEvent():
+            return Text(event.text)
+        case stream.TextDiscarded():
+            return Notice(f"  The reply to request {event.request} was cut off.")
+        case stream.CallStarted():
+            return Notice(f"  Calling {one_line(signature(event.tool, event.arguments))}")
+        case stream.CallProgress():
+            return Notice(f"  {one_line(event.text)}")
+        case stream.CallEnded() if event.state != "succeeded":
+            return Notice(f"  {event.tool or 'An unknown tool'} {event.state}: {one_line(str(event.result))}")
+    return None
 
 
 def _saved(export: Any, out: str) -> Any:

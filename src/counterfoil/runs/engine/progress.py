@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable
 
 from counterfoil.journal.entries import PartRef, Recorded
+from counterfoil.kernel.text import one_line
 from counterfoil.runs.contract.approvals_and_calls import signature
 from counterfoil.runs.state import entries as e
 from counterfoil.runs.state.fold import Call, Run
@@ -11,7 +12,6 @@ from counterfoil.runs.state.ledger import total
 from counterfoil.runs.state.states import State
 from counterfoil.runs.storage.contents import ERASED, Contents
 
-_BRIEF = 200
 _GAPS: dict[e.Gap, str] = {
     "length": "for length",
     "erased": "as erased",
@@ -155,8 +155,3 @@ def _is_notable(recorded: Recorded) -> bool:
 
 def _problem(contents: Contents, detail: PartRef) -> str:
     return str(contents.shown(detail, {"message": ERASED})["message"])
-
-
-def one_line(text: str) -> str:
-    line = " ".join(text[: 2 * _BRIEF].split())
-    return line if len(text) <= _BRIEF else line[:_BRIEF] + "…"

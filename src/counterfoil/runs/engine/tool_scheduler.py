@@ -16,6 +16,7 @@ from counterfoil.kernel.caller import Caller
 from counterfoil.kernel.errors import Error, suggest
 from counterfoil.kernel.ids import new_id
 from counterfoil.kernel.progress import Notice
+from counterfoil.kernel.text import one_line
 from counterfoil.models.contract import ProposedCall
 from counterfoil.runs.conversation import repeat_check
 from counterfoil.runs.conversation.history import said_in
@@ -31,7 +32,6 @@ from counterfoil.runs.engine import (
 from counterfoil.runs.engine.call_snapshot import CallSnapshot
 from counterfoil.runs.engine.kinds import Kind
 from counterfoil.runs.engine.lease import Lease
-from counterfoil.runs.engine.progress import one_line
 from counterfoil.runs.engine.steps import Outcome, Step, StepPool, Stop, most_pressing
 from counterfoil.runs.engine.tool_preflight import Allowed, PreflightResult, Refused
 from counterfoil.runs.state import entries as e
