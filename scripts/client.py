@@ -134,9 +134,11 @@ class Module:
         typed = [known.get(each.partition(":")[0], each) for each in parameters]
         if typed == parameters or operation.name.partition(".")[0] not in ("project", "runs"):
             return method
+        # If an `Agent[Any]` matched both, a type checker would make the whole result `Any`.
+        untyped = [each.replace("Agent[Any] | ", "") for each in parameters]
         overloads = (
             _wrapped(opening, typed, f") -> Typed{result}[Output]: ..."),
-            _wrapped(opening, parameters, f") -> {result}: ..."),
+            _wrapped(opening, untyped, f") -> {result}: ..."),
         )
         return "".join(f"    @overload\n{each}\n" for each in overloads) + method
 

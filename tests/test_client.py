@@ -52,6 +52,7 @@ async def awaited() -> None:
     (await remote.run("Pay", agent=payables)).output.pad  # union-attr
 
 project = counterfoil.open()
+project.run("Hello", agent=Agent("plain")).colour  # attr-defined
 assert_type(project.as_user("ann").runs.list(state="held").items[0].id, str)
 assert_type(project.run(prompt="Hello").state == "held", bool)
 project.tokens.create("ann", ttl="24h", scope=["runs:read"])

@@ -398,9 +398,9 @@ class AsyncRunsMethods(AsyncRunStreams):
             labels: Mapping[str, str] = ...) -> TypedRunView[Output]: ...
     @overload
     async def start(self, prompt: str, *, attachments: Sequence[Attachment | Mapping[str, Any]] = ...,
-            agent: Agent[Any] | str | None = None, model: str | None = None, skill: Strings = ...,
-            manifest: str | None = None, thread: str | None = None, continue_last: bool = False, key: str | None = None,
-            priority: int = 0, labels: Mapping[str, str] = ...) -> RunView: ...
+            agent: str | None = None, model: str | None = None, skill: Strings = ..., manifest: str | None = None,
+            thread: str | None = None, continue_last: bool = False, key: str | None = None, priority: int = 0,
+            labels: Mapping[str, str] = ...) -> RunView: ...
     async def start(self, prompt: str, *, attachments: Sequence[Attachment | Mapping[str, Any]] = ...,
             agent: Agent[Any] | str | None = None, model: str | None = None, skill: Strings = ...,
             manifest: str | None = None, thread: str | None = None, continue_last: bool = False, key: str | None = None,
@@ -538,9 +538,9 @@ class AsyncProjectMethods(Namespace):
             labels: Mapping[str, str] = ..., detach: bool = False) -> TypedRunView[Output]: ...
     @overload
     async def run(self, prompt: str, *, attachments: Sequence[Attachment | Mapping[str, Any]] = ...,
-            agent: Agent[Any] | str | None = None, model: str | None = None, skill: Strings = ...,
-            manifest: str | None = None, thread: str | None = None, continue_last: bool = False, key: str | None = None,
-            priority: int = 0, labels: Mapping[str, str] = ..., detach: bool = False) -> RunView: ...
+            agent: str | None = None, model: str | None = None, skill: Strings = ..., manifest: str | None = None,
+            thread: str | None = None, continue_last: bool = False, key: str | None = None, priority: int = 0,
+            labels: Mapping[str, str] = ..., detach: bool = False) -> RunView: ...
     async def run(self, prompt: str, *, attachments: Sequence[Attachment | Mapping[str, Any]] = ...,
             agent: Agent[Any] | str | None = None, model: str | None = None, skill: Strings = ...,
             manifest: str | None = None, thread: str | None = None, continue_last: bool = False, key: str | None = None,

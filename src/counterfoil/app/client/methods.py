@@ -394,9 +394,9 @@ class RunsMethods(RunStreams):
             labels: Mapping[str, str] = ...) -> TypedRunView[Output]: ...
     @overload
     def start(self, prompt: str, *, attachments: Sequence[Attachment | Mapping[str, Any]] = ...,
-            agent: Agent[Any] | str | None = None, model: str | None = None, skill: Strings = ...,
-            manifest: str | None = None, thread: str | None = None, continue_last: bool = False, key: str | None = None,
-            priority: int = 0, labels: Mapping[str, str] = ...) -> RunView: ...
+            agent: str | None = None, model: str | None = None, skill: Strings = ..., manifest: str | None = None,
+            thread: str | None = None, continue_last: bool = False, key: str | None = None, priority: int = 0,
+            labels: Mapping[str, str] = ...) -> RunView: ...
     def start(self, prompt: str, *, attachments: Sequence[Attachment | Mapping[str, Any]] = ...,
             agent: Agent[Any] | str | None = None, model: str | None = None, skill: Strings = ...,
             manifest: str | None = None, thread: str | None = None, continue_last: bool = False, key: str | None = None,
@@ -532,10 +532,10 @@ class ProjectMethods(Namespace):
             continue_last: bool = False, key: str | None = None, priority: int = 0, labels: Mapping[str, str] = ...,
             detach: bool = False) -> TypedRunView[Output]: ...
     @overload
-    def run(self, prompt: str, *, attachments: Sequence[Attachment | Mapping[str, Any]] = ...,
-            agent: Agent[Any] | str | None = None, model: str | None = None, skill: Strings = ...,
-            manifest: str | None = None, thread: str | None = None, continue_last: bool = False, key: str | None = None,
-            priority: int = 0, labels: Mapping[str, str] = ..., detach: bool = False) -> RunView: ...
+    def run(self, prompt: str, *, attachments: Sequence[Attachment | Mapping[str, Any]] = ..., agent: str | None = None,
+            model: str | None = None, skill: Strings = ..., manifest: str | None = None, thread: str | None = None,
+            continue_last: bool = False, key: str | None = None, priority: int = 0, labels: Mapping[str, str] = ...,
+            detach: bool = False) -> RunView: ...
     def run(self, prompt: str, *, attachments: Sequence[Attachment | Mapping[str, Any]] = ...,
             agent: Agent[Any] | str | None = None, model: str | None = None, skill: Strings = ...,
             manifest: str | None = None, thread: str | None = None, continue_last: bool = False, key: str | None = None,
