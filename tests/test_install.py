@@ -12,7 +12,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 UV = shutil.which("uv", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
 OF_EXTRAS = {"a2a-sdk", "dbos", "mcp", "onnxruntime", "psycopg", "pydantic-monty", "starlette", "tokenizers"}
-OF_EXTRAS |= {"icalendar", "recurring-ical-events"}
+OF_EXTRAS |= {"ag-ui-protocol", "icalendar", "recurring-ical-events"}
 COMMANDS = {
     "demo": "demo",
     "init": "init",

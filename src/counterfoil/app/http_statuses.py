@@ -1,4 +1,4 @@
-"""Each kind of error as an HTTP status, and back, so that a remote call raises what a local one does."""
+"""The kind of error that each HTTP status stands for, so that a remote call raises what a local one does."""
 
 from counterfoil.kernel import errors
 
@@ -15,14 +15,6 @@ _KINDS: dict[int, type[errors.Error]] = {
     429: errors.Throttled,
     503: errors.Unavailable,
 }
-FAILED = 422
-"""The request was understood, and its work failed."""
-
-
-def status_of(error: errors.Error) -> int:
-    if error.code == "internal_error":
-        return 500
-    return next((status for status, kind in _KINDS.items() if isinstance(error, kind)), FAILED)
 
 
 def kind_of(status: int) -> type[errors.Error]:

@@ -11,6 +11,7 @@ class Error(Exception):
     """
 
     exit_status: ClassVar[int] = 1
+    _http_status: ClassVar[int] = 422
     _took_effect = False
     """Set where an error that would otherwise pass for a refusal came after the request had done something."""
 
@@ -22,6 +23,11 @@ class Error(Exception):
 
     def __str__(self) -> str:
         return f"{self.message} {self.hint}" if self.hint else self.message
+
+    @property
+    def http_status(self) -> int:
+        """The status that a server answers it with."""
+        return 500 if self.code == "internal_error" else self._http_status
 
     @property
     def refusal(self) -> bool:
@@ -44,42 +50,54 @@ class Error(Exception):
 class Invalid(Error):
     """The request, or a file that it relies on, is malformed."""
 
+    _http_status = 400
     exit_status = 2
 
 
 class Unauthenticated(Error):
     """Nobody known is calling."""
 
+    _http_status = 401
     exit_status = 4
 
 
 class Forbidden(Error):
     """The caller is known, and may not do this."""
 
+    _http_status = 403
     exit_status = 4
 
 
 class NotFound(Error):
     """There is no such thing, or none that the caller may see."""
 
+    _http_status = 404
+
 
 class Conflict(Error):
     """The request is well formed, but the present state rules it out."""
+
+    _http_status = 409
 
 
 class Unavailable(Error):
     """Something that the work needs (the database, the disk, a server, a package) cannot be used now."""
 
+    _http_status = 503
+
 
 class Throttled(Unavailable):
     """Too much is being asked at once. Nothing was done, so the same request may be sent again."""
 
+    _http_status = 429
     retry_after = 1
     """In seconds."""
 
 
 class Corrupt(Error):
     """Stored data is not what its digest, seal or version says it is."""
+
+    _http_status = 424
 
 
 class Interrupted(KeyboardInterrupt):

@@ -8,7 +8,6 @@ from starlette.datastructures import FormData
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from counterfoil.app.http_statuses import status_of
 from counterfoil.kernel.caller import Bearer, Caller
 from counterfoil.kernel.errors import Error, Forbidden, Unauthenticated
 from counterfoil.surfaces.console.templating import render, url
@@ -103,7 +102,7 @@ async def handle(dispatcher: AsyncDispatcher, page: Page, request: Request, *, s
             return _to_sign_in(ctx)
         if ctx.is_fetch:
             return error_response(error)
-        return await ctx.render("error", status_of(error), error=error)
+        return await ctx.render("error", error.http_status, error=error)
 
 
 def _to_sign_in(ctx: PageRequest) -> Response:

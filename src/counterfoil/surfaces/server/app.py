@@ -28,7 +28,9 @@ class Mounted(NamedTuple):
     public: bool = True
     """Whether `--public-only` serves it."""
     extra: str | None = None
-    """The extra that it needs besides `server`, which is also the name of that extra's package."""
+    """The extra that it needs besides `server`."""
+    package: str | None = None
+    """What that extra installs, if it has another name."""
 
 
 # The first route that matches wins.
@@ -40,6 +42,7 @@ SURFACES = (
     *(Mounted(routes) for extension in registry.EXTENSIONS for routes in extension.routes),
     Mounted("counterfoil.surfaces.mcp.routes:surface", extra="mcp"),
     Mounted("counterfoil.surfaces.a2a.routes:surface", extra="a2a"),
+    Mounted("counterfoil.surfaces.agui.routes:surface", public=False, extra="agui", package="ag_ui"),
 )
 
 
@@ -47,7 +50,7 @@ def build(dispatcher: AsyncDispatcher, services: Services, host: str, observe: O
     """`host` is the address that is listened on."""
     surfaces: list[Surface] = []
     for mounted in SURFACES:
-        if mounted.extra and not find_spec(mounted.extra):
+        if mounted.extra and not find_spec(mounted.package or mounted.extra):
             observe(Notice(str(missing_extra(mounted.extra, f"/{mounted.extra}"))))
         elif mounted.public or not dispatcher.public_only:
             surfaces.append(pkgutil.resolve_name(mounted.function)(dispatcher, services))

@@ -13,7 +13,6 @@ from starlette.responses import Response, StreamingResponse
 from starlette.routing import BaseRoute
 from starlette.types import Message, Receive, Scope, Send
 
-from counterfoil.app.http_statuses import status_of
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.caller import Credential
 from counterfoil.kernel.errors import Error, Throttled
@@ -56,7 +55,7 @@ def json_response(value: Any, status: int = 200, headers: Mapping[str, str] | No
 def error_response(
     error: Error, status: int | None = None, write: Callable[[Error, int], Response] | None = None
 ) -> Response:
-    status = status or status_of(error)
+    status = status or error.http_status
     response = write(error, status) if write else json_response(error.as_json(), status)
     if isinstance(error, Throttled):
         response.headers["retry-after"] = str(error.retry_after)
@@ -97,7 +96,7 @@ def sse_frame(event: str, data: Any, id: object = None) -> bytes:
 class EventStream(StreamingResponse):
     """Server-sent events. `frames` gives an empty one when it has nothing to say, and is closed if the client goes."""
 
-    def __init__(self, frames: AsyncGenerator[bytes, None], slot: AbstractContextManager[None] | None = None) -> None:
+    def __init__(self, frames: AsyncGenerator[bytes, None], slot: AbstractContextManager[object] | None = None) -> None:
         """`slot` is entered now, and left when the stream ends."""
         self._frames = frames
         self._held = ExitStack()
