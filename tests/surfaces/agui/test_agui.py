@@ -94,7 +94,7 @@ def test_a_client_gets_through_an_approval_and_may_repeat_its_answer(shop, clerk
     assert json.loads(of(first, "TOOL_CALL_ARGS")[0].delta) == {"order": "A1", "amount": 40, "currency": "USD"}
     assert (interrupt.tool_call_id, interrupt.response_schema["required"]) == (started.tool_call_id, ["approved"])
 
-    for wrong in ({"approved": "true"}, YES | {"editedArgs": {"amount": 4}}, True):
+    for wrong in ({"approved": "true"}, YES | {"arguments": {"amount": 4}}, True):
         assert refusal(clerk.answer(interrupt, wrong)) == (400, "invalid_request")
     second, again = decoded(clerk.answer(interrupt, YES)), decoded(clerk.answer(interrupt, YES))
 
@@ -131,6 +131,29 @@ def test_a_denial_reaches_the_model_and_abandoning_anothers_approval_cancels_the
     (anothers,) = clerk.run(REFUND, thread="t3")[-1].outcome.interrupts
     assert decoded(clerk.answer(anothers, status="cancelled", thread="t3"))[-1].outcome.type == "cancelled"
     assert shop.effects() == []
+
+
+def test_only_what_the_tool_allows_can_be_edited(shop, clerk):
+    shop.stock(approval=Approval(may_edit=["amount"]))
+    (interrupt,) = clerk.run(REFUND)[-1].outcome.interrupts
+
+    assert clerk.answer(interrupt, YES | {"editedArgs": {"order": "B2", "amount": 4}}).is_client_error
+    decoded(clerk.answer(interrupt, YES | {"editedArgs": {"order": "A1", "amount": 4}}))
+    assert [(each["order"], each["amount"]) for each in shop.effects()] == [("A1", 4)]
+
+
+def test_a_question_is_an_interrupt_whose_call_is_announced_once(shop, clerk):
+    shop.configure(
+        [call("questions.ask", text="Which?", choices=["A", "B"]), "Done."], agent={"tools": ["questions.ask"]}
+    )
+    first = clerk.run(REFUND)
+    (interrupt,) = first[-1].outcome.interrupts
+    assert (interrupt.message, interrupt.response_schema["enum"]) == ("Which?", ["A", "B"])
+
+    assert clerk.answer(interrupt, "C").is_client_error
+    second = decoded(clerk.answer(interrupt, "B"))
+    assert ("B" in of(second, "TOOL_CALL_RESULT")[0].content, second[-1].result) == (True, "Done.")
+    assert len(of(first + second, "TOOL_CALL_START")) == 1
 
 
 def test_the_history_is_the_journals_and_a_repeated_message_starts_no_second_run(shop, clerk):

@@ -1,6 +1,6 @@
 """Converts a run's typed events to AG-UI's."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from ag_ui import core as ag
@@ -10,18 +10,17 @@ from counterfoil.kernel.errors import Error
 from counterfoil.runs.contract import stream
 from counterfoil.runs.contract.runs import RunView
 from counterfoil.runs.state.states import State
-from counterfoil.surfaces.agui.interrupts import interrupts_of
+from counterfoil.surfaces.agui.interrupts import Position, interrupts_of
 from counterfoil.surfaces.shared.offered_operations import standing
 
 
 class EventConverter:
     """For one response. It closes each message that it opens, and announces each call once, before its result."""
 
-    def __init__(self, asked: ag.RunAgentInput, run: str, announced: Iterable[str]) -> None:
-        """`announced` are the calls that an earlier response told of."""
+    def __init__(self, asked: ag.RunAgentInput, start: Position) -> None:
         self._ids: dict[str, Any] = {"thread_id": asked.thread_id, "run_id": asked.run_id}
-        self._run = run
-        self._announced = set(announced)
+        self._run = start.run
+        self._announced = set(start.announced)
         self._open: str | None = None
 
     def started(self) -> ag.BaseEvent:

@@ -1,21 +1,25 @@
 """Describes what a run waits for as interrupts, and carries out a client's answers to them."""
 
+from collections.abc import Collection
 from contextlib import suppress
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from ag_ui import core as ag
-from pydantic import StrictBool, ValidationError
+from pydantic import Field, StrictBool, ValidationError
 
 from counterfoil.kernel.caller import Credential
 from counterfoil.kernel.contract import Contract, problems
 from counterfoil.kernel.errors import Conflict, Invalid, NotFound
-from counterfoil.kernel.jsontext import well_formed
+from counterfoil.kernel.jsontext import portable, well_formed
 from counterfoil.runs.contract.approvals_and_calls import ApprovalView, Reason, signature
+from counterfoil.runs.contract.questions import QuestionView
 from counterfoil.runs.contract.runs import RunView
+from counterfoil.runs.contract.stream import CallStarted
 from counterfoil.surfaces.shared.async_dispatcher import AsyncDispatcher
 from counterfoil.surfaces.shared.offered_operations import standing
-from counterfoil.surfaces.shared.run_follower import find_run, poll
+from counterfoil.surfaces.shared.run_follower import find_run
 
+_DECLINED = "The user declined."
 _WHICH = "Answer the interrupts of this thread's last RUN_FINISHED, by their ids."
 
 
@@ -24,7 +28,16 @@ class Decision(Contract):
 
     approved: StrictBool
     reason: Reason | None = None
-    """With a denial, what to tell the model."""
+    edited_args: dict[str, Any] | None = Field(None, alias="editedArgs")
+
+
+class Position(NamedTuple):
+    """Where a response begins."""
+
+    run: str
+    cursor: str | None = None
+    announced: Collection[str] = ()
+    """The calls that earlier responses told of."""
 
 
 class InterruptId(NamedTuple):
@@ -33,7 +46,8 @@ class InterruptId(NamedTuple):
     run: str
     cursor: str
     call: str = ""
-    approval: str = ""
+    asked: str = ""
+    """The approval or the question."""
 
     def __str__(self) -> str:
         return ":".join(self)
@@ -46,10 +60,10 @@ class InterruptId(NamedTuple):
 
 
 def interrupts_of(run: RunView, cursor: str) -> list[ag.Interrupt]:
-    if run.approvals:
-        return [_of_approval(InterruptId(run.id, cursor, each.call, each.id), each) for each in run.approvals]
+    asked = [_of_approval(InterruptId(run.id, cursor, each.call, each.id), each) for each in run.approvals]
+    asked += [_of_question(InterruptId(run.id, cursor, "", each.id), each) for each in run.questions]
     id = InterruptId(run.id, cursor)
-    return [ag.Interrupt(id=str(id), reason=run.reason or run.state, message=well_formed(standing(run)))]
+    return asked or [ag.Interrupt(id=str(id), reason=run.reason or run.state, message=well_formed(standing(run)))]
 
 
 def _of_approval(id: InterruptId, approval: ApprovalView) -> ag.Interrupt:
@@ -61,42 +75,74 @@ def _of_approval(id: InterruptId, approval: ApprovalView) -> ag.Interrupt:
         tool_call_id=approval.call,
         response_schema=Decision.model_json_schema() if approval.may_decide else None,
         expires_at=approval.expires_at.isoformat(),
-        metadata={"approval": approval.id, "group": approval.group, "mayDecide": approval.may_decide},
+        metadata={
+            "approval": approval.id,
+            "group": approval.group,
+            "mayDecide": approval.may_decide,
+            "mayEdit": approval.may_edit,
+        },
+    )
+
+
+def _of_question(id: InterruptId, question: QuestionView) -> ag.Interrupt:
+    return ag.Interrupt(
+        id=str(id),
+        reason="input_required",
+        message=well_formed(question.text),
+        response_schema={"type": "string"} | ({"enum": portable(question.choices)} if question.choices else {}),
+        expires_at=question.expires_at.isoformat(),
+        metadata={"question": question.id},
     )
 
 
 async def resume(
     dispatcher: AsyncDispatcher, credential: Credential, agent: str, thread: str, answers: list[ag.ResumeEntry]
-) -> list[InterruptId]:
-    """Carry out the answers, all of which are checked first. An approval that is already decided stays as it is."""
-    ids = [InterruptId.parse(answer.interrupt_id) for answer in answers]
-    decisions = [_decision(answer) for answer in answers]
-    if len({(id.run, id.cursor) for id in ids}) > 1:
+) -> Position:
+    """Carry out the answers. What is no longer pending stays as it is, so a request is safe to repeat."""
+
+    async def calls_started(cursor: str | None) -> set[str]:
+        page = await dispatcher.call(credential, "runs.updates", {"id": first.run, "cursor": cursor})
+        return {event.call for event in page.items if isinstance(event, CallStarted)}
+
+    first, *_ = ids = [InterruptId.parse(answer.interrupt_id) for answer in answers]
+    if any((id.run, id.cursor) != (first.run, first.cursor) for id in ids):
         raise Invalid("invalid_request", "Those interrupts did not come together.", _WHICH)
-    run = await find_run(dispatcher, credential, ids[0].run, retry=False)
+    run = await find_run(dispatcher, credential, first.run, retry=False)
     if run is None or (run.agent, run.thread) != (agent, thread):
-        raise NotFound("run_not_found", f"There is no run {ids[0].run[:40]}.", _WHICH)
-    await poll(dispatcher, credential, "runs.updates", {"id": run.id, "cursor": ids[0].cursor})  # Checks the cursor.
+        raise NotFound("run_not_found", f"There is no run {first.run[:40]}.", _WHICH)
+    announced = (await calls_started(None) - await calls_started(first.cursor)) | {id.call for id in ids}
 
-    pending = {approval.id: approval for approval in run.approvals}
-    for id, answer, decision in zip(ids, answers, decisions, strict=True):
-        approval = pending.get(id.approval)
+    requests = [_request_for(run, id, answer) for id, answer in zip(ids, answers, strict=True)]
+    for name, fields in filter(None, requests):
         with suppress(Conflict):  # Someone else was first, or time has run out. The stream tells what followed.
-            if approval and decision and decision.approved:
-                await dispatcher.call(credential, "approvals.approve", {"id": approval.id, "detach": True})
-            elif approval and (decision or (answer.status == "cancelled" and approval.may_decide)):
-                reason = (decision and decision.reason) or "The user declined."
-                await dispatcher.call(credential, "approvals.deny", {"id": approval.id, "reason": reason})
-            elif answer.status == "cancelled" and (approval or not id.approval):
-                await dispatcher.call(credential, "runs.cancel", {"id": run.id})
-    return ids
+            await dispatcher.call(credential, name, fields)
+    return Position(run.id, first.cursor, announced)
 
 
-def _decision(answer: ag.ResumeEntry) -> Decision | None:
-    if answer.status == "cancelled" or answer.payload is None:
+def _request_for(run: RunView, id: InterruptId, answer: ag.ResumeEntry) -> tuple[str, dict[str, Any]] | None:
+    """The operation that an answer asks for, if any, and its fields."""
+    approval = next((each for each in run.approvals if each.id == id.asked), None)
+    if id.asked and not (approval or any(each.id == id.asked for each in run.questions)):
         return None
+    if answer.status == "cancelled":
+        if approval and approval.may_decide:
+            return "approvals.deny", {"id": approval.id, "reason": _DECLINED}
+        return "runs.cancel", {"id": run.id}
+    if answer.payload is None or not id.asked:
+        return None
+    if approval is None:
+        return "questions.answer", {"id": id.asked, "text": answer.payload, "detach": True}
+    if not (decision := _decision(answer.payload)).approved:
+        return "approvals.deny", {"id": approval.id, "reason": decision.reason or _DECLINED}
+    shown = (approval.arguments or {}).items()
+    changes = dict(each for each in (decision.edited_args or {}).items() if each not in shown)
+    fields = {"id": approval.id, "reason": decision.reason, "arguments": changes or None, "detach": True}
+    return "approvals.approve", fields
+
+
+def _decision(payload: Any) -> Decision:
     try:
-        return Decision.model_validate(answer.payload)
+        return Decision.model_validate(payload)
     except ValidationError as error:
         hint = 'Send {"approved": true} or {"approved": false, "reason": "..."}. Send none to see how the run stands.'
         raise Invalid("invalid_request", f"The payload is no decision: {problems(error)}.", hint) from None

@@ -30,13 +30,12 @@ async def _run(dispatcher: AsyncDispatcher, request: Request) -> Response:
         slot.enter_context(await dispatcher.stream_slot(credential))  # First, so that a refusal leaves no run behind.
         asked = message_conversion.read(await request.body())
         if asked.resume:
-            answered = await interrupts.resume(dispatcher, credential, agent, asked.thread_id, asked.resume)
-            run, cursor = answered[0].run, answered[0].cursor
+            start = await interrupts.resume(dispatcher, credential, agent, asked.thread_id, asked.resume)
         else:
-            started = await dispatcher.call(credential, "runs.start", message_conversion.start_fields(asked, agent))
-            run, cursor, answered = started.id, None, []
-        converter = EventConverter(asked, run, (each.call for each in answered))
-        return EventStream(_frames(converter, updates(dispatcher, credential, run, cursor)), slot.pop_all())
+            run = await dispatcher.call(credential, "runs.start", message_conversion.start_fields(asked, agent))
+            start = interrupts.Position(run.id)
+        pages = updates(dispatcher, credential, start.run, start.cursor)
+        return EventStream(_frames(EventConverter(asked, start), pages), slot.pop_all())
 
 
 async def _frames(converter: EventConverter, pages: AsyncIterator[RunUpdates]) -> AsyncGenerator[bytes, None]:
