@@ -185,6 +185,8 @@ def _python() -> Iterator[str]:
 
 
 def _described(name: str, value: Any) -> Iterator[str]:
+    if inspect.isclass(value) and issubclass(value, BaseModel):
+        value.model_rebuild()  # It has no signature until it is first used.
     if interface.is_called(value):
         yield f"`{name}{_signature(value)}`\n"
     if value.__doc__ and not value.__doc__.startswith(f"{name}("):  # A dataclass with no docstring is given that one.

@@ -10,7 +10,7 @@ from typing import Any
 from counterfoil.journal.chains import chain_row
 from counterfoil.journal.entries import Recorded
 from counterfoil.kernel.caller import Caller
-from counterfoil.kernel.event_loop import blocking
+from counterfoil.kernel.threads import ThreadPool
 from counterfoil.kernel.waiter import Deferred, Waiter
 from counterfoil.runs.contract import stream as events
 from counterfoil.runs.contract.runs import WAIT
@@ -34,6 +34,9 @@ from counterfoil.store.transactions import Tx
 LEAST_PAUSE_SECONDS = 0.02
 READS_PER_SECOND = 100
 """For all of a process's readers together. The more there are, the more each gets at once."""
+
+# Few, since each busy thread is one more that an application's loop must wait behind for the interpreter.
+_READERS = ThreadPool("stream", 2)
 
 
 def updates(runtime: Runtime, caller: Caller, waiter: Waiter, request: ListUpdates) -> Deferred[RunUpdates]:
@@ -75,7 +78,7 @@ class _Reader:
             while True:
                 if seconds and self.seq:
                     await asyncio.sleep(max(LEAST_PAUSE_SECONDS, live.readers / READS_PER_SECOND))
-                items = await blocking(self._read)
+                items = await asyncio.wrap_future(_READERS.submit(self._read))
                 if not items and driving and driving.done():
                     driving.result()  # Such as that this process lacks the model's key.
                 if items or time.monotonic() >= give_up or not await waiter.pause(give_up - time.monotonic()):
