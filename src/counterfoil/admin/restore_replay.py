@@ -31,6 +31,7 @@ from counterfoil.knowledge.publisher import Change
 from counterfoil.knowledge.revisions import published
 from counterfoil.knowledge.tables import revisions
 from counterfoil.memory.tables import memories
+from counterfoil.runs.storage import counted_calls, stops
 from counterfoil.runs.storage.tables import runs
 from counterfoil.store.queries import batches
 from counterfoil.store.transactions import Tx
@@ -52,6 +53,7 @@ def reapply(tx: Tx, keys: Keyring, notes: Sequence[Note]) -> None:
             tx.caller = operators[note.tenant]
             with suppress(NotFound):
                 _BY_KIND[note.kind](tx, keys, note)
+    counted_calls.reapply(tx, notes)
     restore_log.insert(tx, notes)
 
 
@@ -98,6 +100,10 @@ def _release_hold(tx: Tx, keys: Keyring, note: Note) -> None:
         record_act(tx, keys, HoldReleased(run=note.data["run"]))
 
 
+def _add_stop(tx: Tx, keys: Keyring, note: Note) -> None:
+    stops.add(tx, keys, stops.StopAdded(**note.data), "Added after the backup was made.", note.at)
+
+
 def _destroy_parts(tx: Tx, keys: Keyring, note: Note) -> None:
     part_erasure.destroy(tx, keys, note.data["parts"])
 
@@ -139,6 +145,8 @@ _BY_KIND: dict[str, Reapply] = {
     schedules.ScheduleRemoved.kind: _remove_schedule,
     HoldPlaced.kind: _place_hold,
     HoldReleased.kind: _release_hold,
+    stops.StopAdded.kind: _add_stop,
+    stops.StopReleased.kind: lambda tx, keys, note: stops.release(tx, keys, note.data["stop"]),
     part_erasure.PartsErased.kind: _destroy_parts,
     sweep.ErasureBegun.kind: _resume_erasure,
     restrictions.RESTRICTED: _restrict_document,

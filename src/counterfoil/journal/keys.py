@@ -1,5 +1,6 @@
 """The signing key and the public keys that this project trusts. None of them is ever in the database."""
 
+import hmac
 import os
 import re
 from collections.abc import Iterable
@@ -17,6 +18,7 @@ from counterfoil.project.folder import Folder
 
 SIGNING_KEY_VARIABLE = "COUNTERFOIL_SIGNING_KEY"
 
+_ONCE_LINE = re.compile(rb"once-secret: *([0-9a-f]{64})")
 _PUBLIC_PEM = re.compile(r"-----BEGIN PUBLIC KEY-----.*?-----END PUBLIC KEY-----", re.DOTALL)
 
 
@@ -95,16 +97,28 @@ class Keyring:
             hint = "Run `counterfoil keys trust` with the present key's id on each machine, then change the variable."
             raise Conflict("key_from_environment", f"The signing key comes from {SIGNING_KEY_VARIABLE}.", hint)
         self.trust(signer_id(self.signer()))
-        self._write(self.signing_path, _new_private_pem(), replace=True)
+        self._write(self.signing_path, _new_private_pem() + _once_line(self.once_secret()), replace=True)
 
     def private_pem(self) -> bytes:
-        return _pem_of(self.signer())
+        pem, inherited = _pem_of(self.signer()), self._inherited_secret()
+        return pem + _once_line(inherited) if inherited else pem
+
+    def once_secret(self) -> bytes:
+        """What `once_per` makes its digests with. It is derived from the first signing key, and each rotation hands it
+        on in a line after the new key, so it goes wherever the key's text does.
+        """
+        first = self.signer().private_bytes_raw()  # Read first, since a rotation meanwhile then leaves the line.
+        return self._inherited_secret() or hmac.digest(first, b"counterfoil once_per", "sha256")
 
     def adopt(self, pem: bytes) -> None:
         """Sign with this private key from now on, unless there is a key already."""
         _private_key(pem, "The key")
         if self._current() is None:
             self._write(self.signing_path, pem, replace=True)
+
+    def _inherited_secret(self) -> bytes | None:
+        text = os.environ.get(SIGNING_KEY_VARIABLE, "").encode() or self._folder.read_bytes(self.signing_path) or b""
+        return bytes.fromhex(found[1].decode()) if (found := _ONCE_LINE.search(text)) else None
 
     def _current(self) -> Ed25519PrivateKey | None:
         if given := os.environ.get(SIGNING_KEY_VARIABLE):
@@ -131,6 +145,10 @@ def _private_key(pem: bytes, name: str) -> Ed25519PrivateKey:
             return key
     hint = "Restore it, or make one with: openssl genpkey -algorithm ed25519"
     raise Invalid("invalid_signing_key", f"{name} is not an unencrypted Ed25519 private key in PEM form.", hint)
+
+
+def _once_line(secret: bytes) -> bytes:
+    return f"once-secret: {secret.hex()}\n".encode()
 
 
 def _new_private_pem() -> bytes:

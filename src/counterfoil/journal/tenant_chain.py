@@ -23,7 +23,15 @@ from counterfoil.store.prepared_statements import Prepared
 from counterfoil.store.queries import batches
 from counterfoil.store.transactions import Store, Tx
 
-_RESTORE_LOG_KINDS = {"user.grants_set", "token.revoked", "schedule.removed", "hold.placed", "hold.released"}
+_RESTORE_LOG_KINDS = {
+    "user.grants_set",
+    "token.revoked",
+    "schedule.removed",
+    "hold.placed",
+    "hold.released",
+    "stop.added",
+    "stop.released",
+}
 """The acts that go into the restore log as they are."""
 _ERASURES = table("erasures", column("id"), column("requester"), column("progress", JSON))
 _HEAD = select(tables.chains).where(tables.chains.c.id == bindparam("chain"))

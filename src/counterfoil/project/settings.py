@@ -9,6 +9,7 @@ from counterfoil.kernel.clock import Duration
 from counterfoil.kernel.comparison import Comparison
 from counterfoil.kernel.contract import Name, Record
 from counterfoil.kernel.errors import Invalid, suggest
+from counterfoil.project.act_limit import ActLimit, ArgumentPath
 from counterfoil.project.field_types import Count, HttpUrl, Money, Principal, Variable
 from counterfoil.project.model_settings import ModelSettings
 
@@ -120,6 +121,10 @@ class ToolPolicy(Record):
     """Who must approve each call. A list gives tiers, and every one whose `when` is met applies."""
     allow: list[Principal] | None = None
     """Who may request it, as `everyone`, `group:NAME` or `user:NAME`. By default, everyone."""
+    once_per: tuple[ArgumentPath, ...] = ()
+    """Arguments for whose values it is called only once, across the tenant's runs."""
+    limits: tuple[ActLimit, ...] = ()
+    """The most calls, or the most that an argument may add up to, in a period."""
     timeout: Duration | None = None
     """After this, the outcome is unknown. For `questions.ask` and `timers.sleep`, it is the longest wait."""
     trusted: bool | None = None

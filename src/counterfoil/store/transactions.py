@@ -76,6 +76,11 @@ class Tx:
         """Make `Store.barrier` wait for this write transaction to end."""
         self._backend.enter_gate(self.connection, alone=alone)
 
+    def lock_table(self, table: Table) -> None:
+        """Wait for each transaction that has read `table` with a lock, even finding no row, and keep the next out."""
+        if not self.is_exclusive:
+            self.connection.exec_driver_sql(f"LOCK TABLE {table.name} IN EXCLUSIVE MODE")
+
     def announce(self) -> None:
         """Tell workers to look for work as soon as this commits, rather than at their next round."""
         self._backend.announce(self.connection)

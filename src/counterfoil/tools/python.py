@@ -1,7 +1,7 @@
 """Python functions as tools."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -14,6 +14,7 @@ from pydantic import PydanticUserError, ValidationError
 from counterfoil.kernel.clock import parse_duration
 from counterfoil.kernel.contract import problems
 from counterfoil.kernel.errors import Invalid
+from counterfoil.project.act_limit import ActLimit
 from counterfoil.project.settings import AfterUntrusted, ToolEffect, ToolPolicy
 from counterfoil.tools.dependencies import call_async, call_blocking
 from counterfoil.tools.event_loop import in_application, result_of
@@ -111,6 +112,8 @@ def tool(
     *,
     effect: ToolEffect = "write",
     approval: Approval | Sequence[Approval] | None = None,
+    once_per: Sequence[str] = (),
+    limits: Sequence[Mapping[str, Any]] = (),
     reconcile: Callable[[ToolContext], object] | None = None,
     check: Callable[[ToolContext], object] | None = None,
     timeout: str | timedelta = DEFAULT_TIMEOUT,
@@ -129,6 +132,8 @@ def tool(
     *,
     effect: ToolEffect = "write",
     approval: Approval | Sequence[Approval] | None = None,
+    once_per: Sequence[str] = (),
+    limits: Sequence[Mapping[str, Any]] = (),
     reconcile: Callable[[ToolContext], object] | None = None,
     check: Callable[[ToolContext], object] | None = None,
     timeout: str | timedelta = DEFAULT_TIMEOUT,
@@ -154,6 +159,8 @@ def tool(
         "trust": {"trusted": trusted, "untrusted": untrusted, "outbound": outbound, "after_untrusted": after_untrusted},
         "effect": effect,
         "approval": approval,
+        "once_per": once_per,
+        "limits": limits,
         "reconcile": reconcile,
         "check": check,
         "timeout": timeout,
@@ -181,6 +188,8 @@ def _build(
     trust: dict[str, Any],
     effect: ToolEffect,
     approval: Approval | Sequence[Approval] | None,
+    once_per: Sequence[str],
+    limits: Sequence[Mapping[str, Any]],
     reconcile: Callable[[ToolContext], object] | None,
     check: Callable[[ToolContext], object] | None,
     timeout: str | timedelta,
@@ -189,6 +198,8 @@ def _build(
     tiers: list[Any] = list(approval) if isinstance(approval, list | tuple) else [] if approval is None else [approval]
     if not all(isinstance(each, Approval) for each in tiers):
         raise TypeError("approval must be Approval(), Approval(group=...) or a list of those")
+    if isinstance(once_per, str) or isinstance(limits, Mapping):
+        raise TypeError("once_per and limits are lists")
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise TypeError("it must return its result, not yield it")
     signature = Signature(function)
@@ -203,6 +214,8 @@ def _build(
         revision=None if revision is None else str(revision),
         timeout=parse_duration(timeout),
         approvals=tuple(rule for rule, _ in rules),
+        once_per=(tuple(once_per),) if once_per else (),
+        limits=tuple(map(ActLimit.model_validate, limits)),
         checks=check is not None,
         reconciles=reconcile is not None,
     )

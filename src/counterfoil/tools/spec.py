@@ -9,6 +9,7 @@ from counterfoil.kernel import jsontext
 from counterfoil.kernel.clock import Duration
 from counterfoil.kernel.contract import Record, Sparse
 from counterfoil.kernel.digests import digest, json_digest
+from counterfoil.project.act_limit import ActLimit, ArgumentPath
 from counterfoil.project.settings import AfterUntrusted, ToolEffect
 
 ToolKind: TypeAlias = Literal["python", "http", "mcp", "operation", "skill", "agent", "builtin"]
@@ -56,6 +57,9 @@ class ToolSpec(Record):
     approvals: tuple[ApprovalRule, ...] = ()
     allow: tuple[tuple[str, ...], ...] = ()
     """Access lists, each of which must name the requester."""
+    once_per: Sparse[tuple[tuple[ArgumentPath, ...], ...]] = ()
+    """Lists of arguments, each of which must have values that no other call has had."""
+    limits: Sparse[tuple[ActLimit, ...]] = ()
     checks: bool = False
     reconciles: bool = False
     results: Sparse[Literal["trusted", "untrusted"] | None] = None
@@ -67,6 +71,11 @@ class ToolSpec(Record):
     def __copy__(self) -> Self:
         """A copy is made to be changed, so it leaves behind what was worked out from this one."""
         return self.model_construct(set(self.model_fields_set), **dict(self))
+
+    @property
+    def acts(self) -> bool:
+        """Whether a stop halts its calls."""
+        return self.effect != "read" or self.outbound or bool(self.once_per or self.limits)
 
     def digest(self) -> str:
         return self._digest

@@ -96,7 +96,7 @@ class Toolbox:
         for spec in specs:
             Schema(spec.input_schema, f"The input schema of {spec.name}")
             Schema(spec.output_schema or {}, f"The output schema of {spec.name}")
-            _check_editable_fields(spec)
+            _check_named_arguments(spec)
         return _with_wire_names(specs)
 
     def local(self, settings: Settings) -> list[ToolSpec]:
@@ -222,15 +222,20 @@ def _with_policy(found: Tool, settings: Settings) -> Tool:
             "timeout": policy.timeout or spec.timeout,
             "approvals": (*spec.approvals, *rules),
             "allow": spec.allow if policy.allow is None else (*spec.allow, tuple(policy.allow)),
+            "once_per": (*spec.once_per, policy.once_per) if policy.once_per else spec.once_per,
+            "limits": (*spec.limits, *policy.limits),
         }
         spec = spec.model_copy(update=changes)
     return replace(found, spec=with_trust(spec, found.trust, policies, settings.security.trust))
 
 
-def _check_editable_fields(spec: ToolSpec) -> None:
+def _check_named_arguments(spec: ToolSpec) -> None:
     fields = spec.input_schema.get("properties", {})
-    for name in (name for rule in spec.approvals for name in rule.may_edit if fields and name not in fields):
-        raise Invalid("invalid_tool", f"may_edit names {name}, which {spec.name} does not take.", suggest(name, fields))
+    named = [("may_edit", name) for rule in spec.approvals for name in rule.may_edit]
+    named += [("once_per", path.partition(".")[0]) for paths in spec.once_per for path in paths]
+    named += [("limits", limit.sum.partition(".")[0]) for limit in spec.limits if limit.sum]
+    for key, name in (each for each in named if fields and each[1] not in fields):
+        raise Invalid("invalid_tool", f"{key} names {name}, which {spec.name} does not take.", suggest(name, fields))
 
 
 def _with_wire_names(specs: list[ToolSpec]) -> list[ToolSpec]:

@@ -252,3 +252,18 @@ def test_forgetting_first_lists_the_other_memories_that_would_go(shop, served):
     assert ("What is my door code?" in preview.text, len(shop.clerk.memory.list().items)) == (True, 2)
     assert "/erasures/" in tab.submit(f"/memory/{note.id}/forget", listed="on").headers["location"]
     assert shop.clerk.memory.list().items == []
+
+
+def test_an_admin_adds_and_releases_a_stop_and_a_member_can_do_neither(shop, served):
+    admin, clerk = (Tab(served, token_of(shop, name)) for name in ("operator", "clerk"))
+
+    assert (
+        admin.submit("/stops", tool="refund", agent="", reason="<b>Twice</b>").headers["location"].endswith("=stopped")
+    )
+    (stop,) = shop.stops.list().items
+    assert "&lt;b&gt;Twice" in admin.get("/overview").text
+    assert "Stops" not in clerk.get("/overview").text
+    assert {clerk.submit(path, reason="No.").status_code for path in ("/stops", f"/stops/{stop.id}/release")} == {403}
+
+    admin.submit(f"/stops/{stop.id}/release")
+    assert "Nothing is stopped." in admin.get("/overview").text

@@ -46,6 +46,7 @@ if TYPE_CHECKING:
     from counterfoil.runs.contract.questions import QuestionView
     from counterfoil.runs.contract.runs import (CalledTool, ContextView, Export, RecentRuns, Replay, RequestView,
             RunDetail, RunEvents, RunView, Verification)
+    from counterfoil.runs.contract.stops import AddedStop, ReleasedStop, StopView
     from counterfoil.runs.contract.stream import RunUpdates
     from counterfoil.runs.state.states import State
     from counterfoil.tools.contract import ToolView as ToolsToolView
@@ -447,6 +448,16 @@ class AsyncSessionsMethods(Namespace):
         """Exchange your token for one that lasts 12 hours at most, and is revoked with it."""
 
 
+@bind("stops")
+class AsyncStopsMethods(Namespace):
+    async def add(self, *, agent: Agent[Any] | str | None = None, tool: str | None = None, reason: str) -> AddedStop:
+        """Halt the acts of a tool, of an agent or of everything, on every worker."""
+    async def list(self, *, limit: int = 50, cursor: str | None = None) -> Page[StopView]:
+        """List the stops that are in force, newest first."""
+    async def release(self, id: str, *, detach: bool = False) -> ReleasedStop:
+        """Lift a stop, and carry on the runs that it held."""
+
+
 @bind("tenants")
 class AsyncTenantsMethods(Namespace):
     async def add(self, name: str) -> TenantView:
@@ -517,6 +528,7 @@ class AsyncProjectMethods(Namespace):
         self.runs = AsyncRunsMethods(call)
         self.schedules = AsyncSchedulesMethods(call)
         self.sessions = AsyncSessionsMethods(call)
+        self.stops = AsyncStopsMethods(call)
         self.tenants = AsyncTenantsMethods(call)
         self.tokens = AsyncTokensMethods(call)
         self.tools = AsyncToolsMethods(call)

@@ -46,6 +46,7 @@ if TYPE_CHECKING:
     from counterfoil.runs.contract.questions import QuestionView
     from counterfoil.runs.contract.runs import (CalledTool, ContextView, Export, RecentRuns, Replay, RequestView,
             RunDetail, RunEvents, RunView, Verification)
+    from counterfoil.runs.contract.stops import AddedStop, ReleasedStop, StopView
     from counterfoil.runs.contract.stream import RunUpdates
     from counterfoil.runs.state.states import State
     from counterfoil.tools.contract import ToolView as ToolsToolView
@@ -443,6 +444,16 @@ class SessionsMethods(Namespace):
         """Exchange your token for one that lasts 12 hours at most, and is revoked with it."""
 
 
+@bind("stops")
+class StopsMethods(Namespace):
+    def add(self, *, agent: Agent[Any] | str | None = None, tool: str | None = None, reason: str) -> AddedStop:
+        """Halt the acts of a tool, of an agent or of everything, on every worker."""
+    def list(self, *, limit: int = 50, cursor: str | None = None) -> Page[StopView]:
+        """List the stops that are in force, newest first."""
+    def release(self, id: str, *, detach: bool = False) -> ReleasedStop:
+        """Lift a stop, and carry on the runs that it held."""
+
+
 @bind("tenants")
 class TenantsMethods(Namespace):
     def add(self, name: str) -> TenantView:
@@ -513,6 +524,7 @@ class ProjectMethods(Namespace):
         self.runs = RunsMethods(call)
         self.schedules = SchedulesMethods(call)
         self.sessions = SessionsMethods(call)
+        self.stops = StopsMethods(call)
         self.tenants = TenantsMethods(call)
         self.tokens = TokensMethods(call)
         self.tools = ToolsMethods(call)

@@ -41,6 +41,8 @@ class Refused:
     hooks: tuple[str, ...] = ()
     quotes_the_tool: bool = False
     """It may hold the words of the tool's check, or of its server."""
+    quotes: tuple[str, ...] = ()
+    """The erasable things that `why` holds text from."""
 
 
 PreflightResult = Allowed | Refused | Changed

@@ -29,6 +29,7 @@ from counterfoil.runs.engine import (
     trust_gate,
     unknown_outcome,
 )
+from counterfoil.runs.engine.act_limits import ActLimits, is_counted
 from counterfoil.runs.engine.call_snapshot import CallSnapshot
 from counterfoil.runs.engine.kinds import Kind
 from counterfoil.runs.engine.lease import Lease
@@ -63,6 +64,7 @@ class ToolScheduler:
         """Good only for the commit in which it arrives, so that what it found is never stale."""
         self._changed: dict[str, Changed] = {}
         self._not_retried: set[str] = set()
+        self._limits = ActLimits(lease.runtime.keys)
 
     async def preflight_at_once(
         self, snapshot: RunSnapshot, owner: Caller, proposed: Sequence[tuple[e.Proposal, ProposedCall]]
@@ -158,6 +160,8 @@ class ToolScheduler:
             return Stop(State.FAILED, late)
         if not free:
             return None
+        if held := self._limits.still_held(writer, call):
+            return held
         return self._dispatch(writer, call, owner, allowed) if allowed else self._preflight(writer, call, owner)
 
     def _preflight(self, writer: RunWriter, call: Call, owner: Caller) -> Step:
@@ -224,6 +228,9 @@ class ToolScheduler:
         if isinstance(verdict, Refused):
             self._refuse(writer, call, verdict.why)
             return
+        if refused := self._limits.foresee(writer, call, verdict):
+            self._refuse(writer, call, refused.why, refused.quotes)
+            return
         if first:
             approval_gate.request_approvals(writer, self._runtime.folder, call, verdict.needs)
         if not (first and verdict.tool.check):
@@ -234,10 +241,15 @@ class ToolScheduler:
         if not permits(owner, call_info.spec, tool.spec):
             self._refuse(writer, call, tool_preflight.not_permitted(call_info.spec))
             return None
+        if isinstance(barred := self._limits.admit(writer, call, allowed), Refused):
+            self._refuse(writer, call, barred.why, barred.quotes)
+            return None
+        if barred:
+            return barred
         timeout = min(call_info.spec.timeout, tool.spec.timeout)
         if not call.has_effect:
             timeout = min(timeout, writer.run.ledger.time_left(writer.manifest.limits) or timeout)
-        writer.add(e.CallDispatched(call=call.id, deadline=writer.tx.now + timeout))
+        writer.add(e.CallDispatched(call=call.id, deadline=writer.tx.now + timeout, counted=is_counted(allowed)))
         if call_info.spec.kind == "agent":
             child_runs.call_agent(self._runtime, writer, call)
             return None
@@ -245,11 +257,11 @@ class ToolScheduler:
             event_keys.take(writer.tx, writer.run.tenant, call_info.key, call)
         return tool_executor.invoke(self._runtime, self._lease.holder, call_info, tool, call.dispatches, timeout)
 
-    def _refuse(self, writer: RunWriter, call: Call, why: str) -> None:
+    def _refuse(self, writer: RunWriter, call: Call, why: str, quotes: tuple[str, ...] = ()) -> None:
         if call.in_doubt:  # It cannot be tried again, but to say that it did not run might be a lie.
             self._not_retried.add(call.id)
         else:
-            writer.finish(call, "refused", why)
+            writer.finish(call, "refused", why, quotes=quotes)
 
     def _may_repeat(self, call: Call) -> bool:
         assert call.accepted is not None

@@ -385,6 +385,8 @@ class CallEdited(Entry, kind="call.edited"):
 class CallDispatched(Entry, kind="call.dispatched"):
     call: str
     deadline: datetime
+    counted: Sparse[bool] = False
+    """It was checked against its tool's `limits` or `once_per`, and counts towards them."""
 
 
 class CallDeferred(Entry, kind="call.deferred"):

@@ -70,6 +70,8 @@ class Call:
     questions: list[Question] = field(default_factory=list)
     hooks: list[e.HooksRan] = field(default_factory=list)
     dispatches: int = 0
+    counted: bool = False
+    """Some attempt was counted towards its tool's limits."""
     tool_failures: int = 0
     """Attempts whose outcome was left unknown by the tool itself, rather than by a crash."""
     may_have_acted: bool = False
@@ -318,6 +320,7 @@ class Run:
                 call.stage, call.holder, call.deadline = "running", self.holders[-1], entry.deadline
                 call.unknown = call.query = call.answer = call.deferred = None
                 call.dispatches += 1
+                call.counted |= entry.counted
                 self.ledger.tool_calls += 1
             case e.CallEdited():
                 _edit(call, entry)

@@ -154,3 +154,40 @@ workers = Table(
     Column("tools", JSON, nullable=False),
     Column("expires_at", Instant, nullable=False),
 )
+
+stops = Table(
+    "stops",
+    metadata,
+    Column("id", Key, primary_key=True),
+    tenant_column(),
+    Column("agent", Text),
+    Column("tool", Text),
+    Column("reason", Text, nullable=False),
+    Column("added_by", Key, nullable=False),
+    Column("created_at", Instant, nullable=False),
+    Column("released_at", Instant),
+    Index("stops_in_force", "tenant", "released_at"),
+)
+
+# A row for each limit that a call counts towards. After a restore, its run and its call may be in no other table.
+counted_calls = Table(
+    "counted_calls",
+    metadata,
+    Column("id", Key, primary_key=True),
+    tenant_column(),
+    Column("run", Key, nullable=False),
+    Column("call", Key, nullable=False),
+    Column("tool", Key, nullable=False),
+    Column("owner", Key, nullable=False),
+    Column("measure", Key, nullable=False),
+    Column("value", Key, nullable=False),
+    # For `once_per`: of the tenant, the tool and the values, under a secret that is not in the database.
+    Column("digest", Key),
+    Column("at", Instant, nullable=False),
+    Index("counted_calls_by_time", "tenant", "tool", "measure", "at"),
+    Index("counted_calls_by_digest", "digest"),
+    Index("counted_calls_by_call", "call"),
+)
+
+# The row that a tenant's limited calls take turns on.
+count_locks = Table("count_locks", metadata, tenant_column(primary_key=True))

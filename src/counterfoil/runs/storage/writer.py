@@ -25,17 +25,19 @@ from counterfoil.runs.state.entries import (
     Attached,
     CallDispatched,
     CallFinished,
+    CallResolved,
     Ending,
     Message,
     RunMoved,
     RunTaken,
+    StatusAnswered,
     UntrustedRead,
     Value,
 )
 from counterfoil.runs.state.fold import Call, Run
 from counterfoil.runs.state.states import State, while_child_is
 from counterfoil.runs.state.waits import Wait
-from counterfoil.runs.storage import projections, run_tree
+from counterfoil.runs.storage import counted_calls, projections, run_tree
 from counterfoil.runs.storage.contents import Contents
 from counterfoil.runs.storage.provenance import Result, sources_of, untrusted_among
 from counterfoil.runs.storage.request_body import RequestBody
@@ -43,6 +45,7 @@ from counterfoil.store.transactions import Tx
 
 EPISODE = "memory.episode"
 """The outbox's topic for a finished run that is to be remembered."""
+_OUTCOMES = (CallFinished, CallResolved, StatusAnswered)
 
 
 @dataclass
@@ -105,6 +108,8 @@ class RunWriter:
         recorded = self.chain.append(entry, by)
         self.run.apply(recorded)
         self.added.append(recorded)
+        if type(entry) in _OUTCOMES and (call := self.run.call_of(recorded)):  # The next call may want its place.
+            counted_calls.give_back_if_undone(self.tx, self.run, call)
 
     def put_bytes(self, content: bytes, sources: Iterable[str] = (), media_type: str | None = None) -> PartRef:
         sources = set(sources)

@@ -10,7 +10,7 @@ from counterfoil.app.services import Services
 from counterfoil.kernel.errors import NotFound
 from counterfoil.surfaces.console import sign_in
 from counterfoil.surfaces.console.page_request import Page, PageRequest, handle
-from counterfoil.surfaces.console.pages import chat, inbox, knowledge, memory, overview, runs
+from counterfoil.surfaces.console.pages import chat, inbox, knowledge, memory, overview, runs, stops
 from counterfoil.surfaces.console.templating import asset, url
 from counterfoil.surfaces.shared.async_dispatcher import AsyncDispatcher
 from counterfoil.surfaces.shared.responses import CONSOLE, Surface
@@ -48,6 +48,8 @@ ACTIONS: dict[str, Page] = {
     "/knowledge/share": knowledge.share,
     "/memory/{id}/resolve": memory.resolve,
     "/memory/{id}/forget": memory.forget,
+    "/stops": stops.add,
+    "/stops/{id}/release": stops.release,
     "/sign-out": sign_in.sign_out,
 }
 _ASSETS = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}

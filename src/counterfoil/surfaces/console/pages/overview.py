@@ -29,6 +29,7 @@ async def show(ctx: PageRequest) -> Response:
     return await ctx.render(
         "overview",
         summary=summary,
+        stops=await ctx.paged("stops.list") if ctx.may("stops.list") else None,
         periods=PERIODS,
         priced=priced,
         total=sum(sum(day.runs.values()) for day in days),
