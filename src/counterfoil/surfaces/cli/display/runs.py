@@ -262,7 +262,7 @@ def _print_status(terminal: Terminal, run: RunView) -> None:
     for call in run.unknown_calls:
         terminal.suggest(f"calls resolve {call} (--happened | --did-not-happen) --reason WHY")
     verb = {State.QUEUED: "wait", State.HELD: "resume", State.FAILED: "fork" if run.kind == "agent" else None}
-    if verb.get(run.state) and not run.unknown_calls:
+    if verb.get(run.state) and not run.unknown_calls and run.reason != "stopped":
         repin = " --repin" if run.state is State.FAILED and (run.reason or "").startswith("max_") else ""
         terminal.suggest(f"runs {verb[run.state]} {run.id}{repin}")
 
