@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sqlalchemy import func, select
 
+import counterfoil
 from counterfoil import Corrupt, Invalid, NotFound
 from counterfoil.context import manifest as manifests
 from counterfoil.context.manifest import Manifest
@@ -257,3 +258,11 @@ def test_instruction_files_of_which_none_exists_stop_the_run(sqlite_shop):
 
     with pytest.raises(Invalid, match=r"AGENT\.md"):
         sqlite_shop.run("Hello")
+
+
+def test_a_run_that_names_no_agent_is_told_which_there_are(tmp_path):
+    agent = counterfoil.Agent("claims", model=counterfoil.Model(api="scripted", script=["Hello."]))
+    with counterfoil.open(tmp_path, agents=[agent]) as project, pytest.raises(counterfoil.Error) as raised:
+        project.run("Hello")
+
+    assert raised.value.hint == "Name one with agent= or --agent: claims."

@@ -128,3 +128,9 @@ def test_a_condition_that_raises_asks_for_approval_and_is_logged(shop, caplog):
 
     assert shop.run("Pay", labels={"customer": "c42"}).state == "waiting"
     assert "KeyError" in caplog.text
+
+
+@pytest.mark.parametrize("deps", [object(), lambda: 1])
+def test_deps_that_are_no_function_of_the_context_are_refused_when_the_project_opens(tmp_path, deps):
+    with pytest.raises(counterfoil.Error, match="deps is not a function of one argument"):
+        counterfoil.open(tmp_path, deps=deps)

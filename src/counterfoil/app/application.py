@@ -40,6 +40,4 @@ def _load(app: str, folder: Folder) -> dict[str, Any]:
     for name in ("agents", "tools"):
         if not isinstance(found.get(name, ()), list | tuple):
             raise Invalid("invalid_app", f"{name} in {app} is not a list.", f"Write {name} = [...].")
-    if "deps" in found and not callable(found["deps"]):
-        raise Invalid("invalid_app", f"deps in {app} is not a function.", "Write def deps(ctx: ToolContext).")
     return found

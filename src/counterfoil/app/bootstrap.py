@@ -79,6 +79,10 @@ class ProjectServices:
         app: str | None = None,
     ) -> None:
         """`loop` is the host application's, for its async tools. `app` is the import path that it was loaded by."""
+        if deps is not None:
+            from counterfoil.tools.dependencies import require_function
+
+            require_function(deps)
         self.app = app
         self.agents = agents_by_name(agents)
         if self.agents:

@@ -49,6 +49,10 @@ def pin_agent(folder: Folder, toolbox: Toolbox, choices: Choices) -> Pinned:
 def _pin_alone(folder: Folder, toolbox: Toolbox, choices: Choices) -> Pinned:
     settings = folder.settings()
     agent = settings.require_agent(choices.agent)
+    is_undeclared = bool(settings.agents) and choices.agent not in settings.agents
+    if is_undeclared and not choices.model and agent.model not in settings.models:
+        hint = f"Name one with agent= or --agent: {', '.join(sorted(settings.agents))}."
+        raise Invalid("unknown_model", "No agent was named, and the default agent has no model.", hint)
     models = models_for(folder, settings, agent, choices)
     found = sources_for(folder, agent, choices)
 

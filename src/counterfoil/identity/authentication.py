@@ -110,7 +110,8 @@ def _local(tx: Tx, local: Local) -> Caller:
     printable, name = (local.user + local.tenant).isprintable(), shlex.quote(local.user)
     if printable and not tx.execute(select(tenants).where(tenants.c.tenant == local.tenant)).first():
         raise unknown_tenant(local.tenant)
-    raise Unauthenticated("unknown_user", f"There is no user {name}.", f"Add them: counterfoil users add {name}")
+    hint = f"An application vouches for its own with as_user(via=...). Or add them: counterfoil users add {name}"
+    raise Unauthenticated("unknown_user", f"There is no user {name}.", hint)
 
 
 def _require_enabled(user: Row[*tuple[Any, ...]]) -> None:

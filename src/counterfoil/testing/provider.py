@@ -72,7 +72,7 @@ class LoopbackProvider:
     that is sent again gets the same answer. `script` may instead be a function from the request to an item.
 
     It refuses what `provider` would refuse, by default the API's own maker, unless `strict` is false. `context_window`
-    is in tokens of four bytes, and by default has no limit.
+    is in tokens of four bytes, and by default has no limit. A `port` of 0 is any that is free.
     """
 
     def __init__(
@@ -82,6 +82,7 @@ class LoopbackProvider:
         provider: ProviderName | None = None,
         context_window: int | None = None,
         strict: bool = True,
+        port: int = 0,
     ) -> None:
         if provider not in (None, *(names := get_args(ProviderName))):
             hint = f"Leave it out for OpenAI or Anthropic, or use one of {', '.join(names)}."
@@ -100,7 +101,7 @@ class LoopbackProvider:
         self._connections: set[socket.socket] = set()
         self._models: set[str] = set()
         self._errors: list[Exception] = []
-        self._server = _Server(self)
+        self._server = _Server(self, port)
         self.url = f"http://127.0.0.1:{self._server.server_address[1]}/v1"
 
     def __enter__(self) -> Self:
@@ -207,11 +208,12 @@ class LoopbackProvider:
 
 
 class _Server(ThreadingTCPServer):
+    allow_reuse_address = True
     daemon_threads = True
     request_queue_size = 1024
 
-    def __init__(self, provider: LoopbackProvider) -> None:
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, provider: LoopbackProvider, port: int) -> None:
+        super().__init__(("127.0.0.1", port), _Handler)
         self.provider = provider
 
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from counterfoil.kernel.errors import Invalid
 from counterfoil.kernel.waiter import STEP_THREADS
 from counterfoil.tools.event_loop import result_of
 from counterfoil.tools.interface import ToolContext, ToolError
@@ -18,6 +19,14 @@ from counterfoil.tools.secret_masking import diagnostic_of
 Function = Callable[[ToolContext], Any]
 
 _SWALLOWED = "The dependencies swallowed what the tool raised."
+
+
+def require_function(deps: Any) -> None:
+    try:
+        inspect.signature(deps).bind(None)
+    except (TypeError, ValueError):
+        hint = "Write def deps(ctx: ToolContext). For one shared value, give deps=lambda ctx: value."
+        raise Invalid("invalid_app", "deps is not a function of one argument.", hint) from None
 
 
 def call_blocking(function: Function, ctx: ToolContext, *, is_async: bool = False) -> Any:

@@ -1,6 +1,7 @@
 """The queue of run ids, kept by DBOS in the store's own database."""
 
 import asyncio
+import logging
 import os
 import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -195,10 +196,16 @@ def launched(store: Store, worker: str, kind: WorkerKind, take: Callable[[str], 
                     queue.declare()
                 yield queue
             finally:
+                logging.getLogger("dbos").addFilter(_is_no_cancellation)
                 DBOS.destroy(destroy_registry=True)
                 event.listen(engine, "do_connect", _refuse)
     finally:
         _PROCESS_LOCK.release()
+
+
+def _is_no_cancellation(record: logging.LogRecord) -> bool:
+    # DBOS warns of each workflow that it drops when it stops. None holds a run by then, and a worker reclaims it.
+    return not str(record.msg).startswith("Asyncio task cancelled")
 
 
 def _refuse(*_: object) -> None:
