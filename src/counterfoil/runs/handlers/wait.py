@@ -134,7 +134,7 @@ class RunWait:
                 look = await blocking(self._look, viewer)
                 for id in look.free if waiter.drives and not waiter.shutdown.issued else ():
                     if id not in driving:
-                        driving[id] = asyncio.create_task(self._drive(id))
+                        driving[id] = asyncio.create_task(self._drive_or_leave(id))
                         driving[id].add_done_callback(lambda _: waiter.wake())
                 if not driving and (look.stopped or time.monotonic() >= give_up):
                     break

@@ -1,16 +1,16 @@
 """Search indexes gain the words inside words, and a memory keeps the offset from UTC that its time was given in."""
 
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import sqlalchemy as sa
 from alembic import op
 
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.errors import Corrupt
-from counterfoil.search import segments
-from counterfoil.search.analyzer import Analyzer
-from counterfoil.search.posting_blocks import ABSENT, Block
 from counterfoil.store.transactions import Tx
+
+if TYPE_CHECKING:
+    from counterfoil.search.segments import Segment
 
 revision = "0018"
 down_revision = "0017"
@@ -28,33 +28,37 @@ _SAVE = sa.text("UPDATE search_indexes SET segments = :segments WHERE tenant = :
 
 def upgrade() -> None:
     op.add_column("memories", sa.Column("utc_offset", sa.Integer))
-    connection, analyzer = op.get_bind(), Analyzer()
+    connection = op.get_bind()
     for index in connection.execute(sa.text("SELECT tenant, name, size, segments FROM search_indexes")).all():
+        from counterfoil.search import segments  # It loads numpy, which a new store has no use for.
+
         try:
             listed = segments.parse(index.size, index.segments)
         except Corrupt:  # It is left as it is, for a repair to find.
             continue
-        listed = [_rebuilt(connection, index.tenant, index.name, segment, analyzer) for segment in listed]
+        listed = [_rebuilt(connection, index.tenant, index.name, segment) for segment in listed]
         saved = {"tenant": index.tenant, "name": index.name, "segments": segments.listing_of(index.size, listed)}
         connection.execute(_SAVE, saved)
 
 
-def _rebuilt(
-    connection: sa.Connection, tenant: str, name: str, segment: segments.Segment, analyzer: Analyzer
-) -> segments.Segment:
+def _rebuilt(connection: sa.Connection, tenant: str, name: str, segment: "Segment") -> "Segment":
     """Rows keep their numbers, and so their vectors."""
+    from counterfoil.search import segments
+    from counterfoil.search.analyzer import Analyzer
+    from counterfoil.search.posting_blocks import ABSENT, Block
+
     tx = cast(Tx, connection)  # Segments only execute statements.
     try:
         (old,) = segments.read(tx, [segment])
     except Corrupt:
         return segment
-    texts = _texts(connection, tenant, name, segment)
+    analyzer, texts = Analyzer(), _texts(connection, tenant, name, segment)
     block = Block.of([analyzer.packed(texts.get(row, "")) for row in range(segment.start, segment.stop)])
     segments.delete(tx, [segment])
     return segments.write(tx, tenant, name, segment.start, block.without(old.lengths == ABSENT))
 
 
-def _texts(connection: sa.Connection, tenant: str, name: str, segment: segments.Segment) -> dict[int, str]:
+def _texts(connection: sa.Connection, tenant: str, name: str, segment: "Segment") -> dict[int, str]:
     rows = {"start": segment.start, "stop": segment.stop}
     if name == "knowledge":
         return {
