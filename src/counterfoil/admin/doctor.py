@@ -9,6 +9,7 @@ from typing import Protocol
 from sqlalchemy import ColumnElement, Table, func, select
 
 from counterfoil.admin.contract import Check, Diagnosis
+from counterfoil.admin.waivers import untrusted_sources, waived_tools
 from counterfoil.context.pinning import Choices, pin_agent
 from counterfoil.erasure.tables import erasures
 from counterfoil.identity.authorisation import authorise
@@ -122,6 +123,9 @@ def _agent(project: Examined, name: str) -> Iterator[Finding]:
     yield "ok", f"Ready to run. Tools: {len(pinned.manifest.tools)}. Skills: {len(pinned.manifest.skills)}."
     for warning in pinned.warnings:
         yield "warning", warning, "Correct the file."
+    if (waived := waived_tools(pinned.manifest)) and (sources := untrusted_sources(pinned.manifest)):
+        message = f"Untrusted text from {', '.join(sources)} can make it call {', '.join(waived)} with nobody asked."
+        yield "warning", message, 'Remove after_untrusted = "allow", or let an agent whose answer holds no prose read.'
 
 
 def _store(project: Examined) -> Iterator[Finding]:

@@ -63,6 +63,7 @@ def add_opening(writer: RunWriter, brief: Brief) -> None:
         heading = f"Sources, {len(sources)} of {len(brief.sources)}. A passage has 2,000 characters at most.\n"
         text = heading + _lines(each.listed() for each in sources)
     if not any_erased(writer.tx, writer.run.tenant, shown := revisions_of(sources)):  # If so, the run fails unsent.
+        writer.read_from(shown)
         add_user_message(writer, writer.put_text(text, shown))
 
 

@@ -57,6 +57,8 @@ class Memory(View):
     method: Method
     origin: str | None
     """The run that wrote it."""
+    untrusted: bool = False
+    """That run had read untrusted text, and so has any run that recalls this."""
     importance: float
     verification: Verification
     seen: int
@@ -224,6 +226,8 @@ class Recall(Contract):
     """Also recall what is scoped to this thread. A run uses its own."""
     run: Label | None = None
     """Also recall what is scoped to this run. A run uses its own."""
+    untrusted: bool = False
+    """Also recall untrusted episodes, and untrusted facts that contradict trusted ones."""
 
 
 class ListMemories(Paged):

@@ -52,6 +52,7 @@ class _Line(AddMemory):
 
     id: Label | None = None
     method: Method = "import"
+    untrusted: bool = False
     seen: Annotated[int, Field(ge=1, le=10**12)] = 1
     superseded_from: When | None = None
     superseded_to: When | None = None
@@ -98,6 +99,7 @@ class _Importer:
         if given.ttl is None:  # [retention] is for what piles up by itself.
             record["expires_at"] = None
         record |= {name: getattr(given, name) for name in _HISTORY if getattr(given, name) is not None}
+        record["untrusted"] = given.untrusted
         if given.resolved_at:
             record["identity"] = writer.fingerprint(record["identity"], given.resolved_at)
         self._counts[record["identity"]] += 1

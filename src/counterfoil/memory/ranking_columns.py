@@ -36,6 +36,7 @@ _NUMBERS: dict[str, tuple[ColumnElement[Any], type]] = {
     "importance": (memories.c.importance, np.float32),
     "utc_offset": (func.coalesce(memories.c.utc_offset, 0), np.int16),
     "cues": (memories.c.cues, np.int32),
+    "untrusted": (memories.c.untrusted, np.bool_),
     **{
         name: (_ticks(memories.c[name]), np.int64)
         for name in ("at", "begins", "valid_to", "superseded_from", "superseded_to", "expires_at")
@@ -81,6 +82,10 @@ class Columns:
         superseded = (self["superseded_from"][ending] <= then) & (then < self["superseded_to"][ending])
         found[ending[superseded | (self["valid_to"][ending] <= then)]] = False
         return found
+
+    @cached_property
+    def untrusted(self) -> Array:
+        return np.flatnonzero(self["untrusted"])
 
     @cached_property
     def _ending(self) -> Array:

@@ -10,7 +10,7 @@ from counterfoil.kernel.errors import Unavailable
 from counterfoil.memory import records
 from counterfoil.memory.contract import Hit, Hits, Recall
 from counterfoil.memory.quotations import Documents, withdrawn_among
-from counterfoil.memory.ranking_columns import ColumnCache
+from counterfoil.memory.ranking_columns import KINDS, ColumnCache, Columns
 from counterfoil.memory.ranking_cues import Question, read_question
 from counterfoil.memory.recall_candidates import Candidates
 from counterfoil.memory.scope import ScopeOfRun, resolve_scope
@@ -18,13 +18,19 @@ from counterfoil.memory.scoring import Scores
 from counterfoil.memory.tables import memories
 from counterfoil.search.embedders import Embedders, keywords_only
 from counterfoil.search.index_reader import Indexes, Reader
+from counterfoil.search.posting_blocks import Array
 from counterfoil.search.ranking import Postings, best
 from counterfoil.search.spellings import other_spellings, with_rows
 from counterfoil.search.vectors import Vectors
-from counterfoil.store.transactions import Store
+from counterfoil.store.transactions import Store, Tx
 
 _BY_ROW = select(memories).where(
     memories.c.owner == bindparam("owner"), memories.c.row.in_(bindparam("rows", expanding=True))
+)
+_UNTRUSTED_CLAIMS = (
+    select(memories.c.claim)
+    .distinct()
+    .where(memories.c.owner == bindparam("owner"), memories.c.claim.is_not(None), memories.c.untrusted)
 )
 _QUOTING = select(memories).where(memories.c.owner == bindparam("owner"), memories.c.revisions.is_not(None))
 
@@ -48,6 +54,8 @@ def recall(
         reader = indexes.open(tx, index)
         arrays = columns.current(tx, caller.id, reader)
         visible = arrays.visible(resolve_scope(tx, scope_of_run, request).scopes(), request.kind, tx.now, request.as_of)
+        if len(arrays.untrusted) and not request.untrusted:
+            _leave_out_untrusted(tx, arrays, visible)
         similarities, floor, pending = None, 0.0, 0
         if embedder and vector is not None:
             try:
@@ -77,6 +85,16 @@ def recall(
     explained = ((found[row], scores.explain(row)) for row in rows)
     hits = [Hit(**fields, score=round(sum(parts.values()), 4), explain=parts) for fields, parts in explained]
     return Hits(items=sorted(hits, key=lambda hit: -hit.score), vectors_pending=pending, warning=warning)
+
+
+def _leave_out_untrusted(tx: Tx, arrays: Columns, visible: Array) -> None:
+    """Episodes, or one bad page would reach every later run, and facts that could outrank a trusted rival."""
+    rows = arrays.untrusted
+    visible[rows[arrays["kind"][rows] == KINDS.index("episodic")]] = False
+    claimed = tx.execute(_UNTRUSTED_CLAIMS, {"owner": tx.caller.id}).scalars().all()
+    for facts in records.current_facts(tx, claimed).values():
+        trusted = [each for each in facts if not each.untrusted and visible[each.row]]
+        visible[[each.row for each in facts if each.untrusted and any(records.contradicting(each, trusted))]] = False
 
 
 def _postings(reader: Reader, question: Question) -> list[Postings]:

@@ -133,9 +133,11 @@ def keep(tx: Tx, drafts: Sequence[Draft]) -> InsertResult:
 
 
 def evict(tx: Tx, settings: Settings, scope: str) -> list[str]:
-    """Bring a scope's working memory down to its limit: the least important go first, and of those the oldest."""
+    """Bring a scope's working memory down to its limit: the untrusted go first, then the least important and oldest."""
     working = records.own(tx).where(memories.c.kind == "working", memories.c.scope == scope)
-    ranked = working.order_by(memories.c.importance.desc(), memories.c.version.desc(), memories.c.row.desc())
+    ranked = working.order_by(
+        memories.c.untrusted, memories.c.importance.desc(), memories.c.version.desc(), memories.c.row.desc()
+    )
     ids = [each.id for each in tx.execute(ranked.offset(settings.memory.working_limit))]
     records.delete(tx, tx.caller.tenant, tx.caller.id, ids)
     return ids

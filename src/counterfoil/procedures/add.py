@@ -20,6 +20,7 @@ from counterfoil.procedures.tables import procedures
 from counterfoil.procedures.validation import Operations, resolve_actions
 from counterfoil.project.settings import Settings
 from counterfoil.runs.engine.runtime import Runtime
+from counterfoil.runs.storage.run_tree import run_row
 from counterfoil.store.transactions import Tx
 
 
@@ -70,7 +71,11 @@ def _keep(tx: Tx, settings: Settings, definition: Definition, origin: str | None
     last = tx.execute(select(func.max(procedures.c.version)).where(*theirs)).scalar() or 0
     if (latest := versions.latest(tx, name)) and latest.state != "retired" and _same(latest.definition, definition):
         return latest
-    writer.keep(tx, [memory | {"identity": memory["id"], "origin": origin}])  # A version is never another's repeat.
+    memory |= {
+        "origin": origin,
+        "untrusted": bool(origin and run_row(tx, origin).untrusted),
+    }  # Its paths quote results.
+    writer.keep(tx, [memory | {"identity": memory["id"]}])  # A version is never another's repeat.
     row = {"id": memory["id"], "tenant": tx.caller.tenant, "owner": tx.caller.id, "name": name, "version": last + 1}
     tx.execute(procedures.insert().values(**row, stage="candidate", terms=terms))
     return versions.find(tx, name, last + 1)

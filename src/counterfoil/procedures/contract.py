@@ -43,6 +43,8 @@ class Procedure(View):
     definition: Definition
     evaluations: list[Evaluation]
     from_run: str | None
+    untrusted: bool = False
+    """It was drafted from a run that had read untrusted text."""
     created_at: datetime
 
     def quotes(self) -> Sequence[str]:

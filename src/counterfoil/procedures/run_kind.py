@@ -72,7 +72,8 @@ class ProcedureKind(Kind):
         step = definition.steps[len(parts)]
         arguments = {name: resolved(value, values) for name, value in step.arguments.items()}
         text, _, sources = written(list(step.arguments.values()), arguments)
-        writer.add(CallProposed(call=new_id("call"), tool=step.action, arguments=writer.put(text, sources)))
+        uses = tuple(call.id for call in writer.run.calls.values() if call.result and call.result.text.part in sources)
+        writer.add(CallProposed(call=new_id("call"), tool=step.action, arguments=writer.put(text, sources), uses=uses))
         return None
 
     def tool(self, snapshot: RunSnapshot, call_info: CallSnapshot) -> Tool | Changed:

@@ -69,6 +69,7 @@ def _admit(runtime: Runtime, caller: Caller, operations: Operations, request: Ru
             kind="procedure",
             brief=brief.model_dump(mode="json"),
             brief_sources=[chosen.id],
+            untrusted=[chosen.id] * chosen.untrusted,
         )
 
     return start.accept_once(runtime, caller, request.key, prompt, options, draft)

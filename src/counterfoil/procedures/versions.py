@@ -96,7 +96,7 @@ def retired(procedure: Procedure) -> Conflict:
 
 
 def _own(tx: Tx) -> Select[*tuple[Any, ...]]:
-    remembered = (memories.c.steps, memories.c.origin, memories.c.stored_at)
+    remembered = (memories.c.steps, memories.c.origin, memories.c.untrusted, memories.c.stored_at)
     return select(procedures, *remembered).join(memories).where(procedures.c.owner == tx.caller.id, unexpired(tx))
 
 
@@ -121,5 +121,6 @@ def _view(tx: Tx, row: Row[*tuple[Any, ...]]) -> Procedure:
         definition=Definition(name=row.name, steps=row.steps, **row.terms),
         evaluations=tried,
         from_run=row.origin,
+        untrusted=row.untrusted,
         created_at=row.stored_at,
     )

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, TypeAdapter, field_validator, model
 
 from counterfoil.kernel.clock import Duration
 from counterfoil.kernel.comparison import Comparison
-from counterfoil.kernel.contract import Name, Record
+from counterfoil.kernel.contract import Name, Record, Sparse
 from counterfoil.kernel.errors import Invalid, suggest
 from counterfoil.project.act_limit import ActLimit, ArgumentPath
 from counterfoil.project.field_types import Count, HttpUrl, Money, Principal, Variable
@@ -47,6 +47,8 @@ class AgentMemory(Record):
     """Whether each finished run is remembered."""
     scope: Literal["global", "agent", "thread"] = "global"
     """Where those episodes can be recalled."""
+    untrusted: Sparse[bool] = False
+    """Whether a run also begins with the episodes of runs that had read untrusted text."""
 
 
 def _from_boolean(value: Any) -> Any:

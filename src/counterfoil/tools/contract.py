@@ -1,6 +1,6 @@
 """The request, result and operation of `tools list`."""
 
-from typing import Any
+from typing import Any, Literal
 
 from counterfoil.kernel.contract import Name, Page, Paged, View
 from counterfoil.kernel.operation import Authenticated, Effect, Operation
@@ -19,6 +19,11 @@ class ToolView(View):
     approvers: list[str]
     """Each group that must approve a call, or `requester`."""
     reconciles: bool
+    results: Literal["trusted", "untrusted"] | None = None
+    """With neither, a result is trusted unless it has attachments or quotes untrusted text."""
+    outbound: bool = False
+    after_untrusted: Literal["confirm", "allow", "refuse"] | None = None
+    """What becomes of a call by a run that has read untrusted text. With none, the call lets nothing out."""
     contract: str
     """The digest that a call's record names."""
 

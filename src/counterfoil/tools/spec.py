@@ -91,6 +91,10 @@ class ToolSpec(Record):
     def changes_in(self, live: "ToolSpec") -> list[str]:
         """What about `live` would make a call mean something else. Wording and policy are not among these."""
         pinned, now = self._behaviour, live._behaviour
+        if (
+            self.kind == live.kind == "operation"
+        ):  # A release only adds options, which the pinned schema does not let in.
+            now = now | {"schema or defaults": pinned["schema or defaults"]}
         lost_check = ["check"] if self.checks and not live.checks else []
         return [aspect for aspect in pinned if pinned[aspect] != now[aspect]] + lost_check
 

@@ -69,6 +69,7 @@ class Toolbox:
         self._operations = operations
         self._dispatch = dispatch
         self._file = ToolsFile(folder)
+        self._last_governed: dict[str, tuple[Tool, Settings, Tool]] = {}
         self._servers: McpServers | None = None
         self._starting = threading.Lock()
         self.wrap: Callable[[Tool], Tool] = lambda found: found
@@ -92,7 +93,7 @@ class Toolbox:
                 raise self._no_such_tool(pattern, candidates)
             chosen |= matching
         self._check_policy_names(settings, own, {_server_of(name) for name in chosen})
-        specs = [_with_policy(chosen[name], settings).spec for name in sorted(chosen)]
+        specs = [self._governed(chosen[name], settings).spec for name in sorted(chosen)]
         for spec in specs:
             Schema(spec.input_schema, f"The input schema of {spec.name}")
             Schema(spec.output_schema or {}, f"The output schema of {spec.name}")
@@ -116,7 +117,7 @@ class Toolbox:
             return Changed("this process has no such tool. If an application supplies it, resume the run from there")
         if found.needs_deps and self.deps is None:
             return Changed("it takes dependencies, and this process has no `deps`. Resume the run from the application")
-        found = _with_policy(found, settings)
+        found = self._governed(found, settings)
         changes = pinned.changes_in(found.spec)
         return Changed(f"its {' and '.join(changes)} changed") if changes else self.wrap(found)
 
@@ -128,6 +129,13 @@ class Toolbox:
         self._file.close()
         if self._servers:
             self._servers.close()
+
+    def _governed(self, found: Tool, settings: Settings) -> Tool:
+        """With its policy. That is kept while neither changes, and with it whatever its spec has worked out."""
+        last = self._last_governed.get(found.spec.name)
+        if last is None or last[0] is not found or last[1] is not settings:
+            last = self._last_governed[found.spec.name] = found, settings, _with_policy(found, settings)
+        return last[2]
 
     def _private(self) -> list[PythonTool[..., Any]]:
         """The tools that only `Agent` objects bring."""

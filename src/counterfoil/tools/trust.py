@@ -10,7 +10,7 @@ from counterfoil.tools.spec import ToolSpec
 
 T = TypeVar("T")
 
-_PASS_IT_ON = ("agent:", "memory.")
+_PASS_IT_ON = ("agent:", "memory.add", "memory.recall")
 """What these are given keeps its mark, and what they give back has the mark of where it came from."""
 _OUR_OWN = ("builtin", "skill")
 _TIME_FORMATS = {"date", "date-time", "time", "duration"}
@@ -41,6 +41,11 @@ def with_trust(
 
 def _last(values: Iterable[T | None]) -> T | None:
     return next((each for each in reversed(list(values)) if each is not None), None)
+
+
+def own_result_type(spec: ToolSpec) -> dict[str, Any] | None:
+    """A server's schema vouches for nothing, since it can name a field or a choice with any sentence."""
+    return None if spec.kind == "mcp" else spec.output_schema
 
 
 def holds_no_prose(schema: dict[str, Any] | None) -> bool:

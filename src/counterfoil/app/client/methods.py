@@ -250,7 +250,7 @@ class MemoryMethods(Namespace):
     def recall(self, query: str, *, limit: int = 10,
             kind: Literal["working", "episodic", "semantic", "procedural"] | None = None,
             as_of: datetime | str | None = None, agent: Agent[Any] | str | None = None, thread: str | None = None,
-            run: str | None = None) -> MemoryHits:
+            run: str | None = None, untrusted: bool = False) -> MemoryHits:
         """Find the user's memories that best match a query."""
     def resolve(self, id: str, *, reason: str) -> Resolution:
         """Say which of some contradicting facts is right. The others are kept as history."""

@@ -1,5 +1,6 @@
 """Gives a new run the history of an earlier one. It refers to those messages, and copies none of them."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +8,7 @@ from counterfoil.journal import objects
 from counterfoil.journal.entries import ObjectRef
 from counterfoil.journal.keys import Keyring
 from counterfoil.kernel import patches
-from counterfoil.kernel.errors import Conflict, Error, Invalid
+from counterfoil.kernel.errors import Conflict, Corrupt, Error, Invalid
 from counterfoil.models.contract import TOO_LONG
 from counterfoil.models.formats.registry import wire_for
 from counterfoil.project.model_settings import ModelSettings
@@ -18,8 +19,8 @@ from counterfoil.runs.state.fold import Call, Run
 from counterfoil.runs.state.states import State
 from counterfoil.runs.storage.contents import ContentErased, Contents
 from counterfoil.runs.storage.projections import conversation_of
-from counterfoil.runs.storage.provenance import read_by
-from counterfoil.runs.storage.writer import RunSnapshot, RunWriter, read_trusted
+from counterfoil.runs.storage.provenance import read_by, unmarked_mcp_calls
+from counterfoil.runs.storage.writer import RunSnapshot, RunWriter, read_trusted, read_unchecked
 from counterfoil.store.transactions import Tx
 
 _FORKED = Error("forked", "A fork took over the calls that it was waiting to make.", "Cancel it, or resume it.")
@@ -50,7 +51,7 @@ class Inheritance:
     def adapt(self, writer: RunWriter) -> None:
         """Close the open calls, and fit the messages to the new run's model and instructions."""
         writer.snapshot.inherited = self.messages
-        writer.read_untrusted(self.untrusted)
+        writer.read_untrusted(self.untrusted or _read_before_marking(writer.tx, self.source.run))
         if self.open_calls:
             results = results_message(writer, self.open_calls)[0]
             shows = tuple(call.shows for call in self.open_calls)
@@ -62,6 +63,15 @@ class Inheritance:
             if another_model:
                 rewrite.translate(wire_for(old))
             rewrite.record(prefix_changed=True)
+
+
+def _read_before_marking(tx: Tx, run: Run) -> list[str]:
+    """The MCP tools that were called in turns from before results were marked, whose manifests say nothing of trust."""
+    called, judged = unmarked_mcp_calls(tx, run.id), set[tuple[str, str]]()
+    for id in {id for _, id in called}:
+        with suppress(Corrupt):  # A damaged record vouches for nothing.
+            judged.update((spec.name, id) for spec in read_unchecked(tx, id, run.tenant).manifest.tools if spec.results)
+    return sorted({name for name, id in called if (name, id) not in judged})
 
 
 def for_next_turn(tx: Tx, keys: Keyring, source: RunSnapshot) -> Inheritance | None:

@@ -250,6 +250,7 @@ class ToolScheduler:
         if not call.has_effect:
             timeout = min(timeout, writer.run.ledger.time_left(writer.manifest.limits) or timeout)
         writer.add(e.CallDispatched(call=call.id, deadline=writer.tx.now + timeout, counted=is_counted(allowed)))
+        trust_gate.note_lost_trust(writer, call, call_info.spec, tool.spec)
         if call_info.spec.kind == "agent":
             child_runs.call_agent(self._runtime, writer, call)
             return None

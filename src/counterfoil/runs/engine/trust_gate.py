@@ -12,9 +12,11 @@ from counterfoil.project.folder import Folder
 from counterfoil.runs.contract.approvals_and_calls import Origin
 from counterfoil.runs.conversation.history import messages_of
 from counterfoil.runs.engine.tool_preflight import CONFIRMATION, Allowed, Refused
+from counterfoil.runs.state.entries import UntrustedRead
 from counterfoil.runs.state.fold import Call
 from counterfoil.runs.storage.tables import runs
 from counterfoil.runs.storage.writer import RunWriter
+from counterfoil.tools.spec import ToolSpec
 
 _WORST_FIRST: tuple[Origin, ...] = ("untrusted", "nowhere", "trusted", "prompt")
 _MAX_VALUES = 50
@@ -36,6 +38,12 @@ def judge(writer: RunWriter, folder: Folder, call: Call, allowed: Allowed) -> Al
     return replace(allowed, needs={None: replace(CONFIRMATION, by_admin=unattended)})
 
 
+def note_lost_trust(writer: RunWriter, call: Call, pinned: ToolSpec, live: ToolSpec) -> None:
+    """A result is judged by the pinned policy, so if its tool has since lost its trust, mark the call now."""
+    if live.results == "untrusted" and pinned.results != "untrusted":
+        writer.add(UntrustedRead(sources=(pinned.name,), call=call.id))
+
+
 def origins(writer: RunWriter, call: Call) -> dict[str, Origin]:
     """Where each argument's value was seen. It is advice to the approver, and never waives anything."""
     assert call.accepted is not None
@@ -44,17 +52,26 @@ def origins(writer: RunWriter, call: Call) -> dict[str, Origin]:
     history = [
         ref for each in messages_of(writer.tx, writer.snapshot) if each.role != "assistant" for ref in each.texts
     ]
-    refs: dict[Origin, list[PartRef]] = {
-        "prompt": _typed_by_its_owner(writer),
-        "trusted": [each.result.text for each in own if each.result and not each.result_untrusted],
-        "untrusted": [*history, *(each.result.text for each in own if each.result)],
-    }
-    contents.fetch(ref for each in refs.values() for ref in each)
-    texts = {origin: "\n".join(contents.shown(ref, "") for ref in each).casefold() for origin, each in refs.items()}
+    prompts, results = _typed_by_its_owner(writer), [each.result.text for each in own if each.result]
+    contents.fetch([*prompts, *history, *results])
+
+    def text_of(*refs: PartRef) -> str:
+        return "\n".join(contents.shown(ref, "") for ref in refs).casefold()
+
+    def given_to(earlier: Call) -> str:
+        arguments = contents.shown(earlier.accepted.arguments, {}) if earlier.accepted and earlier.untrusted else {}
+        return "\n".join(_values(arguments)).casefold()
+
+    typed, anywhere = text_of(*prompts), text_of(*history, *results)
+    trusted = [(text_of(each.result.text), given_to(each)) for each in own if each.result and not each.result_untrusted]
 
     def origin_of(value: str) -> Origin:
-        whole = re.compile(rf"(?<!\w){re.escape(value.casefold())}(?!\w)")
-        return next((origin for origin, text in texts.items() if whole.search(text)), "nowhere")
+        is_in = re.compile(rf"(?<!\w){re.escape(value.casefold())}(?!\w)").search
+        if is_in(typed):
+            return "prompt"
+        if any(is_in(result) and not is_in(given) for result, given in trusted):  # An echo vouches for nothing.
+            return "trusted"
+        return "untrusted" if is_in(anywhere) else "nowhere"
 
     found: dict[str, Origin] = {}
     for name, argument in contents.json(call.accepted.arguments).items():

@@ -47,6 +47,7 @@ def recall_for(
         return []
     outbox.drain(runtime.store, {EPISODE: runtime.consumers[EPISODE]}, limit=10)  # Any that a crash left behind.
     fields = {"query": prompt[-MAX_QUERY_CHARACTERS:], "limit": manifest.memory.limit}
+    fields["untrusted"] = manifest.memory.untrusted
     hits = runtime.dispatch(
         OnBehalf(caller.id, caller.scopes), RECALL, fields | {"agent": manifest.agent, "thread": thread}
     )

@@ -7,23 +7,23 @@ from counterfoil.journal.entries import Recorded, damaged
 from counterfoil.runs.state import entries as e
 from counterfoil.runs.state.fold import Call, Run
 from counterfoil.tools.spec import ToolSpec
-from counterfoil.tools.trust import holds_no_prose
+from counterfoil.tools.trust import holds_no_prose, own_result_type
 
 
 def check_trust(id: str, tenant: str, manifest: Manifest, recorded: Sequence[Recorded]) -> None:
     """The pinned policy tells of tools and attachments, even if the record leaves out that they were untrusted."""
-    run, tainted_calls = Run(id, tenant, recorded[0]), set[str]()
-    tainted = bool(run.accepted.attachments)
+    run, tainted_calls, untrusted_results = Run(id, tenant, recorded[0]), set[str](), set[str]()
+    attached = bool(run.accepted.attachments)
     for each in recorded[1:]:
         run.apply(each)
-        if isinstance(each.entry, e.ModelReplied) and (tainted or run.untrusted):
+        if isinstance(each.entry, e.ModelReplied) and (attached or untrusted_results or run.untrusted):
             tainted_calls.update(proposal.call for proposal in each.entry.calls)
-        elif isinstance(each.entry, e.CallProposed) and (tainted or run.untrusted):
+        elif isinstance(each.entry, e.CallProposed) and (tainted_calls | untrusted_results) & set(each.entry.uses):
             tainted_calls.add(each.entry.call)
         if (call := run.call_of(each)) is None or (spec := manifest.tool(call.proposal.tool)) is None:
             continue
-        if isinstance(each.entry, e.CallFinished):
-            tainted |= _brings_untrusted_text(call, spec)
+        if isinstance(each.entry, e.CallFinished) and (call.result_untrusted or _brings_untrusted_text(call, spec)):
+            untrusted_results.add(call.id)
         elif isinstance(each.entry, e.CallDispatched) and call.id in tainted_calls and not _allowed(call, spec):
             what = f"Entry {each.seq} of {id} sends a call of {spec.name} after untrusted text"
             raise damaged(f"{what}, with no approval and no pinned waiver.")
@@ -32,7 +32,7 @@ def check_trust(id: str, tenant: str, manifest: Manifest, recorded: Sequence[Rec
 def _brings_untrusted_text(call: Call, spec: ToolSpec) -> bool:
     if call.finished is None or not call.dispatches or spec.results == "trusted":
         return False
-    typed = call.stage == "succeeded" and (spec.kind == "agent" or holds_no_prose(spec.output_schema))
+    typed = call.stage == "succeeded" and (spec.kind == "agent" or holds_no_prose(own_result_type(spec)))
     return bool(call.finished.result.attachments) or (spec.results == "untrusted" and not typed)
 
 

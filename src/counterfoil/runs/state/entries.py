@@ -327,6 +327,8 @@ class CallProposed(Entry, kind="call.proposed"):
     call: str
     tool: str
     arguments: PartRef
+    uses: Sparse[tuple[str, ...]] = ()
+    """The earlier calls from whose results its arguments take something."""
 
 
 class CallAccepted(Entry, kind="call.accepted"):

@@ -234,6 +234,8 @@ class Run:
             case e.CallProposed():
                 self._propose([e.Proposal(call=entry.call, tool=entry.tool)], recorded.at, None)
                 self.open_calls[0].proposed = entry.arguments
+                if not any(self.calls[id].untrusted or self.calls[id].result_untrusted for id in entry.uses):
+                    self.open_calls[0].untrusted = ()  # No model chose it, so only its arguments could be steered.
             case e.ApprovalDecided():
                 approval = self.approvals[entry.approval]
                 approval.state = entry.verdict

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from sqlalchemy import or_, select
+from sqlalchemy import bindparam, func, or_, select
 
 from counterfoil.context.manifest import Manifest
 from counterfoil.identity.tables import users
@@ -13,11 +13,12 @@ from counterfoil.knowledge.tables import revisions
 from counterfoil.memory.tables import memories
 from counterfoil.runs.state.entries import Ending
 from counterfoil.runs.state.fold import Call, Run
-from counterfoil.runs.storage.tables import runs
-from counterfoil.store.prepared_statements import PreparedIn
+from counterfoil.runs.state.states import State
+from counterfoil.runs.storage.tables import calls, runs
+from counterfoil.store.prepared_statements import Prepared, PreparedIn
 from counterfoil.store.transactions import Tx
 from counterfoil.tools.spec import ToolSpec
-from counterfoil.tools.trust import is_prose_free
+from counterfoil.tools.trust import is_prose_free, own_result_type
 
 ATTACHMENT = "attachment"
 
@@ -29,8 +30,18 @@ _WRITERS = PreparedIn(
 )
 _MEMORIES = PreparedIn(select(memories.c.id).where(memories.c.untrusted), memories.c.id)
 _RUNS = PreparedIn(
-    select(runs.c.id, runs.c.owner, runs.c.kind, runs.c.untrusted).join_from(parts, runs, runs.c.id == parts.c.chain),
+    select(runs.c.id, runs.c.owner, runs.c.kind, runs.c.state, runs.c.untrusted).join_from(
+        parts, runs, runs.c.id == parts.c.chain
+    ),
     parts.c.id,
+)
+_me = runs.alias("me")
+_UNMARKED_MCP_CALLS = Prepared(
+    select(calls.c.tool, func.max(runs.c.id).label("run"))
+    .join_from(_me, runs, runs.c.conversation == _me.c.conversation)
+    .join(calls, calls.c.run == runs.c.id)
+    .where(_me.c.id == bindparam("me"), runs.c.untrusted.is_(None), calls.c.tool.like("mcp:%"))
+    .group_by(calls.c.tool, runs.c.manifest)
 )
 
 
@@ -50,7 +61,7 @@ def sources_of(tx: Tx, run: Run, call: Call, spec: ToolSpec | None, result: Resu
     sources += [ATTACHMENT] * result.has_attachments
     if spec.results != "untrusted" or not call.dispatches:
         return sources
-    typed = result.ending == "succeeded" and is_prose_free(spec.output_schema, result.text, result.structured)
+    typed = result.ending == "succeeded" and is_prose_free(own_result_type(spec), result.text, result.structured)
     return sources if typed else [spec.name, *sources]
 
 
@@ -62,8 +73,10 @@ def untrusted_among(tx: Tx, reader: Run, quoted: Collection[str]) -> list[str]:
     found = [row.id for row in writers if row.user != owner and row.role not in (Role.ADMIN, Role.EDITOR)]
     found += [row.id for row in tx.run_in(_MEMORIES, of_kind["mem_"])]
     for row in tx.run_in(_RUNS, of_kind["prt_"]):
-        if row.id != reader.id:  # An answer is made of passages, whoever wrote them.
-            found += row.untrusted or [row.id] * (row.owner != owner or row.kind == "answer")
+        # An answer is made of passages, whoever wrote them. Why a run is held may quote a call that has no result yet.
+        suspect = row.owner != owner or row.kind == "answer" or row.state == State.HELD
+        if row.id != reader.id:
+            found += row.untrusted or [row.id] * suspect
     return list(dict.fromkeys(found))
 
 
@@ -72,3 +85,8 @@ def read_by(run: Run, manifest: Manifest) -> tuple[str, ...]:
     specs = (manifest.tool(call.proposal.tool) for call in run.calls.values() if call.dispatches)
     unnoted = (spec.name for spec in specs if spec and spec.kind == "mcp" and spec.results is None)
     return tuple(dict.fromkeys([*run.untrusted, *unnoted]))
+
+
+def unmarked_mcp_calls(tx: Tx, run: str) -> list[tuple[str, str]]:
+    """Each MCP tool that a clean run of the conversation called, with one such run for each manifest."""
+    return [(row.tool, row.run) for row in tx.run(_UNMARKED_MCP_CALLS, {"me": run})]

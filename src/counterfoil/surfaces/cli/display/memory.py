@@ -66,6 +66,7 @@ def on_show(terminal: Terminal, memory: Memory) -> None:
         "at": memory.at,
         "source": memory.source,
         "method": memory.method + (f", in {memory.origin}" if memory.origin else ""),
+        "untrusted": "its run had read untrusted text" if memory.untrusted else None,
         "importance": memory.importance,
         "verification": memory.verification,
         "times told": memory.seen,
@@ -111,4 +112,5 @@ def on_embed(terminal: Terminal, result: Embedded) -> None:
 
 def _status(memory: Memory) -> str | None:
     scoped = f"{memory.scope} {memory.within}" if memory.within else None
-    return "superseded" if memory.resolved_at else "contradicted" if memory.conflicts else scoped
+    status = "superseded" if memory.resolved_at else "contradicted" if memory.conflicts else scoped
+    return ", ".join(filter(None, ["untrusted", status])) if memory.untrusted else status

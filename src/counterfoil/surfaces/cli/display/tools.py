@@ -11,7 +11,13 @@ on_call = outcome
 
 def on_list(terminal: Terminal, page: Page[ToolView]) -> None:
     rows = [
-        (each.name, each.effect, each.approvers, brief(each.description.partition("\n")[0], 80)) for each in page.items
+        (
+            *(each.name, "outbound read" if each.outbound else each.effect, each.approvers),
+            *(each.results, each.after_untrusted, brief(each.description.partition("\n")[0], 60)),
+        )
+        for each in page.items
     ]
     empty = "No tools. Write some in tools.py, with @counterfoil.tool."
-    terminal.page(page, ("NAME", "EFFECT", "APPROVED BY", "DESCRIPTION"), rows, empty=empty)
+    terminal.page(
+        page, ("NAME", "EFFECT", "APPROVED BY", "RESULTS", "AFTER UNTRUSTED", "DESCRIPTION"), rows, empty=empty
+    )
