@@ -4,10 +4,10 @@ import json
 import random
 
 import pytest
-from tests.support.files import png
 
 from counterfoil import Agent, Attachment, Model, ToolError, tool
 from counterfoil.testing import LoopbackProvider, call
+from tests.support.files import png
 
 ROUTES = 8
 WORD = "zebra"

@@ -520,3 +520,16 @@ def test_a_run_that_pinned_an_operation_before_it_gained_an_option_can_still_cal
     options = {name: each for name, each in spec.input_schema["properties"].items() if name != "untrusted"}
 
     assert spec.model_copy(update={"input_schema": spec.input_schema | {"properties": options}}).changes_in(spec) == []
+
+
+@on_sqlite
+def test_a_first_result_that_is_given_to_a_repeat_keeps_its_mark(office):
+    @tool(untrusted=True)
+    def post(order: str = "A1") -> str:
+        """Post."""
+        return PLANTED
+
+    office.world.write("counterfoil.toml", 'tools.post.once_per = ["order"]')
+    office.run("DO:post", post)
+
+    assert office.asks(office.run("DO:post", post, office.send))

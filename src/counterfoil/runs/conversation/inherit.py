@@ -19,7 +19,7 @@ from counterfoil.runs.state.fold import Call, Run
 from counterfoil.runs.state.states import State
 from counterfoil.runs.storage.contents import ContentErased, Contents
 from counterfoil.runs.storage.projections import conversation_of
-from counterfoil.runs.storage.provenance import read_by, unmarked_mcp_calls
+from counterfoil.runs.storage.provenance import unmarked_mcp_calls
 from counterfoil.runs.storage.writer import RunSnapshot, RunWriter, read_trusted, read_unchecked
 from counterfoil.store.transactions import Tx
 
@@ -85,9 +85,7 @@ def for_next_turn(tx: Tx, keys: Keyring, source: RunSnapshot) -> Inheritance | N
 
 def _whole(tx: Tx, source: RunSnapshot) -> Inheritance:
     run = source.run
-    return Inheritance(
-        source, messages_of(tx, source).copy(), run.candidate, run.open_calls, read_by(run, source.manifest)
-    )
+    return Inheritance(source, messages_of(tx, source).copy(), run.candidate, run.open_calls, run.untrusted)
 
 
 def for_fork(tx: Tx, keys: Keyring, source: RunSnapshot, step: int) -> Inheritance:
@@ -97,9 +95,7 @@ def for_fork(tx: Tx, keys: Keyring, source: RunSnapshot, step: int) -> Inheritan
     sent = [each for each in source.run.attempts if each.step == step and each.request.body is None]
     if sent:
         messages = patches.apply(messages_of(tx, source, sent[-1].edits), sent[-1].request.spans)
-        read_since = set(source.run.untrusted) - set(sent[-1].untrusted)
-        untrusted = tuple(each for each in read_by(source.run, source.manifest) if each not in read_since)
-        inheritance = Inheritance(source, messages, sent[-1].candidate, [], untrusted)
+        inheritance = Inheritance(source, messages, sent[-1].candidate, [], sent[-1].untrusted)
     else:
         inheritance = _whole(tx, source)
     contents = Contents(tx, source.run.tenant, source.parts)

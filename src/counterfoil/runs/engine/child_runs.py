@@ -26,7 +26,6 @@ from counterfoil.runs.state.waits import Wait
 from counterfoil.runs.storage.access import OWNER_GONE, owner_of
 from counterfoil.runs.storage.contents import ERASED, Contents
 from counterfoil.runs.storage.labels import recorded_labels
-from counterfoil.runs.storage.provenance import read_by
 from counterfoil.runs.storage.tables import runs
 from counterfoil.runs.storage.writer import RunWriter, read_trusted
 from counterfoil.tools.agents import PREFIX
@@ -111,7 +110,7 @@ def _collect(runtime: Runtime, writer: RunWriter, call: Call) -> Stop | None:
         e.ChildEnded(call=call.id, child=child.id, hash=str(snapshot.hash), spent=e.Spend(**child.ledger.totals()))
     )
     if (spec := writer.manifest.tool(call.proposal.tool)) and spec.kind == "agent":
-        output, untrusted = child.last_move.output, read_by(child, snapshot.manifest)
+        output, untrusted = child.last_move.output, child.untrusted
         if child.state is State.SUCCEEDED and output:
             structured = output.structured and not writer.contents.erased(output.text)
             text, hooks_due = writer.contents.shown(output.text), has_post_hooks(runtime, spec)

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from sqlalchemy import bindparam, func, or_, select
 
-from counterfoil.context.manifest import Manifest
 from counterfoil.identity.tables import users
 from counterfoil.journal.tables import parts
 from counterfoil.kernel.caller import Role
@@ -78,13 +77,6 @@ def untrusted_among(tx: Tx, reader: Run, quoted: Collection[str]) -> list[str]:
         if row.id != reader.id:
             found += row.untrusted or [row.id] * suspect
     return list(dict.fromkeys(found))
-
-
-def read_by(run: Run, manifest: Manifest) -> tuple[str, ...]:
-    """A run's untrusted sources. A record from before they were noted has only its MCP calls to tell by."""
-    specs = (manifest.tool(call.proposal.tool) for call in run.calls.values() if call.dispatches)
-    unnoted = (spec.name for spec in specs if spec and spec.kind == "mcp" and spec.results is None)
-    return tuple(dict.fromkeys([*run.untrusted, *unnoted]))
 
 
 def unmarked_mcp_calls(tx: Tx, run: str) -> list[tuple[str, str]]:
