@@ -79,7 +79,7 @@ def kill_at_random(shop, kills, seed):
             continue
         uncommitted.value, delay = 0, rng.choice([None, rng.uniform(0, 0.01)])
         work = partial(_counting_jobs, uncommitted, calls)
-        if killed_doing(work, rng.randint(1, 20), shop.root, now=clock(), delay=delay):
+        if killed_doing(work, rng.randint(1, 14), shop.root, now=clock(), delay=delay):
             tally["kills"] += 1
             tally["kills inside a commit"] += uncommitted.value > 0
             tally["kills with several jobs uncommitted"] += uncommitted.value > 1
