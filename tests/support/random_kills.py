@@ -66,7 +66,7 @@ def kill_at_random(shop, kills, seed):
         calls, rows = [], _rows_by_key(shop, begun)
         for key in list(begun):
             attempts[key] += 1
-            assert attempts[key] < 200, "a run is getting nowhere"
+            assert attempts[key] < 200, f"a run is getting nowhere: {shop.kinds(rows[key])[-30:]}"
             if key in rows and State(rows[key].state).final:
                 _judge(shop, rows[key].id, tally)
                 _forget_holders(shop, before=min(begun.values()))
@@ -79,7 +79,9 @@ def kill_at_random(shop, kills, seed):
             continue
         uncommitted.value, delay = 0, rng.choice([None, rng.uniform(0, 0.01)])
         work = partial(_counting_jobs, uncommitted, calls)
-        if killed_doing(work, rng.randint(1, 14), shop.root, now=clock(), delay=delay):
+        # Some steps need several commits in a row, so the longer a run has been at it, the later a kill may come.
+        boundary = rng.randint(1, 12 + max((attempts[key] for key in begun), default=0) // 2)
+        if killed_doing(work, boundary, shop.root, now=clock(), delay=delay):
             tally["kills"] += 1
             tally["kills inside a commit"] += uncommitted.value > 0
             tally["kills with several jobs uncommitted"] += uncommitted.value > 1
