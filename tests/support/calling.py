@@ -12,7 +12,7 @@ from counterfoil.tools.interface import ToolContext
 
 
 class Host:
-    loop = deps = None
+    loop = deps = owner = None
 
     def __init__(self, reply="A sampled reply"):
         self.reply = reply

@@ -335,10 +335,11 @@ def test_once_a_call_has_begun_no_refusal_says_that_it_did_not_happen(root, serv
     assert len(ctx.host.samples) == 10
 
 
-def test_elicitation_and_roots_are_declined(root, servers):
+def test_roots_are_declined_and_so_is_elicitation_with_no_owner_to_ask(root, servers):
     form = {"mode": "form", "message": "Sure?", "requestedSchema": {"type": "object", "properties": {}}}
     questions = [{"method": "elicitation/create", "params": form}, {"method": "roots/list"}]
-    assert all("not supported" in act(servers, ask=question)["error"]["message"] for question in questions)
+    assert act(servers, ask=questions[0])["result"] == {"action": "decline"}
+    assert "not supported" in act(servers, ask=questions[1])["error"]["message"]
     servers.close()
     behave(root, revision=MODERN)
     assert [act(servers, ask=question)["result"] for question in questions] == [{"action": "decline"}, {"roots": []}]

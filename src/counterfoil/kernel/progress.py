@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import TypeAlias
 
 
@@ -18,6 +19,16 @@ class Notice:
     """One line about something that has just happened."""
 
     line: str
+
+
+@dataclass(frozen=True)
+class Asked(Notice):
+    """A call has asked its run's owner a question, and goes on running while it waits for the answer."""
+
+    id: str
+    text: str
+    choices: tuple[str, ...]
+    ttl: timedelta
 
 
 @dataclass(frozen=True)

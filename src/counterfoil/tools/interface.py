@@ -84,6 +84,25 @@ class Pending:
     """What the sender will name the call by, if not `ctx.idempotency_key`."""
 
 
+@dataclass(frozen=True)
+class Resumed:
+    """What a call that stopped to ask a question is carried on with."""
+
+    state: Any
+    answer: str | None
+    """`None` if none came in time."""
+
+
+class Owner(Protocol):
+    """The person whose run it is."""
+
+    async def at_hand(self) -> bool:
+        """Whether they started the run themselves, and not a schedule or another run's tool."""
+
+    async def ask(self, text: str, choices: Sequence[str]) -> str | None:
+        """Ask while the call goes on running. `None` if no answer has come shortly before the call's time-out."""
+
+
 class Host(Protocol):
     """What a tool can ask of the run that is calling it."""
 
@@ -97,6 +116,9 @@ class Host(Protocol):
 
     @property
     def progress(self) -> Callable[[str], None]: ...
+
+    @property
+    def owner(self) -> Owner | None: ...
 
     def record(self, references: Mapping[str, str]) -> None: ...
 
@@ -126,6 +148,7 @@ class ToolContext(Generic[Deps_co]):
     """What the project's `deps` function made for this call."""
     credential: OnBehalf = field(repr=False)
     host: Host = field(repr=False)
+    resumed: Resumed | None = field(default=None, repr=False)
     stop: threading.Event = field(default_factory=threading.Event, repr=False)
     """Set when nothing is waiting for the result any more. It cancels an async call."""
     unwanted: threading.Event = field(default_factory=threading.Event, repr=False)

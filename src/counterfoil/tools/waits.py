@@ -16,6 +16,8 @@ class Ask:
     text: str
     choices: tuple[str, ...]
     ttl: timedelta
+    state: Any = None
+    """A JSON value. With one, the answer is not the result: the tool is called again, with both, to carry on."""
 
 
 @dataclass(frozen=True)

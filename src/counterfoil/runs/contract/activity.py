@@ -49,6 +49,8 @@ class Span(View):
     erased: bool = False
     model: ModelSpan | None = None
     call: CallSpan | None = None
+    message: str | None = None
+    """What the run's owner added to it, in full."""
     events: list[RunEvent]
 
 

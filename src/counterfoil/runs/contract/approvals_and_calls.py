@@ -43,6 +43,12 @@ class LikeCall(View):
         )
 
 
+class Needed(View):
+    group: str | None
+    """`None` is the requester."""
+    count: int
+
+
 class ApprovalView(View):
     id: str
     run: str
@@ -64,6 +70,10 @@ class ApprovalView(View):
     origins: dict[str, Origin] = Field(default_factory=dict)
     """If there are any: whether each argument's value is in the `prompt`, in a `trusted` result, only in `untrusted`
     text, or `nowhere`."""
+    proposed_arguments: dict[str, Any] | None = None
+    """What was first asked for, if an approver then changed `arguments`."""
+    still_needed: list[Needed] = Field(default_factory=list)
+    """Whose approvals the call is waiting for now."""
     requester: str
     prompt: str
     """The request that led to the call."""

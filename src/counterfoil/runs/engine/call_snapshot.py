@@ -9,7 +9,7 @@ from typing import Any
 
 from counterfoil.context.manifest import Manifest
 from counterfoil.kernel.caller import Caller, OnBehalf
-from counterfoil.tools.interface import Host, Tool, ToolContext
+from counterfoil.tools.interface import Host, Resumed, Tool, ToolContext
 from counterfoil.tools.spec import ToolSpec
 from counterfoil.tools.toolbox import Changed
 
@@ -31,6 +31,7 @@ class CallSnapshot:
     arguments: dict[str, Any] = field(default_factory=dict)
     references: dict[str, str] = field(default_factory=dict)
     labels: dict[str, str] = field(default_factory=dict)
+    resumed: Resumed | None = None
 
     def context(self, stop: threading.Event, unwanted: threading.Event | None = None) -> ToolContext:
         return ToolContext(
@@ -45,6 +46,7 @@ class CallSnapshot:
             labels=dict(self.labels),
             credential=OnBehalf(self.owner.id, self.scopes, self.run_id),
             host=self.host,
+            resumed=self.resumed,
             stop=stop,
             unwanted=unwanted or stop,
         )

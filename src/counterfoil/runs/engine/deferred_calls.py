@@ -19,7 +19,7 @@ from counterfoil.runs.storage import event_keys
 from counterfoil.runs.storage.contents import as_text
 from counterfoil.runs.storage.event_keys import Event
 from counterfoil.runs.storage.writer import RunWriter
-from counterfoil.tools.interface import Pending
+from counterfoil.tools.interface import Pending, Resumed
 from counterfoil.tools.waits import Ask, Sleep
 
 Deferral = Pending | Ask | Sleep
@@ -37,7 +37,9 @@ def defer(runtime: Runtime, call_id: str, attempt: int, returned: Deferral) -> O
             _await_event(runtime, writer, call, returned.key, deadline)
         elif isinstance(returned, Ask):
             ask(writer, runtime.folder, call, returned)
-            writer.add(e.CallDeferred(call=call_id, wait="question", deadline=deadline))
+            sources = [ref.part for each in call.questions for ref in (each.asked.content, each.answer) if ref]
+            state = None if returned.state is None else writer.put(returned.state, sources)
+            writer.add(e.CallDeferred(call=call_id, wait="question", deadline=deadline, state=state))
         else:
             writer.add(e.CallDeferred(call=call_id, wait="timer", deadline=deadline))
 
@@ -59,12 +61,14 @@ def settle(runtime: Runtime, writer: RunWriter, call: Call, event: Event) -> Non
 
 
 def advance(runtime: Runtime, writer: RunWriter, call: Call) -> Stop | None:
-    """Go on waiting, or end a wait whose answer or whose deadline has come."""
+    """Go on waiting, or end a wait whose answer or whose deadline has come. A call that is to be resumed stays pending."""
     deferred, spec = call.deferred, writer.manifest.tool(call.proposal.tool)
     assert deferred is not None
     assert spec is not None
     question = call.questions[-1] if deferred.wait == "question" else None
     if question and question.answer:
+        if deferred.state:
+            return None
         answer, hooks_due = writer.contents.json(question.answer), has_post_hooks(runtime, spec)
         writer.finish(call, "succeeded", answer, quotes=(question.answer.part,), hooks_due=hooks_due)
     elif writer.tx.now < deferred.deadline:
@@ -72,12 +76,20 @@ def advance(runtime: Runtime, writer: RunWriter, call: Call) -> Stop | None:
     elif question:
         if question.state == "pending":
             writer.add(e.QuestionAnswered(call=call.id, question=question.asked.question))
-        writer.finish(call, "failed", "The user did not answer in time.")
+        if not deferred.state:
+            writer.finish(call, "failed", "The user did not answer in time.")
     elif deferred.wait == "timer":
         writer.finish(call, "succeeded", f"It is now {_written(writer.tx.now)}.")
     else:
         give_up(writer, call, f"Its result had not come by {_written(deferred.deadline)}.")
     return None
+
+
+def resumed(writer: RunWriter, call: Call) -> Resumed | None:
+    if call.stage != "pending" or not (call.deferred and call.deferred.state):
+        return None
+    answer = call.questions[-1].answer
+    return Resumed(writer.contents.json(call.deferred.state), writer.contents.json(answer) if answer else None)
 
 
 def give_up(writer: RunWriter, call: Call, why: str) -> None:

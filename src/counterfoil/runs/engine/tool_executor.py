@@ -38,6 +38,7 @@ from counterfoil.tools.interface import (
     Errored,
     Happened,
     OutcomeUnknown,
+    Owner,
     Tool,
     ToolContext,
     ToolError,
@@ -68,6 +69,7 @@ class CallHost:
     context: RunContext
     call_id: str
     progress: Callable[[str], None]
+    owner: Owner
 
     @property
     def loop(self) -> AbstractEventLoop | None:

@@ -33,6 +33,7 @@ from counterfoil.runs.engine.act_limits import ActLimits, is_counted
 from counterfoil.runs.engine.call_snapshot import CallSnapshot
 from counterfoil.runs.engine.kinds import Kind
 from counterfoil.runs.engine.lease import Lease
+from counterfoil.runs.engine.live_questions import RunOwner
 from counterfoil.runs.engine.steps import Outcome, Step, StepPool, Stop, most_pressing
 from counterfoil.runs.engine.tool_preflight import Allowed, PreflightResult, Refused
 from counterfoil.runs.state import entries as e
@@ -173,7 +174,7 @@ class ToolScheduler:
             proposed=_proposed_arguments(writer, call) if first else None,
             hooks=first or bool(call.approvals) or call.accepted_in != writer.run.epoch,
             # An attempt that may have taken effect may itself have changed what the check looks at.
-            check=not call.in_doubt,
+            check=not call.in_doubt and call.stage != "pending",
         )
         record = partial(self._record_preflight, call_id=call.id, version=_version(call), first=first)
 
@@ -249,6 +250,8 @@ class ToolScheduler:
         timeout = min(call_info.spec.timeout, tool.spec.timeout)
         if not call.has_effect:
             timeout = min(timeout, writer.run.ledger.time_left(writer.manifest.limits) or timeout)
+        if resumed := deferred_calls.resumed(writer, call):
+            call_info = replace(call_info, resumed=resumed)
         writer.add(e.CallDispatched(call=call.id, deadline=writer.tx.now + timeout, counted=is_counted(allowed)))
         trust_gate.note_lost_trust(writer, call, call_info.spec, tool.spec)
         if call_info.spec.kind == "agent":
@@ -261,6 +264,8 @@ class ToolScheduler:
     def _refuse(self, writer: RunWriter, call: Call, why: str, quotes: tuple[str, ...] = ()) -> None:
         if call.in_doubt:  # It cannot be tried again, but to say that it did not run might be a lie.
             self._not_retried.add(call.id)
+        elif call.stage == "pending":
+            deferred_calls.give_up(writer, call, f"It stopped to ask a question, and may not be carried on. {why}")
         else:
             writer.finish(call, "refused", why, quotes=quotes)
 
@@ -297,7 +302,8 @@ class ToolScheduler:
     ) -> CallSnapshot:
         run, spec = snapshot.run, snapshot.manifest.tool(proposal.tool)
         assert spec is not None
-        host = tool_executor.CallHost(self._lease.context, proposal.call, partial(self._progress, proposal.call))
+        progress = partial(self._progress, proposal.call)
+        host = tool_executor.CallHost(self._lease.context, proposal.call, progress, RunOwner(self._lease, proposal.call))
         own = partial(self._kind(snapshot).tool, snapshot)
         return CallSnapshot(
             run.id, proposal.call, snapshot.manifest, spec, owner, run.accepted.scopes, host, own, **accepted

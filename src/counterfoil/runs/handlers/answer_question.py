@@ -32,7 +32,8 @@ def answer(
         text = _chosen(request.text, writer.contents.json(question.asked.content)["choices"])
         writer.add(QuestionAnswered(call=listed.call, question=listed.id, answer=writer.put_text(text)), caller)
         writer.signal(by=caller)
-    if request.detach:
+        in_mid_call = writer.run.calls[listed.call].stage == "running"
+    if request.detach or in_mid_call:  # A call that is running may have a next question for this caller.
         return view()
     return root_wait(runtime, waiter, listed.run, observed=True).after_signal("answer", view)
 

@@ -44,6 +44,8 @@ class Edit:
 class _Host:
     """What a check can ask of its run while nobody is driving it."""
 
+    owner = None
+
     def __init__(self, toolbox: Toolbox) -> None:
         self.loop, self.deps = toolbox.loop, toolbox.deps
 

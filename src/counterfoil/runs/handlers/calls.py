@@ -64,7 +64,7 @@ def show(tx: Tx, request: OneCall) -> CallRecord:
         request_id=references.get("request_id"),
         receipt_id=references.get("receipt_id"),
         status_ref=references.get("status_ref"),
-        attempts=call.dispatches,
+        attempts=call.dispatches - call.resumptions,
         proposed_arguments=contents.shown(call.proposed_arguments, None),
         approvals=approvals_where(tx, approvals.c.run == row.run, approvals.c.call == row.id),
         hooks=[hook for ran in call.hooks for hook in ran.hooks],

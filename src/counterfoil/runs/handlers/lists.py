@@ -11,7 +11,7 @@ from counterfoil.journal.entries import RECORD_DAMAGED, Actor, PartRef
 from counterfoil.kernel.caller import Caller
 from counterfoil.kernel.contract import Page
 from counterfoil.kernel.errors import Error
-from counterfoil.runs.contract.approvals_and_calls import DENY, ApprovalView, ListApprovals, OneApproval
+from counterfoil.runs.contract.approvals_and_calls import DENY, ApprovalView, ListApprovals, Needed, OneApproval
 from counterfoil.runs.contract.runs import ListRecent, ListRuns, RecentRuns, RunView
 from counterfoil.runs.engine.runtime import Runtime
 from counterfoil.runs.handlers.like_calls import LikeCalls
@@ -37,6 +37,7 @@ from counterfoil.store.transactions import Tx
 _CANCEL = "Its requester or an admin can end it: counterfoil runs cancel"
 
 _ASKING = PreparedIn(select(approvals.c.run).where(approvals.c.state == "pending"), approvals.c.run)
+_OF_RUNS = PreparedIn(select(approvals).order_by(approvals.c.created_at, approvals.c.group_name), approvals.c.run)
 _IN_DOUBT = PreparedIn(
     select(calls.c.id, calls.c.run).where(calls.c.state == "unknown", calls.c.effect != "read"), calls.c.run
 )
@@ -172,7 +173,8 @@ def _approval_views(tx: Tx, rows: Rows) -> list[ApprovalView]:
         row.id: [ref and PartRef(**ref) for ref in (row.earlier_arguments or row.arguments, row.prompt, row.reason)]
         for row in rows
     }
-    contents.fetch(ref for refs in shown.values() for ref in refs)
+    proposed, needed = _of_their_calls(tx, rows)
+    contents.fetch([*(ref for refs in shown.values() for ref in refs), *proposed.values()])
     pending = [row for row in rows if row.state == "pending" and tx.now < row.expires_at]
     separation, earlier = Separation(tx, pending), LikeCalls(tx, contents, pending)
     acts = DENY.allows(tx.caller.role) and tx.caller.holds(DENY.scope)
@@ -181,6 +183,7 @@ def _approval_views(tx: Tx, rows: Rows) -> list[ApprovalView]:
         (arguments, prompt, reason), terms = shown[row.id], row.terms or {}
         state = "expired" if row.state == "pending" and row.expires_at <= tx.now else row.state
         damage = _damage(row, row.run, contents, [arguments, prompt])
+        first = proposed[row.call] if proposed.get(row.call, arguments) != arguments else None
         worked_out = {
             "arguments": contents.shown(arguments, None),
             "group": row.group_name,
@@ -189,6 +192,8 @@ def _approval_views(tx: Tx, rows: Rows) -> list[ApprovalView]:
             "may_edit": terms.get("may_edit", []),
             "untrusted": terms.get("untrusted", []),
             "origins": contents.shown(PartRef(**terms["origins"]), {}) if "origins" in terms else {},
+            "proposed_arguments": contents.shown(first, None),
+            "still_needed": needed.get(row.call, []),
             "requester": names[row.owner],
             "prompt": contents.shown(prompt),
             "state": state,
@@ -198,7 +203,7 @@ def _approval_views(tx: Tx, rows: Rows) -> list[ApprovalView]:
             "run_reason": row.last_move.get("reason"),
             "hint": None,
             "damage": damage,
-            "quoted": [ref.part for ref in shown[row.id] if ref],
+            "quoted": [ref.part for ref in (*shown[row.id], first) if ref],
         }
         if state == "pending" and damage:
             worked_out["hint"] = f"{damage} It cannot be approved. {_CANCEL} {row.run}"
@@ -216,6 +221,18 @@ def _approval_views(tx: Tx, rows: Rows) -> list[ApprovalView]:
         return ApprovalView(**row._asdict() | worked_out)
 
     return [view(row) for row in rows]
+
+
+def _of_their_calls(tx: Tx, rows: Rows) -> tuple[dict[str, PartRef], dict[str, list[Needed]]]:
+    """By call: its first arguments if they have been edited, and who has yet to approve it."""
+    proposed, needed = dict[str, PartRef](), dict[str, list[Needed]]()
+    for each in tx.run_in(_OF_RUNS, {row.run for row in rows}):
+        if each.earlier_arguments:
+            proposed.setdefault(each.call, PartRef(**each.earlier_arguments))
+        elif each.state == "pending" and tx.now < each.expires_at:
+            count = 1 + (each.terms or {}).get("more", 0)
+            needed.setdefault(each.call, []).append(Needed(group=each.group_name, count=count))
+    return proposed, needed
 
 
 def _hint(objection: Error | None, shortage: str | None) -> str | None:

@@ -55,6 +55,7 @@ def timeline(tx: Tx, request: ListEvents) -> Timeline:
         else:
             outcome = entry.state.value if isinstance(entry, e.RunMoved) else None
             more = {"kind": "event", "title": events[first.seq].summary, "outcome": outcome}
+            more["message"] = contents.shown(entry.text) if isinstance(entry, e.MessageSent) else None
         return Span(seq=first.seq, at=first.at, events=[events[each.seq] for each in group], **more)
 
     return Timeline(

@@ -397,6 +397,8 @@ class CallDeferred(Entry, kind="call.deferred"):
     call: str
     wait: Literal["event", "question", "timer"]
     deadline: datetime
+    state: PartRef | None = None
+    """If the call is to be carried on after its question, what the tool needs for that."""
 
 
 class QuestionAsked(Entry, kind="question.asked"):

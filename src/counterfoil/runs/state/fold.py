@@ -72,6 +72,8 @@ class Call:
     dispatches: int = 0
     counted: bool = False
     """Some attempt was counted towards its tool's limits."""
+    resumptions: int = 0
+    """Those of its dispatches that carried it on after a question, and so repeated nothing."""
     tool_failures: int = 0
     """Attempts whose outcome was left unknown by the tool itself, rather than by a crash."""
     may_have_acted: bool = False
@@ -319,11 +321,12 @@ class Run:
                 self.approvals[entry.approval] = Approval(entry, recorded.at)
                 call.approvals.append(self.approvals[entry.approval])
             case e.CallDispatched():
+                call.resumptions += call.stage == "pending"
+                self.ledger.tool_calls += call.stage != "pending"
                 call.stage, call.holder, call.deadline = "running", self.holders[-1], entry.deadline
                 call.unknown = call.query = call.answer = call.deferred = None
                 call.dispatches += 1
                 call.counted |= entry.counted
-                self.ledger.tool_calls += 1
             case e.CallEdited():
                 _edit(call, entry)
             case e.CallDeferred():

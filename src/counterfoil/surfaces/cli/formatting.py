@@ -19,3 +19,11 @@ def until(time: datetime) -> str:
         if (amount := round(left / timedelta(**{size: 1}))) < below:
             return f"in {max(amount, 0)} {unit}"
     return f"in {round(left / timedelta(days=1))} days"
+
+
+def waiting_for(reason: str | None) -> str:
+    """Completes "The run is …"."""
+    things = {"approval": "approval", "question": "an answer", "event": "an event", "timer": "a timer"}
+    things["waiting_for_child"] = "a child"
+    reason = reason or "approval"
+    return f"waiting for {things[reason]}" if reason in things else f"waiting ({reason})"

@@ -16,10 +16,11 @@ from counterfoil.app.application import services_with
 from counterfoil.app.dispatch import Send, dispatch, validate
 from counterfoil.kernel.caller import Credential, Local
 from counterfoil.kernel.errors import Error, Forbidden, Interrupted, Invalid, NotFound
-from counterfoil.kernel.operation import AnyOperation, Verdict
+from counterfoil.kernel.operation import AnyOperation, Effect, Verdict
 from counterfoil.kernel.progress import unobserved
 from counterfoil.project.folder import SETTINGS_FILE, Folder
 from counterfoil.surfaces.cli.arguments import Common, parse
+from counterfoil.surfaces.cli.questioning import Questioning
 from counterfoil.surfaces.cli.terminal import Terminal
 
 _EXIT_STATUS = {Verdict.DONE: 0, Verdict.FAILED: 1, Verdict.WAITING: 8}
@@ -40,10 +41,17 @@ def invoke(operation: AnyOperation, arguments: list[str], *, whole_process: bool
     with _connect(common) as (send, credential), closing(terminal), redirect_stdout(terminal.stderr):
         if (operation.name == "memory.forget" or fields.get("purge")) and not (common.yes or fields.get("dry_run")):
             _confirm_cascade(send, credential, operation, fields)
+        questioning = Questioning(terminal, send, credential) if _may_ask(common, operation, fields) else None
+        result = None
         try:
-            result = send(credential, operation, fields, terminal.observe, None)
+            result = send(credential, operation, fields, (questioning or terminal).observe, None)
+            if questioning and operation.verdict and operation.verdict(result) is Verdict.WAITING:
+                # An approval and a question name their run. Any other result that can be waiting is one.
+                run = questioning.carry_on(getattr(result, "run", None) or result.id)
+                if run is not None:
+                    operation, result = registry.find("runs.wait"), run
         except Interrupted as interrupt:
-            result = interrupt.result
+            operation, result = operation if result is None else registry.find("runs.wait"), interrupt.result
             if not isinstance(result, operation.result) or not operation.verdict:
                 raise
 
@@ -54,6 +62,11 @@ def invoke(operation: AnyOperation, arguments: list[str], *, whole_process: bool
     else:
         getattr(display, f"on_{verb}")(terminal, result)
     return _EXIT_STATUS[operation.verdict(result)] if operation.verdict and not fields.get("detach") else 0
+
+
+def _may_ask(common: Common, operation: AnyOperation, fields: dict[str, Any]) -> bool:
+    carries_a_run_on = operation.may_wait and operation.effect is not Effect.READ and not fields.get("detach")
+    return carries_a_run_on and not common.json and sys.stdin.isatty() and sys.stderr.isatty()
 
 
 def display_of(noun: str) -> ModuleType:

@@ -64,6 +64,12 @@ class Terminal:
         self._out.flush()
         print(visible(text), file=self.stderr)
 
+    def question(self, text: str) -> None:
+        with self._lock:
+            self._end_line()
+            self.streamed = ""
+            self.aside(text)
+
     def raw(self, data: bytes) -> None:
         self._out.flush()
         self._out.buffer.write(data)

@@ -19,6 +19,7 @@ from pydantic import ValidationError
 from counterfoil.kernel.errors import Unavailable
 from counterfoil.kernel.text import prose
 from counterfoil.tools.interface import Errored, OutcomeUnknown, ToolContext, ToolError
+from counterfoil.tools.mcp.client_requests import DECLINED, ClientRequests, Round
 from counterfoil.tools.mcp.config import Program, Server
 from counterfoil.tools.mcp.results import value_of
 from counterfoil.tools.mcp.sampling import Sampler, refusal
@@ -27,6 +28,7 @@ from counterfoil.tools.mcp.streamable_http import http_transport, never_sent
 from counterfoil.tools.mcp.tool_list_filter import usable_page
 from counterfoil.tools.mcp.transport_state import Link
 from counterfoil.tools.secret_masking import masked
+from counterfoil.tools.waits import Ask
 
 START_SECONDS = 60.0
 LIST_SECONDS = 30.0
@@ -68,6 +70,7 @@ class Connection:
         self._users = 0
         self._one_at_a_time = asyncio.Lock()
         self._sampler: Sampler | None = None
+        self._calls: list[ClientRequests] = []
         predecessor = after.life if after and after._state.ended.is_set() else None
         self.life = asyncio.create_task(
             self._live(predecessor), context=Context()
@@ -118,23 +121,26 @@ class Connection:
     async def call(self, tool: types.Tool, ctx: ToolContext) -> Any:
         """Call a tool that `list_tools` found. Raises `ToolError` only if the call certainly did not happen."""
         assert self._session is not None
-        sampler = Sampler(ctx, self.sampling)
+        requests = ClientRequests(self.server, tool.name, ctx, sampling=self.sampling)
+        sampler = requests.sampler
         # Before 2026-07-28, nothing in a request for sampling says which call caused it.
         alone = self.sampling and self._session.protocol_version not in MODERN_PROTOCOL_VERSIONS
         async with self._one_at_a_time if alone else nullcontext():
             if self._state.ended.is_set() or (alone and self._retired):
                 raise ToolError(f"{self.server} was stopped before the call was sent. Try again.")
             self._sampler = sampler if alone else None
+            self._calls.append(requests)
             try:
-                result = await self._rounds(self._session, tool.name, sampler)
+                result = await self._rounds(self._session, tool.name, ctx, requests)
             except asyncio.CancelledError:
                 self.retire()  # It may be stuck, or may go on to ask for sampling in another run's call.
                 raise
             finally:
                 self._sampler = None
+                self._calls.remove(requests)
                 if sampler.failure:
                     raise sampler.failure
-        return value_of(self.server, tool, result)
+        return result if isinstance(result, Ask) else value_of(self.server, tool, result)
 
     async def _live(self, predecessor: asyncio.Task[None] | None) -> None:
         """The SDK's client must be entered and left by one task, so this one holds it open for the others."""
@@ -165,6 +171,8 @@ class Connection:
             stdio_transport(address, state) if isinstance(address, Program) else http_transport(address, state),
             client_info=types.Implementation(name="counterfoil", version=_VERSION),
             sampling_callback=self._sample if self.sampling else None,
+            elicitation_callback=self._elicit,
+            elicitation_capabilities=types.ElicitationCapability(form=types.FormElicitationCapability()),
             validate_tool_results=False,  # The run does, with a validator that no pattern can stall.
             cache=None,
             middleware=[self._filter_tools],
@@ -198,35 +206,41 @@ class Connection:
                 return {name: tool for name, tool in tools.items() if name not in ambiguous}
         raise self._unavailable(f"lists more than {MAX_PAGES} pages of tools", "mcp_tools")
 
-    async def _rounds(self, session: ClientSession, name: str, sampler: Sampler) -> types.CallToolResult:
+    async def _rounds(
+        self, session: ClientSession, name: str, ctx: ToolContext, requests: ClientRequests
+    ) -> types.CallToolResult | Ask:
         """`Client.call_tool` is not used, since it sends a call again after some errors."""
-        meta = cast(types.RequestParamsMeta, {IDEMPOTENCY_KEY: sampler.ctx.idempotency_key})
-        responses: types.InputResponses = {}
-        state = None
-        for round_ in range(MAX_ROUNDS + 1):
+        meta = cast(types.RequestParamsMeta, {IDEMPOTENCY_KEY: ctx.idempotency_key})
+        round_ = Round()
+        if ctx.resumed:
+            if session.protocol_version not in MODERN_PROTOCOL_VERSIONS:  # It would take this for a new call.
+                raise OutcomeUnknown(f"{self.server} can no longer carry on the call to {name}.")
+            round_ = Round.model_validate(ctx.resumed.state)
+            round_.take(ctx.resumed.answer)
+        while not round_.forms:
             try:
                 result = await session.call_tool(
                     name,
-                    sampler.ctx.arguments,
-                    input_responses=responses or None,
-                    request_state=state,
+                    ctx.arguments,
+                    input_responses=round_.responses or None,
+                    request_state=round_.request_state,
                     meta=meta,
                     allow_input_required=True,
                 )
             except (MCPError, ValidationError) as error:
-                raise self._failed(name, error, begun=round_ > 0) from None
+                raise self._failed(name, error, begun=round_.number > 0) from None
             if isinstance(result, types.CallToolResult):
                 return result
-            if round_ == MAX_ROUNDS:
-                break
-            responses, state = {}, result.request_state
-            for key, request in (result.input_requests or {}).items():
-                if isinstance(response := await sampler.answer(request), types.ErrorData):
-                    raise OutcomeUnknown(f"{self.server} asked for sampling partway through {name}. {response.message}")
-                responses[key] = response
-            if not responses:
+            if round_.number == MAX_ROUNDS:
+                raise OutcomeUnknown(f"{self.server} asked for more input over {MAX_ROUNDS} times in one call to {name}.")
+            round_ = await requests.next_round(round_.number + 1, result)
+            if not result.input_requests:
                 await asyncio.sleep(_PAUSE_SECONDS)
-        raise OutcomeUnknown(f"{self.server} asked for more input over {MAX_ROUNDS} times in one call to {name}.")
+        return round_.question()
+
+    async def _elicit(self, context: ClientRequestContext, params: types.ElicitRequestParams) -> types.ElicitResult:
+        """The request does not name its call. With several in flight, it might reach the wrong person."""
+        return await self._calls[0].elicit(params) if len(self._calls) == 1 else DECLINED
 
     async def _sample(
         self, context: ClientRequestContext, params: types.CreateMessageRequestParams

@@ -25,13 +25,6 @@ class Sampler:
     failure: BaseException | None = None
     """What the run raised, other than a refusal. It is the caller's to see, and not the server's."""
 
-    async def answer(self, request: types.InputRequest) -> types.InputResponse | types.ErrorData:
-        if isinstance(request, types.CreateMessageRequest):
-            return await self.sample(request.params)
-        if isinstance(request, types.ElicitRequest):
-            return types.ElicitResult(action="decline")
-        return types.ListRootsResult(roots=[])
-
     async def sample(self, params: types.CreateMessageRequestParams) -> types.CreateMessageResult | types.ErrorData:
         if not self.allowed:
             return refusal("Sampling is not allowed for this server.")

@@ -59,6 +59,14 @@ class McpServers:
 
     async def _invoke(self, server: Server, tool: "types.Tool", settings: McpSettings, ctx: ToolContext) -> Any:
         try:
+            return await self._send(server, tool, settings, ctx)
+        except ToolError as error:
+            if ctx.resumed:  # This part was not sent, but the first was.
+                raise OutcomeUnknown(f"The call to {tool.name} was not carried on after its question. {error}") from None
+            raise
+
+    async def _send(self, server: Server, tool: "types.Tool", settings: McpSettings, ctx: ToolContext) -> Any:
+        try:
             if self.entry_digest(server.name) != server.digest:
                 raise ToolError(f"The entry for '{server.name}' in .mcp.json changed before the call was sent.")
         except Error as error:

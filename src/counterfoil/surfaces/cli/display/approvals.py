@@ -3,7 +3,7 @@
 from counterfoil.kernel.contract import Page
 from counterfoil.runs.contract.approvals_and_calls import ApprovalView, signature
 from counterfoil.runs.state.states import State
-from counterfoil.surfaces.cli.formatting import until
+from counterfoil.surfaces.cli.formatting import until, waiting_for
 from counterfoil.surfaces.cli.terminal import Terminal
 
 
@@ -13,7 +13,7 @@ def on_list(terminal: Terminal, page: Page[ApprovalView]) -> None:
             each.id,
             _status(each),
             each.requester,
-            each.group or "confirmation",
+            needs_of(each, alone="confirmation"),
             signature(each.tool, each.arguments),
         )
         for each in page.items
@@ -30,14 +30,17 @@ def on_show(terminal: Terminal, approval: ApprovalView) -> None:
         {
             "Approval": f"{approval.id} ({approval.state})",
             "Call": signature(approval.tool, approval.arguments),
+            "Edited from": approval.proposed_arguments and signature(approval.tool, approval.proposed_arguments),
+            "May edit": approval.may_edit,
             "Asked by": approval.requester,
             "Request": approval.prompt,
-            "Needs": approval.group or "the requester's confirmation",
+            "Needs": needs_of(approval, alone="the requester's confirmation"),
+            "Still needed": _still_needed(approval) or None,
             "Expires": approval.expires_at,
             "Decided by": approval.decided_by and f"{approval.decided_by} ({approval.decided_via})",
             "Token issued by": ", ".join(approval.token_issued_by) or None,
             "Damage": approval.damage,
-            "Reason": approval.reason,
+            "Reason" if approval.state == "denied" else "Note": approval.reason,
             "Run": f"{approval.run} ({approval.run_state})",
             "Digest": approval.digest,
         }
@@ -49,6 +52,10 @@ def on_show(terminal: Terminal, approval: ApprovalView) -> None:
 
 def on_approve(terminal: Terminal, approval: ApprovalView) -> None:
     terminal.line(f"Approved {signature(approval.tool, approval.arguments)}.")
+    if approval.proposed_arguments is not None:
+        terminal.line(f"It was edited from {signature(approval.tool, approval.proposed_arguments)}.")
+    if approval.still_needed:
+        terminal.line(f"It has not run yet. Still needed: {_still_needed(approval)}.")
     print_run_status(terminal, approval.run, approval.run_state, approval.requester, approval.run_reason)
 
 
@@ -68,6 +75,17 @@ def print_similar_calls(terminal: Terminal, approval: ApprovalView) -> None:
         terminal.line(f"  and {approval.more_like_calls} more")
 
 
+def needs_of(approval: ApprovalView, *, alone: str) -> str:
+    """`alone` is what to say when only the requester is asked."""
+    place = f" (approval {approval.given + 1} of {approval.count})" if approval.count > 1 else ""
+    return (approval.group or alone) + place
+
+
+def _still_needed(approval: ApprovalView) -> str:
+    confirmation = f"{approval.requester} to confirm"
+    return " and ".join(f"{each.count} of {each.group}" if each.group else confirmation for each in approval.still_needed)
+
+
 def _status(approval: ApprovalView) -> str:
     if approval.state != "pending":
         return approval.state
@@ -75,6 +93,9 @@ def _status(approval: ApprovalView) -> str:
 
 
 def print_run_status(terminal: Terminal, run: str, state: State, owner: str, reason: str | None = None) -> None:
-    terminal.line(f"Run {run}: {state}" + (f" ({reason})." if reason else "."))
+    if state is State.WAITING and reason:
+        terminal.line(f"Run {run}: {waiting_for(reason)}.")
+    else:
+        terminal.line(f"Run {run}: {state}" + (f" ({reason})." if reason else "."))
     verb = "wait" if state is State.QUEUED else "show"
     terminal.suggest(f"runs {verb} {run}", user=owner)

@@ -3,7 +3,7 @@
 import json
 
 from counterfoil.kernel.contract import Page
-from counterfoil.runs.contract.approvals_and_calls import CallRecord, CallView, signature
+from counterfoil.runs.contract.approvals_and_calls import ApprovalView, CallRecord, CallView, signature
 from counterfoil.runs.contract.call_events import EventReceipt
 from counterfoil.surfaces.cli.display.approvals import print_run_status
 from counterfoil.surfaces.cli.terminal import Terminal
@@ -23,12 +23,13 @@ def on_show(terminal: Terminal, call: CallRecord) -> None:
         {
             "Call": f"{call.id} ({call.state})",
             "Tool": signature(call.tool, call.arguments),
+            "Edited from": call.proposed_arguments and signature(call.tool, call.proposed_arguments),
             "Effect": call.effect,
             "Asked by": call.requester,
             "Run": f"{call.run} ({call.run_state})",
             "Proposed by": call.api and f"{call.model} at {call.provider} ({call.api})".strip(),
             "Response": call.response_id,
-            "Approvals": [f"{each.id} {each.state} {each.decided_by or ''}".strip() for each in call.approvals],
+            "Approvals": list(map(_decision, call.approvals)),
             "Attempts": call.attempts,
             "Key": call.idempotency_key,
             "Revision": call.revision,
@@ -43,10 +44,18 @@ def on_show(terminal: Terminal, call: CallRecord) -> None:
             "Result": call.result_digest and json.dumps(call.result, ensure_ascii=False),
         }
     )
+    if call.state == "pending":
+        terminal.line("It has begun, and its result is still to come.")
+        terminal.suggest(f"runs show {call.run}", user=call.requester)
     if call.state == "errored":
         terminal.line("It may have taken effect. Look in the system that it acts on before you make it again.")
     if call.state == "unknown":
         terminal.suggest(f"calls resolve {call.id} (--happened | --did-not-happen) --reason WHY")
+
+
+def _decision(approval: ApprovalView) -> str:
+    note = approval.reason and f"({approval.reason})"
+    return " ".join(filter(None, (approval.id, approval.state, approval.decided_by, note)))
 
 
 def on_resolve(terminal: Terminal, call: CallRecord) -> None:

@@ -29,8 +29,9 @@ from counterfoil.runs.contract.stream import (
     TextEvent,
 )
 from counterfoil.runs.state.states import State
-from counterfoil.surfaces.cli.display.approvals import print_similar_calls
-from counterfoil.surfaces.cli.formatting import brief, count, until
+from counterfoil.surfaces.cli.display.approvals import needs_of, print_similar_calls
+from counterfoil.surfaces.cli.display.questions import print_questions
+from counterfoil.surfaces.cli.formatting import brief, count, until, waiting_for
 from counterfoil.surfaces.cli.terminal import Terminal
 
 ALREADY_JSON = ("request",)
@@ -233,10 +234,14 @@ on_check = on_verify
 def print_approvals(terminal: Terminal, approvals: list[ApprovalView]) -> None:
     """Arguments are never shortened here: this is what a person agrees to."""
     for each in approvals:
-        needs = each.group or f"{each.requester} to confirm"
+        needs = needs_of(each, alone=f"{each.requester} to confirm")
         terminal.line(
             f"  {signature(each.tool, each.arguments)}    needs: {needs}    expires: {until(each.expires_at)}"
         )
+        if each.proposed_arguments is not None:
+            terminal.line(f"    edited from {signature(each.tool, each.proposed_arguments)}")
+        if each.may_edit:
+            terminal.line(f"    may be edited: {', '.join(each.may_edit)}")
     for each in approvals:
         print_similar_calls(terminal, each)
         if each.hint:
@@ -247,24 +252,43 @@ def print_approvals(terminal: Terminal, approvals: list[ApprovalView]) -> None:
 
 def _print_status(terminal: Terminal, run: RunView) -> None:
     words = {
-        State.WAITING: "is waiting for approval",
         State.RETRY_WAIT: "is waiting" if run.reason == "waiting_for_child" else "is waiting to try again",
         State.SUCCEEDED: "succeeded",
         State.FAILED: "failed",
         State.CANCELLED: "was cancelled",
     }
-    terminal.line(
-        f"Run {run.id} {words.get(run.state, f'is {run.state}')}" + (f" ({run.reason})." if run.reason else ".")
-    )
-    for line in filter(None, (run.detail, run.hint)):
-        terminal.line(f"  {line}")
+    if run.state is State.WAITING:
+        _print_wait(terminal, run)
+    else:
+        why = f" ({run.reason})." if run.reason else "."
+        terminal.line(f"Run {run.id} {words.get(run.state, f'is {run.state}')}{why}")
+        for line in filter(None, (run.detail, run.hint)):
+            terminal.line(f"  {line}")
     print_approvals(terminal, run.approvals)
+    print_questions(terminal, run.questions)
     for call in run.unknown_calls:
         terminal.suggest(f"calls resolve {call} (--happened | --did-not-happen) --reason WHY")
     verb = {State.QUEUED: "wait", State.HELD: "resume", State.FAILED: "fork" if run.kind == "agent" else None}
     if verb.get(run.state) and not run.unknown_calls and run.reason != "stopped":
         repin = " --repin" if run.state is State.FAILED and (run.reason or "").startswith("max_") else ""
         terminal.suggest(f"runs {verb[run.state]} {run.id}{repin}")
+
+
+def _print_wait(terminal: Terminal, run: RunView) -> None:
+    """What a child waits for, its parent does too."""
+    reason = run.reason
+    if reason == "waiting_for_child" and (run.approvals or run.questions):
+        reason = "approval" if run.approvals else "question"
+    terminal.line(f"Run {run.id} is {waiting_for(reason)}.")
+    if reason not in ("approval", "question") and run.detail:
+        terminal.line(f"  {run.detail}")
+    if reason == "event":
+        terminal.line("  Whoever learns the result sends it, with the key that the tool gave them.")
+        terminal.suggest("calls complete KEY --result JSON")
+    elif reason == "timer":
+        terminal.line(f"  A worker wakes it then. With none, after that time: {terminal.command(f'runs wait {run.id}')}")
+    elif reason == "record_damaged" and run.hint:
+        terminal.line(f"  {run.hint}")
 
 
 def _usage(run: RunView) -> str:
