@@ -303,7 +303,9 @@ class ToolScheduler:
         run, spec = snapshot.run, snapshot.manifest.tool(proposal.tool)
         assert spec is not None
         progress = partial(self._progress, proposal.call)
-        host = tool_executor.CallHost(self._lease.context, proposal.call, progress, RunOwner(self._lease, proposal.call))
+        host = tool_executor.CallHost(
+            self._lease.context, proposal.call, progress, RunOwner(self._lease, proposal.call)
+        )
         own = partial(self._kind(snapshot).tool, snapshot)
         return CallSnapshot(
             run.id, proposal.call, snapshot.manifest, spec, owner, run.accepted.scopes, host, own, **accepted

@@ -17,18 +17,19 @@ from counterfoil.kernel.jsontext import portable
 from counterfoil.runs.contract.runs import RunView
 from counterfoil.runs.state.states import State
 from counterfoil.surfaces.a2a.agent_card import MODES
-from counterfoil.surfaces.shared.offered_operations import standing
+from counterfoil.surfaces.shared.offered_operations import needs_a_person, standing
 
 STATES = {
     State.QUEUED: pb.TASK_STATE_SUBMITTED,
     State.RUNNING: pb.TASK_STATE_WORKING,
     State.RETRY_WAIT: pb.TASK_STATE_WORKING,
-    State.WAITING: pb.TASK_STATE_INPUT_REQUIRED,
+    State.WAITING: pb.TASK_STATE_WORKING,
     State.HELD: pb.TASK_STATE_INPUT_REQUIRED,
     State.SUCCEEDED: pb.TASK_STATE_COMPLETED,
     State.FAILED: pb.TASK_STATE_FAILED,
     State.CANCELLED: pb.TASK_STATE_CANCELED,
 }
+"""Unless the run needs a person."""
 
 
 @dataclass(frozen=True)
@@ -88,18 +89,25 @@ def to_task(run: RunView, *, artifacts: bool = True) -> pb.Task:
     ids: dict[str, Any] = {"task_id": run.id, "context_id": context_of(run)}
     history = [pb.Message(message_id=f"{run.id}-prompt", role=pb.ROLE_USER, parts=[_part(run.prompt)], **ids)]
     result = [to_artifact(run)] if artifacts and run.state is State.SUCCEEDED else []
-    now = to_status(run, run.state, run.updated_at, explain(run))
+    now = to_status(run, state_of(run), run.updated_at, explain(run))
     return pb.Task(id=run.id, context_id=context_of(run), status=now, history=history, artifacts=result)
 
 
+def state_of(run: RunView) -> pb.TaskState:
+    return pb.TASK_STATE_INPUT_REQUIRED if needs_a_person(run) else STATES[run.state]
+
+
 def explain(run: RunView) -> str | None:
-    if run.state in (State.WAITING, State.HELD):
+    if run.questions:
+        which = f"answers {run.questions[0].id}, and approves nothing"
+        return f"{standing(run)} The next message on this task {which}."
+    if needs_a_person(run):
         return f"{standing(run)} A text reply does not settle this. The task carries on once a person has."
     return standing(run) if run.detail else None
 
 
-def to_status(run: RunView, state: State, at: datetime, text: str | None) -> pb.TaskStatus:
-    result = pb.TaskStatus(state=STATES[state])
+def to_status(run: RunView, state: pb.TaskState, at: datetime, text: str | None) -> pb.TaskStatus:
+    result = pb.TaskStatus(state=state)
     result.timestamp.FromDatetime(at)
     if text:
         id = f"{run.id}-{result.timestamp.ToMicroseconds()}"

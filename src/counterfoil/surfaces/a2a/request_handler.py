@@ -1,6 +1,6 @@
 """The A2A request handler: sends messages, and gets, lists, cancels and subscribes to tasks."""
 
-from collections.abc import AsyncGenerator, Iterator, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
 from contextlib import ExitStack, aclosing, contextmanager
 from datetime import UTC
 from typing import Any, NoReturn
@@ -14,25 +14,37 @@ from a2a.utils.task import apply_history_length, validate_history_length, valida
 
 from counterfoil.kernel.caller import Anonymous, Credential
 from counterfoil.kernel.contract import positional_fields
-from counterfoil.kernel.errors import Error, Forbidden, Unauthenticated, Unavailable, suggest
-from counterfoil.runs.contract.runs import RunDetail
+from counterfoil.kernel.errors import Conflict, Error, Forbidden, Unauthenticated, Unavailable, suggest
+from counterfoil.runs.contract.runs import RunDetail, RunView
 from counterfoil.runs.state.states import State
+from counterfoil.store.transactions import Store
 from counterfoil.surfaces.a2a import agent_card, message_conversion
 from counterfoil.surfaces.a2a.errors import to_a2a_error
-from counterfoil.surfaces.a2a.message_conversion import IncomingMessage, to_artifact, to_status, to_task
+from counterfoil.surfaces.a2a.message_conversion import (
+    STATES,
+    IncomingMessage,
+    explain,
+    state_of,
+    to_artifact,
+    to_status,
+    to_task,
+)
 from counterfoil.surfaces.shared.async_dispatcher import AsyncDispatcher
-from counterfoil.surfaces.shared.offered_operations import decides
+from counterfoil.surfaces.shared.event_store import SqlEventStore
+from counterfoil.surfaces.shared.offered_operations import decides, needs_a_person
 from counterfoil.surfaces.shared.responses import credential_of
-from counterfoil.surfaces.shared.run_follower import find_run, follow
+from counterfoil.surfaces.shared.run_follower import find_run, follow_waits
 
 REFUSAL = "counterfoil.refusal"
 """Where, in the request's scope, an error is left that A2A has no code for and that HTTP has a status for."""
+_ENDED = "The task has ended, and takes no message. Start another in its context."
 _STATE_NAMES = (*pb.TaskState.keys(), *pb.TaskState.values(), *map(str, pb.TaskState.values()))
 
 
 class Handler(RequestHandler):
-    def __init__(self, dispatcher: AsyncDispatcher) -> None:
+    def __init__(self, dispatcher: AsyncDispatcher, store: Store) -> None:
         self._dispatcher = dispatcher
+        self._store = store
 
     @validate_request_params
     async def on_message_send(self, params: pb.SendMessageRequest, context: ServerCallContext) -> pb.Task | pb.Message:
@@ -41,8 +53,8 @@ class Handler(RequestHandler):
             result = await self._accept(params, context, slot if waits else None)
             if isinstance(result, pb.Message):
                 return result
-            while waits and not result.state.stopped:
-                async for _ in self._updates(context, result, to_the_end=False):
+            while waits and not _has_stopped(result):
+                async for _ in self._updates(context, result, until=_has_stopped):
                     pass
                 result = await self._find_run(context, result.id)
         return apply_history_length(to_task(result), params.configuration)
@@ -57,8 +69,8 @@ class Handler(RequestHandler):
                 yield result
                 return
             yield apply_history_length(to_task(result), params.configuration)
-            if not result.state.stopped:
-                async with aclosing(self._updates(context, result, to_the_end=False)) as updates:
+            if not (result.state.final or needs_a_person(result)):
+                async with aclosing(self._updates(context, result, until=needs_a_person)) as updates:
                     async for update in updates:
                         yield update
 
@@ -72,7 +84,7 @@ class Handler(RequestHandler):
         with ExitStack() as slot:
             await self._acquire_slot(context, slot)
             yield to_task(run)
-            async with aclosing(self._updates(context, run, to_the_end=True)) as updates:
+            async with aclosing(self._updates(context, run, until=lambda _: False)) as updates:
                 async for update in updates:
                     yield update
 
@@ -94,7 +106,9 @@ class Handler(RequestHandler):
         validate_page_size(size)
         validate_history_length(params)
         await _check_status(context, params)
-        states = [state for state, named in message_conversion.STATES.items() if named == params.status]
+        states = [state for state, named in STATES.items() if named == params.status]
+        if params.status == pb.TASK_STATE_INPUT_REQUIRED:
+            states = [State.WAITING, State.HELD, State.RUNNING, State.RETRY_WAIT]
         if self._dispatcher.public_only:
             return pb.ListTasksResponse(page_size=size)
         since = params.status_timestamp_after.ToDatetime(UTC) if params.HasField("status_timestamp_after") else None
@@ -102,12 +116,13 @@ class Handler(RequestHandler):
         page = await self._call(context, "runs.recent", fields | {"state": states, "since": since})
         if params.status and not states:  # No run is ever rejected, for one.
             return pb.ListTasksResponse(page_size=size)
-        tasks = (to_task(run, artifacts=params.include_artifacts) for run in page.items)
+        runs = [run for run in page.items if params.status in (pb.TASK_STATE_UNSPECIFIED, state_of(run))]
+        tasks = (to_task(run, artifacts=params.include_artifacts) for run in runs)
         return pb.ListTasksResponse(
             tasks=[apply_history_length(task, params) for task in tasks],
             next_page_token=page.next or "",
             page_size=size,
-            total_size=page.total,
+            total_size=page.total - (len(page.items) - len(runs)),
         )
 
     async def on_get_extended_agent_card(self, params: Any, context: ServerCallContext) -> NoReturn:
@@ -152,12 +167,34 @@ class Handler(RequestHandler):
         run = await self._find_run(context, message.task_id)
         if message.context_id not in ("", message_conversion.context_of(run)):
             raise errors.InvalidParamsError("That task is in another context.")
-        if run.state not in (State.WAITING, State.HELD):
-            raise errors.UnsupportedOperationError("The task takes no message now. Start another in its context.")
         if incoming.skill is None or incoming.skill in agent_card.agents(self._dispatcher):
-            return run
-        await self._call_skill(context, incoming.skill, incoming)
+            await self._answer_or_add(context, run, incoming)
+        elif run.state.final:
+            raise errors.UnsupportedOperationError(_ENDED)
+        else:
+            await self._call_skill(context, incoming.skill, incoming)
         return await self._find_run(context, run.id)
+
+    async def _answer_or_add(self, context: ServerCallContext, run: RunDetail, incoming: IncomingMessage) -> None:
+        """What a message is for is settled when it first comes. Sent again, it never answers a later question."""
+        if incoming.arguments:
+            raise errors.ContentTypeNotSupportedError("An agent takes text, and no arguments.")
+        store, name = SqlEventStore(self._dispatcher, self._store, _credential(context)), f"{run.id}/{incoming.key}"
+        with _translating(context):
+            if not run.state.final:
+                await self._dispatcher.spend(_credential(context), "messages")
+                await store.put(name, 0, (run.questions[0].id if run.questions else run.id).encode())
+            if not (target := (await store.get(name)).get(0)):
+                raise errors.UnsupportedOperationError(_ENDED)
+            operation = "runs.send" if target.decode() == run.id else "questions.answer"
+            fields: dict[str, Any] = {"id": target.decode(), "text": incoming.text}
+            fields |= {} if operation == "runs.send" else {"detach": True}
+            try:
+                await self._dispatcher.call(_credential(context), operation, fields, key=incoming.key)
+            except Conflict as error:
+                if error.code == "run_finished":
+                    raise errors.UnsupportedOperationError(_ENDED) from None
+                raise
 
     async def _call_skill(self, context: ServerCallContext, skill: str, incoming: IncomingMessage) -> Any:
         offered = agent_card.operations(self._dispatcher)
@@ -175,23 +212,38 @@ class Handler(RequestHandler):
             fields = {"detach": True, **fields}
         return await self._call(context, skill, fields, None if "key" in fields else incoming.key)
 
-    async def _updates(self, context: ServerCallContext, run: RunDetail, *, to_the_end: bool) -> AsyncGenerator[Event]:
-        """One for each change of state in the journal, so that every stream has the same ones in the same order."""
+    async def _updates(
+        self, context: ServerCallContext, run: RunDetail, *, until: Callable[[RunView], bool]
+    ) -> AsyncGenerator[Event]:
+        """One for each change of state in the journal, so that every stream has the same ones in the same order.
+
+        A question that is asked while the run goes on running gets one too.
+        """
         ids: dict[str, Any] = {"task_id": run.id, "context_id": message_conversion.context_of(run)}
-        state = run.state
+        state, told = run.state, {each.id for each in run.questions}
         with _translating(context):
-            async for page in follow(self._dispatcher, _credential(context), run.id, str(run.events[-1].seq)):
+            async for page, now in follow_waits(
+                self._dispatcher, _credential(context), run.id, str(run.events[-1].seq)
+            ):
                 for event in page.items:
                     if event.state is None or event.state is state:
                         continue
-                    state, text = event.state, None
+                    state, text, current = event.state, None, False
                     if state.stopped:
                         run = await self._find_run(context, run.id)
-                        text = message_conversion.explain(run) if run.state is state else event.summary
+                        current = run.state is state
+                        text = explain(run) if current else event.summary
                     if state is State.SUCCEEDED:
                         yield pb.TaskArtifactUpdateEvent(artifact=to_artifact(run), last_chunk=True, **ids)
-                    yield pb.TaskStatusUpdateEvent(status=to_status(run, state, event.at, text), **ids)
-                    if state.final or (state.stopped and not to_the_end):
+                    named = state_of(run) if current else STATES[state]
+                    yield pb.TaskStatusUpdateEvent(status=to_status(run, named, event.at, text), **ids)
+                    told |= {each.id for each in run.questions if current}
+                    if state.final or (current and until(run)):
+                        return
+                if now and now.state is state and (asked := {each.id for each in now.questions}) - told:
+                    told |= asked
+                    yield pb.TaskStatusUpdateEvent(status=to_task(now).status, **ids)
+                    if until(now):
                         return
             hint = "The task goes on. Ask for it again when a server is up."
             raise Unavailable("server_stopping", f"The server stopped while waiting for {run.id}.", hint)
@@ -211,6 +263,11 @@ class Handler(RequestHandler):
     async def _call(self, context: ServerCallContext, name: str, fields: dict[str, Any], key: str | None = None) -> Any:
         with _translating(context):
             return await self._dispatcher.call(_credential(context), name, fields, key=key)
+
+
+def _has_stopped(run: RunView) -> bool:
+    """A request that blocks is not kept open for a timer or an event, which may be a month away."""
+    return run.state.stopped or needs_a_person(run)
 
 
 def _credential(context: ServerCallContext) -> Credential:

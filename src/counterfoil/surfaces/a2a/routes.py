@@ -28,7 +28,7 @@ Endpoint = Callable[[Request], Awaitable[Response]]
 
 def surface(dispatcher: AsyncDispatcher, services: Services) -> Surface:
     logging.getLogger("a2a").setLevel(logging.CRITICAL)  # It logs the requests that it refuses, text and all.
-    handler, contexts = Handler(dispatcher), _ContextBuilder()
+    handler, contexts = Handler(dispatcher, services.store), _ContextBuilder()
     (rpc,) = create_jsonrpc_routes(handler, "/a2a", contexts)
     rest = [
         Route(route.path, _guarded(route.endpoint), methods=sorted(route.methods or ()))

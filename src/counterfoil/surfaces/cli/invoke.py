@@ -49,7 +49,10 @@ def invoke(operation: AnyOperation, arguments: list[str], *, whole_process: bool
                 # An approval and a question name their run. Any other result that can be waiting is one.
                 run = questioning.carry_on(getattr(result, "run", None) or result.id)
                 if run is not None:
-                    operation, result = registry.find("runs.wait"), run
+                    operation, result = (
+                        operation if isinstance(run, operation.result) else registry.find("runs.wait"),
+                        run,
+                    )
         except Interrupted as interrupt:
             operation, result = operation if result is None else registry.find("runs.wait"), interrupt.result
             if not isinstance(result, operation.result) or not operation.verdict:

@@ -38,6 +38,7 @@ PAGES: dict[str, Page] = {
 ACTIONS: dict[str, Page] = {
     "/approvals/{id}/approve": inbox.approve,
     "/approvals/{id}/deny": inbox.deny,
+    "/questions/{id}/answer": inbox.answer,
     "/calls/{id}/resolve": inbox.resolve,
     "/outbox/{id}/retry": inbox.retry,
     "/runs/{id}/cancel": runs.cancel,

@@ -16,6 +16,7 @@ from counterfoil.runs.contract.approvals_and_calls import signature
 from counterfoil.runs.handlers.instruction_access import READERS
 from counterfoil.search.snippets import snippet
 from counterfoil.surfaces.console import safe_html
+from counterfoil.surfaces.console.argument_fields import fields_of
 from counterfoil.surfaces.shared.responses import CONSOLE
 
 HEADERS = {
@@ -88,6 +89,7 @@ def _environment() -> Environment:
         markdown=safe_html.markdown,
         json=safe_html.as_json,
         snippet=snippet,
+        editable=fields_of,
         when=_when,
         duration=_duration,
         money=_money,

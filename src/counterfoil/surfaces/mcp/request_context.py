@@ -24,6 +24,8 @@ class RunWait(Record):
     progress_token: int | str | None
     level: LoggingLevel | None
     pending: PendingRun
+    ask_in: str | None = None
+    """The session whose client is to be asked the run's questions."""
 
 
 @dataclass

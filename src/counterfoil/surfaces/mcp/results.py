@@ -34,9 +34,6 @@ class PendingRun(Record):
     as_task: bool = False
     """The request is for a task's result, so it waits through approvals and holds."""
 
-    def ready(self, state: State) -> bool:
-        return state.final if self.as_task else state.stopped
-
 
 def of_view(view: BaseModel, *, failed: bool = False) -> CallToolResult:
     value = portable(view.model_dump(mode="json", by_alias=True))
@@ -50,6 +47,11 @@ def of_error(error: Error) -> CallToolResult:
 def of_run(run: RunView, pending: PendingRun) -> CallToolResult:
     failed = run.state in (State.FAILED, State.CANCELLED)
     notes = [] if run.state is State.SUCCEEDED else [standing(run)]
+    notes += [
+        f'Ask the user, and call questions_answer with {{"id": "{each.id}", "text": THEIR_ANSWER}}. They can also '
+        f"answer in the console, or with: counterfoil questions answer {each.id} TEXT."
+        for each in run.questions
+    ]
     if not run.state.final:
         notes.append(f'Do not make the call again. For its result, call runs_wait with {{"id": "{run.id}"}} later.')
     elif pending.repeated:

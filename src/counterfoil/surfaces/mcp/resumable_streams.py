@@ -16,14 +16,17 @@ from pydantic import BaseModel
 from counterfoil.kernel.caller import Credential
 from counterfoil.kernel.errors import Error, NotFound
 from counterfoil.kernel.ids import new_id
-from counterfoil.surfaces.mcp import results, run_waiter, subscriptions
-from counterfoil.surfaces.mcp.event_store import EventStore
+from counterfoil.surfaces.mcp import elicitation, results, run_waiter, subscriptions
 from counterfoil.surfaces.mcp.request_context import RunWait
+from counterfoil.surfaces.mcp.sessions import Session
 from counterfoil.surfaces.shared.async_dispatcher import AsyncDispatcher
+from counterfoil.surfaces.shared.event_store import EventStore
 from counterfoil.surfaces.shared.responses import sse_frame
 
 _RETRY = b"retry: 1000\n"
 _END = "end"
+_QUESTION = 9
+"""The number of a question's request, which follows all else that an entry gives rise to."""
 _EVENT_ID = re.compile(rf"(str_\w{{20}})/(?:([0-9]{{1,15}})\.([0-9])|{_END})")
 
 
@@ -51,15 +54,29 @@ class Streams:
         yield _RETRY + (b"\n" if last else f"id: {stream}/0.0\ndata:\n\n".encode())
         last, failure = last or (0, 0), None
         cursor = str(max(last[0] - 1, 0))  # The last entry may have had more to say.
+        session = Session(self.store, wait.ask_in) if wait.ask_in else None
+        elicitor = elicitation.Elicitor(self.dispatcher, self.credential, session) if session else None
+        progress = run_waiter.progress(self.dispatcher, self.credential, wait.pending, cursor, elicitor)
+        seq, asked = last[0], set[str]()
         try:
-            async with aclosing(run_waiter.progress(self.dispatcher, self.credential, wait.pending, cursor)) as batches:
-                async for events in batches:
+            async with aclosing(progress) as batches:
+                async for events, question in batches:
                     yield b"".join(
                         _frame(_fields(notification), f"{stream}/{event.seq}.{number}")
                         for event in events
                         for number, notification in enumerate(run_waiter.notifications(wait, event))
                         if (event.seq, number) > last
                     )
+                    seq = events[-1].seq if events else seq
+                    if question and question.id not in asked:
+                        # Its id is the question's, so the reply may go to any server.
+                        request = {
+                            "id": question.id,
+                            **_fields(elicitation.request(question, run_waiter.related(wait.pending))),
+                        }
+                        if asked or (seq, _QUESTION) > last:
+                            yield _frame(request, f"{stream}/{seq}.{_QUESTION}")
+                        asked.add(question.id)
         except Error as error:
             failure = error
         if self.dispatcher.stopping:

@@ -3,8 +3,10 @@
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from typing import Any
 
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from mcp_types import ClientCapabilities
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 from starlette.requests import Request
 from starlette.responses import Response
@@ -16,12 +18,12 @@ from counterfoil.kernel import jsontext
 from counterfoil.kernel.caller import Anonymous, Credential
 from counterfoil.kernel.errors import NotFound, no_credential
 from counterfoil.kernel.ids import new_id
-from counterfoil.surfaces.mcp import resumable_streams, server
-from counterfoil.surfaces.mcp.event_store import SqlEventStore
+from counterfoil.surfaces.mcp import elicitation, resumable_streams, server
 from counterfoil.surfaces.mcp.request_context import EARLIER_REVISION, Exchange
-from counterfoil.surfaces.mcp.sessions import Session
+from counterfoil.surfaces.mcp.sessions import TAKES_FORMS, Session
 from counterfoil.surfaces.mcp.subscriptions import Subscriptions
 from counterfoil.surfaces.shared.async_dispatcher import AsyncDispatcher
+from counterfoil.surfaces.shared.event_store import SqlEventStore
 from counterfoil.surfaces.shared.offered_operations import Switches
 from counterfoil.surfaces.shared.responses import EventStream, Surface, credential_of, replay_body, unless_disconnected
 
@@ -74,12 +76,19 @@ class _Endpoint:
         body = await request.body()
         if self._dispatcher.public_only or revision not in (None, *HANDSHAKE_PROTOCOL_VERSIONS):
             return self._streaming.handle_request
-        if request.method == "POST" and _is_initialize(body):
+        hello = _message(body, b'"initialize"')
+        if request.method == "POST" and hello.get("method") == "initialize":
             response = await self._respond(request, exchange)
-            if response.status_code == 200:
-                response.headers[_SESSION] = new_id("ses")
+            if response.status_code == 200 and "result" in jsontext.decode(bytes(response.body)):
+                response.headers[_SESSION] = new_id("ses") + TAKES_FORMS * _takes_forms(hello)
             return response
         exchange.session = self._session(credential, request.headers.get(_SESSION))
+        if request.method == "POST" and exchange.session and exchange.session.takes_forms:
+            reply = _message(body, b'"qst_')
+            if "method" not in reply and re.fullmatch(r"qst_[0-9a-z]{20}", str(reply.get("id"))):
+                elicitor = elicitation.Elicitor(self._dispatcher, credential, exchange.session)
+                await elicitor.answer_or_give_up(reply["id"], reply.get("result"))
+                return Response(status_code=202)
         if request.method == "POST" and revision == EARLIER_REVISION:
             exchange.resumable = "text/event-stream" in request.headers.get("accept", "")
             return await unless_disconnected(request, self._respond(request, exchange))
@@ -95,7 +104,7 @@ class _Endpoint:
     def _session(self, credential: Credential, id: str | None) -> Session | None:
         if id is None:
             return None
-        if not re.fullmatch(r"ses_[0-9a-z]{20}", id):
+        if not re.fullmatch(rf"ses_[0-9a-z]{{20}}({TAKES_FORMS})?", id):
             raise NotFound("session_not_found", "This server did not give out that session.", "Initialize again.")
         # An anonymous caller has no runs to follow, so their session is not stored.
         return Session() if isinstance(credential, Anonymous) else Session(self._event_store(credential), id)
@@ -120,8 +129,14 @@ class _Endpoint:
         return Response(b"".join(each.get("body", b"") for each in sent), sent[0]["status"], headers)
 
 
-def _is_initialize(body: bytes) -> bool:
+def _message(body: bytes, mark: bytes) -> dict[str, Any]:
+    """Empty unless the body is an object with `mark` in it, which spares most requests from being parsed twice."""
     with suppress(jsontext.BadJson):
-        message = jsontext.decode(body) if b'"initialize"' in body else None
-        return isinstance(message, dict) and message.get("method") == "initialize"
-    return False
+        if mark in body and isinstance(message := jsontext.decode(body), dict):
+            return message
+    return {}
+
+
+def _takes_forms(hello: dict[str, Any]) -> bool:
+    """For an `initialize` that the SDK has accepted."""
+    return elicitation.takes_forms(ClientCapabilities.model_validate(hello["params"]["capabilities"]))

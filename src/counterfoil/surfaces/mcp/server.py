@@ -12,14 +12,17 @@ import mcp_types as types
 from mcp import MCPError, Method
 from mcp.server import Server
 from mcp.server.context import CallNext, HandlerResult
-from pydantic import ConfigDict
+from pydantic import ConfigDict, ValidationError
 
 from counterfoil.kernel.caller import Anonymous
 from counterfoil.kernel.errors import Error, Forbidden, Invalid, NotFound, Unauthenticated
 from counterfoil.kernel.jsontext import well_formed
+from counterfoil.runs.contract.questions import QuestionView
 from counterfoil.runs.contract.runs import RunView
 from counterfoil.runs.state.entries import CallDispatched, ModelRequested
-from counterfoil.surfaces.mcp import resources, results, run_waiter, tasks
+from counterfoil.runs.state.states import UNFINISHED
+from counterfoil.surfaces.mcp import elicitation, resources, results, run_waiter, tasks
+from counterfoil.surfaces.mcp.elicitation import Elicitor
 from counterfoil.surfaces.mcp.request_context import EARLIER_REVISION, Context, Exchange, RunWait, is_modern
 from counterfoil.surfaces.mcp.results import PendingRun
 from counterfoil.surfaces.mcp.sessions import Session, SessionState
@@ -40,6 +43,10 @@ _INSTRUCTIONS = (
 
 class _Task(types.Result):
     model_config = ConfigDict(extra="allow")
+
+
+class _TaskParams(types.GetTaskRequestParams):
+    input_responses: dict[str, Any] | None = None
 
 
 class _TaskCreated(Exception):
@@ -74,7 +81,7 @@ def build(
     server.add_request_handler("tasks/list", types.PaginatedRequestParams, methods.list_tasks)
     server.add_request_handler("tasks/result", types.GetTaskRequestParams, methods.task_result)
     for name in ("tasks/get", "tasks/update", "tasks/cancel"):
-        server.add_method(Method(name, types.GetTaskRequestParams, _Task, name_param="taskId"), methods.one_task)
+        server.add_method(Method(name, _TaskParams, _Task, name_param="taskId"), methods.one_task)
     return server
 
 
@@ -114,6 +121,8 @@ class _Methods:
 
     async def call_tool(self, ctx: Context, params: types.CallToolRequestParams) -> HandlerResult:
         exchange, toolset = self.exchange_of(ctx), await self._toolset(ctx)
+        if is_modern(ctx) and params.request_state is not None:
+            return await self._carry_on(ctx, elicitation.pending_in(params.request_state), params.input_responses or {})
         tasks_agreed = ctx.protocol_version == EARLIER_REVISION and not self.dispatcher.public_only
         asks_for_task = tasks_agreed and params.task is not None
         if asks_for_task and not await toolset.supports_tasks(params.name):
@@ -132,17 +141,21 @@ class _Methods:
             return await run_waiter.answer(self.dispatcher, toolset.credential, called, None)
         if tasks.extension_declared(ctx) and params.name != "runs_wait":
             return await self._result_or_task(ctx, called)
-        return await self._wait(ctx, called)
+        return await self._result_or_questions(ctx, called)
 
-    async def one_task(self, ctx: Context, params: types.GetTaskRequestParams) -> Any:
+    async def one_task(self, ctx: Context, params: _TaskParams) -> Any:
         run = await self._find_task(ctx, params.task_id)
         if ctx.method == "tasks/cancel":
             return await tasks.cancel(ctx, self.dispatcher, self.exchange_of(ctx).credential, run)
-        # No task asks for input, and the extension has a server ignore responses to what is not outstanding.
-        return {} if ctx.method == "tasks/update" else tasks.detail(ctx, run)
+        if ctx.method == "tasks/update":
+            await self._take_answers(ctx, run, params.input_responses or {})
+            return {}
+        return tasks.detail(ctx, run, await self._to_ask(ctx, run))
 
     async def list_tasks(self, ctx: Context, params: types.PaginatedRequestParams) -> HandlerResult:
-        return await tasks.page(ctx, self.dispatcher, self.exchange_of(ctx).credential, params.cursor)
+        return await tasks.page(
+            ctx, self.dispatcher, self.exchange_of(ctx).credential, params.cursor, self._elicitor(ctx)
+        )
 
     async def task_result(self, ctx: Context, params: types.GetTaskRequestParams) -> HandlerResult:
         run = await self._find_task(ctx, params.task_id)
@@ -201,7 +214,46 @@ class _Methods:
 
                 await self._follow(ctx, await self._new_wait(ctx, pending), shorten_timeout)
         run = await self._find_task(ctx, pending.run)
-        return results.of_run(run, pending) if run.state.final else {"resultType": "task", **tasks.task(ctx, run)}
+        if run.state.final:
+            return results.of_run(run, pending)
+        return {"resultType": "task", **tasks.task(ctx, run, await self._to_ask(ctx, run))}
+
+    async def _result_or_questions(self, ctx: Context, pending: PendingRun) -> HandlerResult:
+        result = await self._wait(ctx, pending)
+        if is_modern(ctx) and self._elicitor(ctx) and (result.structured_content or {}).get("state") in UNFINISHED:
+            with suppress(Error):  # The result names the run, which an error would not.
+                run = await self.dispatcher.call(self.exchange_of(ctx).credential, "runs.show", {"id": pending.run})
+                if questions := await self._to_ask(ctx, run):
+                    return elicitation.input_required(questions, pending)
+        return result
+
+    async def _carry_on(self, ctx: Context, pending: PendingRun, responses: dict[str, Any]) -> HandlerResult:
+        """The call has come back with answers. Its run is there already, so nothing is started."""
+        run, failure = await self._find_task(ctx, pending.run), None
+        try:
+            if await self._take_answers(ctx, run, responses):
+                return await self._result_or_questions(ctx, pending)
+        except Error as error:
+            failure = error
+        return await run_waiter.answer(self.dispatcher, self.exchange_of(ctx).credential, pending, failure)
+
+    async def _take_answers(self, ctx: Context, run: RunView, responses: dict[str, Any]) -> bool:
+        """`False` if the user declined one. A response to what is not outstanding is ignored."""
+        elicitor = Elicitor(self.dispatcher, self.exchange_of(ctx).credential)
+        taken = [await elicitor.answer(each.id, responses[each.id]) for each in run.questions if each.id in responses]
+        return all(taken)
+
+    def _elicitor(self, ctx: Context) -> Elicitor | None:
+        """`None` if the client cannot be asked."""
+        exchange, declared = self.exchange_of(ctx), elicitation.takes_forms(ctx.session.client_capabilities)
+        if is_modern(ctx):
+            return Elicitor(self.dispatcher, exchange.credential) if declared else None
+        if ctx.request is not None:  # Over HTTP, only the session's id knows what the client declared.
+            declared = exchange.resumable and exchange.session is not None and exchange.session.takes_forms
+        return Elicitor(self.dispatcher, exchange.credential, exchange.session) if declared else None
+
+    async def _to_ask(self, ctx: Context, run: RunView) -> list[QuestionView]:
+        return await elicitor.to_ask(run) if (elicitor := self._elicitor(ctx)) else []
 
     async def _wait(self, ctx: Context, pending: PendingRun) -> types.CallToolResult:
         exchange, wait = self.exchange_of(ctx), await self._new_wait(ctx, pending)
@@ -214,14 +266,20 @@ class _Methods:
         assert ctx.request_id is not None
         session, token = self.exchange_of(ctx).session, (ctx.meta or {}).get("progress_token")
         level = (await session.state()).level if session and not is_modern(ctx) else None
-        return RunWait(request=ctx.request_id, progress_token=token, level=level, pending=pending)
+        ask_in = session.id if session and not is_modern(ctx) and self._elicitor(ctx) else None
+        return RunWait(request=ctx.request_id, progress_token=token, level=level, pending=pending, ask_in=ask_in)
 
     async def _follow(self, ctx: Context, wait: RunWait, on_work: Callable[[], None] = lambda: None) -> Error | None:
         """Tells the client of each event. Returns what cut that short, if anything did."""
-        credential = self.exchange_of(ctx).credential
+        credential, elicitor = self.exchange_of(ctx).credential, self._elicitor(ctx) if wait.ask_in else None
+        asking: dict[str, asyncio.Task[None]] = {}
         try:
-            async with aclosing(run_waiter.progress(self.dispatcher, credential, wait.pending)) as batches:
-                async for events in batches:
+            async with aclosing(
+                run_waiter.progress(self.dispatcher, credential, wait.pending, None, elicitor)
+            ) as batches:
+                async for events, question in batches:
+                    if elicitor and question and question.id not in asking:
+                        asking[question.id] = asyncio.create_task(_elicit(ctx, elicitor, question, wait.pending))
                     for event in events:
                         if event.kind in _WORK_BEGINS:
                             on_work()
@@ -229,7 +287,17 @@ class _Methods:
                             await ctx.session.send_notification(notification, ctx.request_id)
         except Error as error:
             return error
+        finally:
+            for each in asking.values():  # It may have been answered elsewhere, or have expired.
+                each.cancel()
         return None
+
+
+async def _elicit(ctx: Context, elicitor: Elicitor, question: QuestionView, pending: PendingRun) -> None:
+    response, request = None, elicitation.request(question, run_waiter.related(pending))
+    with suppress(MCPError, ValidationError):
+        response = await ctx.session.send_request(request, types.ElicitResult)
+    await elicitor.answer_or_give_up(question.id, response)
 
 
 def _correct_capabilities(result: dict[str, Any]) -> None:

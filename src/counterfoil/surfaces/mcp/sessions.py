@@ -1,4 +1,4 @@
-"""MCP 2025-11-25 sessions: a client's log level and resource subscriptions.
+"""MCP 2025-11-25 sessions: a client's log level, resource subscriptions and declined questions.
 
 A session is stored as its list of changes. It costs nothing until the first of them, and grants nothing.
 """
@@ -11,10 +11,12 @@ from pydantic import Field
 
 from counterfoil.kernel.contract import Record
 from counterfoil.kernel.errors import Invalid
-from counterfoil.surfaces.mcp.event_store import EventStore, MemoryEventStore
+from counterfoil.surfaces.shared.event_store import EventStore, MemoryEventStore
 
 MAX_CHANGES = 1000
 MAX_SUBSCRIPTIONS = 32
+TAKES_FORMS = "-forms"
+"""Ends the id of a session whose client declared elicitation, so that any server knows it with nothing stored."""
 
 
 class Subscription(Record):
@@ -38,6 +40,10 @@ class Session:
     store: EventStore = field(default_factory=MemoryEventStore)
     id: str = "local"
 
+    @property
+    def takes_forms(self) -> bool:
+        return self.id.endswith(TAKES_FORMS)
+
     async def state(self) -> SessionState:
         return _replay(await self.store.get(self.id))
 
@@ -51,6 +57,12 @@ class Session:
                 raise Invalid("too_many_subscriptions", message, "Drop those of runs that have ended.")
             if await self.store.put(self.id, max(earlier, default=-1) + 1, change.model_dump_json().encode()):
                 return
+
+    async def decline(self, question: str) -> None:
+        await self.store.put(f"{self.id}/{question}", 0, b"")
+
+    async def has_declined(self, question: str) -> bool:
+        return bool(await self.store.get(f"{self.id}/{question}"))
 
     async def claim_event(self, run: str, seq: int) -> bool:
         """True for exactly one of the session's streams, on any server, which then sends the notification."""

@@ -1,5 +1,6 @@
 """Runs as tasks: the tasks extension on 2026-07-28, and the tasks of 2025-11-25."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from mcp import MCPError
@@ -8,14 +9,15 @@ from mcp_types import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, MISSING_
 from counterfoil.kernel.caller import Credential
 from counterfoil.kernel.errors import Conflict
 from counterfoil.kernel.jsontext import well_formed
+from counterfoil.runs.contract.questions import QuestionView
 from counterfoil.runs.contract.runs import RunView
 from counterfoil.runs.state.states import State
-from counterfoil.surfaces.mcp import results, run_waiter
+from counterfoil.surfaces.mcp import elicitation, results, run_waiter
 from counterfoil.surfaces.mcp.request_context import EARLIER_REVISION, Context, is_modern
 from counterfoil.surfaces.mcp.results import PendingRun
 from counterfoil.surfaces.shared.async_dispatcher import AsyncDispatcher
 from counterfoil.surfaces.shared.offered_operations import standing
-from counterfoil.surfaces.shared.run_follower import find_run
+from counterfoil.surfaces.shared.run_follower import find_run, has_overslept
 
 EXTENSION = "io.modelcontextprotocol/tasks"
 EARLIER_CAPABILITY: dict[str, Any] = {"list": {}, "cancel": {}, "requests": {"tools": {"call": {}}}}
@@ -41,14 +43,14 @@ def pending_of(run: RunView, *, as_task: bool = False) -> PendingRun:
     return PendingRun(run=run.id, shape="outcome" if run.kind == "call" else "run", as_task=as_task)
 
 
-def task(ctx: Context, run: RunView) -> dict[str, Any]:
-    """A run that waits is still `working`: what it needs is a person's decision, and no input from the client."""
+def task(ctx: Context, run: RunView, questions: Sequence[QuestionView] = ()) -> dict[str, Any]:
+    """A run that waits is still `working`, unless it has `questions` that this client can ask its user."""
     failed = "completed" if is_modern(ctx) else "failed"  # The extension's `failed` is for protocol errors.
     ended = {State.SUCCEEDED: "completed", State.FAILED: failed, State.CANCELLED: "cancelled"}
     unit = "Ms" if is_modern(ctx) else ""
     return {
         "taskId": run.id,
-        "status": ended.get(run.state, "working"),
+        "status": ended.get(run.state, "input_required" if questions else "working"),
         "statusMessage": well_formed(standing(run)),
         "createdAt": run.created_at.isoformat(),
         "lastUpdatedAt": run.updated_at.isoformat(),
@@ -62,13 +64,18 @@ async def find(dispatcher: AsyncDispatcher, credential: Credential, id: str) -> 
     run = await find_run(dispatcher, credential, id, retry=False)
     if run is None or run.owner != (await dispatcher.caller(credential)).name:
         raise MCPError(INVALID_PARAMS, "You have no such task.")
-    if not run.state.stopped:
+    if not run.state.stopped or has_overslept(run):
         dispatcher.ensure_driven(credential, run.id)
     return run
 
 
-def detail(ctx: Context, run: RunView) -> dict[str, Any]:
-    described = task(ctx, run)
+def detail(ctx: Context, run: RunView, questions: Sequence[QuestionView]) -> dict[str, Any]:
+    described = task(ctx, run, questions)
+    if is_modern(ctx) and questions:
+        described["inputRequests"] = {
+            each.id: elicitation.request(each).model_dump(mode="json", by_alias=True, exclude_none=True)
+            for each in questions
+        }
     if is_modern(ctx) and described["status"] == "completed":
         described["result"] = results.dump(results.of_run(run, pending_of(run)), modern=True)
     return described
@@ -95,6 +102,13 @@ async def cancel(ctx: Context, dispatcher: AsyncDispatcher, credential: Credenti
     return task(ctx, run)
 
 
-async def page(ctx: Context, dispatcher: AsyncDispatcher, credential: Credential, cursor: str | None) -> dict[str, Any]:
+async def page(
+    ctx: Context,
+    dispatcher: AsyncDispatcher,
+    credential: Credential,
+    cursor: str | None,
+    elicitor: elicitation.Elicitor | None,
+) -> dict[str, Any]:
     runs = await dispatcher.call(credential, "runs.recent", {"cursor": cursor})
-    return {"tasks": [task(ctx, run) for run in runs.items], **({"nextCursor": runs.next} if runs.next else {})}
+    tasks = [task(ctx, run, await elicitor.to_ask(run) if elicitor else ()) for run in runs.items]
+    return {"tasks": tasks, **({"nextCursor": runs.next} if runs.next else {})}

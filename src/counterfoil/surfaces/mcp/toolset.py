@@ -27,6 +27,7 @@ DEFAULT_OPERATIONS = (
     "project.run",
     "runs.wait",
     "runs.cancel",
+    "questions.answer",
 )
 _APPROVAL_OPERATIONS = ("approvals.list", "approvals.approve", "approvals.deny")
 _GATEWAY_SCOPES = ("tools:read", "runs:read")

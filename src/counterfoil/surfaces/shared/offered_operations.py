@@ -60,12 +60,30 @@ def open_to(caller: Caller | None, operations: Mapping[str, AnyOperation]) -> li
     ]
 
 
+def needs_a_person(run: RunView) -> bool:
+    """A run that waits for a timer or an event does not. One that is running does, if a call has asked a question."""
+    waits_for_one = run.state is State.WAITING and bool(run.approvals or run.reason in ("approval", "question"))
+    return run.state is State.HELD or waits_for_one or bool(run.questions)
+
+
 def standing(run: RunView) -> str:
-    """A run's state in one sentence, with what it is waiting for."""
+    """A run's state in a few sentences, with all that it is waiting for."""
+    asked = [
+        f"{run.id} is waiting for {each.owner} to answer {each.id}, until {each.expires_at:%Y-%m-%d %H:%M %Z}: "
+        + each.text
+        + (f" The choices are: {'; '.join(each.choices)}." if each.choices else "")
+        for each in run.questions
+    ]
+    only_that = asked and not run.approvals and run.state is not State.HELD
+    return " ".join(asked if only_that else [_apart_from_questions(run), *asked])
+
+
+def _apart_from_questions(run: RunView) -> str:
     if run.state is State.WAITING and run.approvals:
         needs = (
             f"{each.group or each.requester} to approve {signature(each.tool, each.arguments)} "
-            f"({each.id}, until {each.expires_at:%Y-%m-%d %H:%M %Z})"
+            f"({each.id}, {f'approval {each.given + 1} of {each.count}, ' * (each.count > 1)}"
+            f"until {each.expires_at:%Y-%m-%d %H:%M %Z})"
             for each in run.approvals
         )
         hints = [each.hint for each in run.approvals if each.hint]

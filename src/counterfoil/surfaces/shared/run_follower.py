@@ -4,14 +4,17 @@ import asyncio
 import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
 from counterfoil.kernel.caller import Credential
 from counterfoil.kernel.errors import Invalid, NotFound, Unavailable
-from counterfoil.runs.contract.runs import RunDetail, RunEvents
+from counterfoil.runs.contract.runs import RunDetail, RunEvents, RunView
 from counterfoil.runs.contract.stream import RunUpdates
 from counterfoil.runs.handlers import wait
+from counterfoil.runs.state.entries import QuestionAsked
+from counterfoil.runs.state.states import State
 from counterfoil.surfaces.shared.async_dispatcher import AsyncDispatcher
 
 FIRST_PAUSE_SECONDS = 0.03
@@ -64,6 +67,27 @@ async def follow(
         with dispatcher.watching(page.run, page.state, woken):
             await dispatcher.pause(max(pause, dispatcher.least_pause(last_event_at)), woken)
         pause = min(pause * 1.5, MAX_PAUSE_SECONDS)
+
+
+async def follow_waits(
+    dispatcher: AsyncDispatcher, credential: Credential, id: str, cursor: str | None = None
+) -> AsyncIterator[tuple[RunEvents, RunView | None]]:
+    """`follow`, with the run as it was just after each page whenever it may be waiting for something new."""
+    look = cursor is not None
+    last: RunView | None = None
+    async for page in follow(dispatcher, credential, id, cursor):
+        # A child's question leaves no entry in its parent's record.
+        look = look or page.state is State.RETRY_WAIT or (last is not None and has_overslept(last))
+        look = look or any(each.kind == QuestionAsked.kind or each.state is State.WAITING for each in page.items)
+        run = await poll(dispatcher, credential, "runs.show", {"id": page.run}) if look else None
+        if (last := run or last) and has_overslept(last):
+            dispatcher.ensure_driven(credential, page.run)
+        yield page, run
+        look = run is not None and bool(run.questions or run.state is not page.state)
+
+
+def has_overslept(run: RunView) -> bool:
+    return run.reason == "timer" and run.wake_at is not None and run.wake_at <= datetime.now(UTC)
 
 
 async def updates(

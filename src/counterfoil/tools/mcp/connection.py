@@ -232,7 +232,9 @@ class Connection:
             if isinstance(result, types.CallToolResult):
                 return result
             if round_.number == MAX_ROUNDS:
-                raise OutcomeUnknown(f"{self.server} asked for more input over {MAX_ROUNDS} times in one call to {name}.")
+                raise OutcomeUnknown(
+                    f"{self.server} asked for more input over {MAX_ROUNDS} times in one call to {name}."
+                )
             round_ = await requests.next_round(round_.number + 1, result)
             if not result.input_requests:
                 await asyncio.sleep(_PAUSE_SECONDS)

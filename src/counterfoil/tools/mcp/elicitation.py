@@ -102,9 +102,14 @@ def _options(schema: dict[str, Any]) -> dict[str, Any]:
         labels = names if isinstance(names, list) and len(names) == len(values) else values
     else:
         titled = [each if isinstance(each, dict) else {} for each in schema.get("oneOf") or schema.get("anyOf") or ()]
-        values, labels = [each.get("const") for each in titled], [each.get("title") or each.get("const") for each in titled]
+        values, labels = (
+            [each.get("const") for each in titled],
+            [each.get("title") or each.get("const") for each in titled],
+        )
     options = {str(label).strip()[:200]: value for label, value in zip(labels, values, strict=True)}
-    plain = all(isinstance(value, str | int | float) for value in values) and options.keys().isdisjoint(("", DECLINE, SKIP))
+    plain = all(isinstance(value, str | int | float) for value in values) and options.keys().isdisjoint(
+        ("", DECLINE, SKIP)
+    )
     return options if plain and len(options) == len(values) <= MAX_CHOICES else {}
 
 

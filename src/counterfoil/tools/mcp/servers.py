@@ -62,7 +62,9 @@ class McpServers:
             return await self._send(server, tool, settings, ctx)
         except ToolError as error:
             if ctx.resumed:  # This part was not sent, but the first was.
-                raise OutcomeUnknown(f"The call to {tool.name} was not carried on after its question. {error}") from None
+                raise OutcomeUnknown(
+                    f"The call to {tool.name} was not carried on after its question. {error}"
+                ) from None
             raise
 
     async def _send(self, server: Server, tool: "types.Tool", settings: McpSettings, ctx: ToolContext) -> Any:

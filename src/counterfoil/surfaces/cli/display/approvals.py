@@ -83,7 +83,9 @@ def needs_of(approval: ApprovalView, *, alone: str) -> str:
 
 def _still_needed(approval: ApprovalView) -> str:
     confirmation = f"{approval.requester} to confirm"
-    return " and ".join(f"{each.count} of {each.group}" if each.group else confirmation for each in approval.still_needed)
+    return " and ".join(
+        f"{each.count} of {each.group}" if each.group else confirmation for each in approval.still_needed
+    )
 
 
 def _status(approval: ApprovalView) -> str:

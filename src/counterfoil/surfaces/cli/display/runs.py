@@ -286,7 +286,9 @@ def _print_wait(terminal: Terminal, run: RunView) -> None:
         terminal.line("  Whoever learns the result sends it, with the key that the tool gave them.")
         terminal.suggest("calls complete KEY --result JSON")
     elif reason == "timer":
-        terminal.line(f"  A worker wakes it then. With none, after that time: {terminal.command(f'runs wait {run.id}')}")
+        terminal.line(
+            f"  A worker wakes it then. With none, after that time: {terminal.command(f'runs wait {run.id}')}"
+        )
     elif reason == "record_damaged" and run.hint:
         terminal.line(f"  {run.hint}")
 

@@ -1,10 +1,11 @@
-"""The chat page: a thread shown as a conversation, in which each message is a run."""
+"""The chat page: a thread shown as a conversation, in which a message starts a run or adds to one."""
 
 import asyncio
 import secrets
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from pydantic import ValidationError
@@ -13,7 +14,7 @@ from starlette.responses import Response
 
 from counterfoil.answers.contract import Answer, Citation
 from counterfoil.kernel.attachments import BINARY, MEDIA_TYPES, Attachment, media_type_of
-from counterfoil.kernel.errors import Corrupt, Error, Invalid
+from counterfoil.kernel.errors import Conflict, Corrupt, Error, Invalid
 from counterfoil.knowledge.contract import Hits
 from counterfoil.runs.contract.activity import Span, Timeline
 from counterfoil.runs.contract.runs import RunView
@@ -25,6 +26,8 @@ from counterfoil.surfaces.shared.run_follower import follow, updates
 
 TURNS = 20
 SPANS = 60
+"""How many steps of a turn are shown. What its owner said is shown beyond them too."""
+MAX_SPANS_READ = 1000
 RECENT_RUNS = 100
 
 
@@ -58,8 +61,30 @@ async def send(ctx: PageRequest) -> Response:
         raise Invalid("invalid_request", "The message is empty.", "Write something first.")
     files = (each for each in ctx.form.getlist("attachments") if isinstance(each, UploadFile) and each.filename)
     fields = {name: ctx.field(name) or None for name in ("agent", "thread", "key")}
-    run = await ctx.call("runs.start", prompt=prompt, attachments=[await _read(each) for each in files], **fields)
+    attachments = [await _read(each) for each in files]
+    start = partial(ctx.call, "runs.start", prompt=prompt, attachments=attachments, **fields)
+    try:
+        run = await start()
+    except Conflict as busy:
+        if busy.code != "thread_busy":
+            raise
+        if attachments:
+            hint = "Send the text alone now, or both when the run has ended."
+            raise Invalid("invalid_request", "A file cannot be added to a run that is under way.", hint) from None
+        run = await _add_to_last_run(ctx, prompt) or await start()
     return ctx.redirect(url("/chat", thread=run.thread))
+
+
+async def _add_to_last_run(ctx: PageRequest, text: str) -> Any:
+    """`None` if it has just ended."""
+    last = (await ctx.call("runs.list", thread=ctx.field("thread"), started_by=ctx.me.name, limit=1)).items[0]
+    fields = {"id": last.id, "text": text}
+    try:
+        return await ctx.dispatcher.call(ctx.credential, "runs.send", fields, key=ctx.field("key") or None)
+    except Conflict as error:
+        if error.code != "run_finished":
+            raise
+    return None
 
 
 async def _read(file: UploadFile) -> Attachment:
@@ -108,10 +133,8 @@ async def _drafts(ctx: PageRequest, run: str) -> AsyncIterator[bytes]:
 
 
 async def _turn(ctx: PageRequest, run: RunView) -> Turn:
-    if run.state.final and run.usage.model_calls <= 1 and not run.usage.tool_calls:
-        return Turn(run, [], False, [])
     try:
-        page: Timeline = await ctx.call("runs.timeline", id=run.id, limit=SPANS)
+        page: Timeline = await ctx.call("runs.timeline", id=run.id, limit=MAX_SPANS_READ)
     except Corrupt as error:
         failure = {
             "reason": error.code,
@@ -121,7 +144,8 @@ async def _turn(ctx: PageRequest, run: RunView) -> Turn:
         return Turn(run.model_copy(update=failure), [], False, [])
     found = (source for span in page.items if span.call for source in _sources(span.title, span.call.result))
     sources = {(source.collection, source.source, source.locator): source for source in found}
-    return Turn(page.run, page.items, page.next is not None, list(sources.values()))
+    spans = [span for place, span in enumerate(page.items) if place < SPANS or span.message is not None]
+    return Turn(page.run, spans, len(spans) < page.total, list(sources.values()))
 
 
 def _sources(tool: str, result: Any) -> Iterator[Citation]:

@@ -1,4 +1,4 @@
-"""The inbox page: pending approvals, unknown outcomes, held runs and dead outbox messages."""
+"""The inbox page: pending approvals and questions, unknown outcomes, held runs and dead outbox messages."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ from starlette.responses import Response
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.contract import Page
 from counterfoil.kernel.errors import Corrupt, Invalid
+from counterfoil.surfaces.console.argument_fields import changes_in
 from counterfoil.surfaces.console.page_request import PAGE_SIZE, PageRequest
 from counterfoil.surfaces.console.templating import url
 
@@ -29,6 +30,7 @@ async def show(ctx: PageRequest) -> Response:
     return await ctx.render(
         "inbox",
         approvals=await listed("approvals.list", cursor=ctx.query("cursor")),
+        questions=await listed("questions.list"),
         unknown=records,
         damaged=damaged,
         more_unknown=unknown.next is not None,
@@ -46,13 +48,22 @@ async def call(ctx: PageRequest) -> Response:
 
 
 async def approve(ctx: PageRequest) -> Response:
-    await ctx.call("approvals.approve", id=ctx.id, detach=True)
-    return _decided(ctx, "approved")
+    changes = changes_in(ctx.form, await ctx.call("approvals.show", id=ctx.id)) if ctx.field("editing") else None
+    note = ctx.field("reason") or None
+    given = await ctx.call("approvals.approve", id=ctx.id, reason=note, arguments=changes or None, detach=True)
+    return _decided(ctx, "counted" if given.still_needed else "approved", given.id)
+
+
+async def answer(ctx: PageRequest) -> Response:
+    if not (text := ctx.field("answer")):
+        raise Invalid("invalid_request", "The answer is empty.", "Write something first.")
+    await ctx.call("questions.answer", id=ctx.id, text=text, detach=True)
+    return ctx.redirect_back("answered")
 
 
 async def deny(ctx: PageRequest) -> Response:
     await ctx.call("approvals.deny", id=ctx.id, reason=_reason(ctx))
-    return _decided(ctx, "denied")
+    return _decided(ctx, "denied", ctx.id)
 
 
 async def resolve(ctx: PageRequest) -> Response:
@@ -72,9 +83,9 @@ async def retry(ctx: PageRequest) -> Response:
     return ctx.redirect_back("delivered" if message.state == "done" else "retrying")
 
 
-def _decided(ctx: PageRequest, done: str) -> Response:
+def _decided(ctx: PageRequest, done: str, id: str) -> Response:
     """With no script to keep the page still, go where a second tap can find no other call's button."""
-    return ctx.redirect_back(done) if ctx.is_fetch else ctx.redirect(url(f"/approvals/{ctx.id}", done=done))
+    return ctx.redirect_back(done) if ctx.is_fetch else ctx.redirect(url(f"/approvals/{id}", done=done))
 
 
 def _reason(ctx: PageRequest) -> str:

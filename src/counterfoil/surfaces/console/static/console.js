@@ -78,6 +78,17 @@ function settle(card, address) {
   refresh();
 }
 
+// The page stays, so that whatever has been typed since the message was sent does too.
+function sent(composer, text) {
+  const box = composer.elements.prompt;
+  if (box.value.startsWith(text)) box.value = box.value.slice(text.length);
+  composer.elements.attachments.value = "";
+  composer.elements.key.value = crypto.getRandomValues(new Uint32Array(4)).join("-");
+  composer.querySelector(".complaint")?.remove();
+  composer.ariaBusy = null;
+  refresh().then(() => scrollTo(0, document.body.scrollHeight));
+}
+
 document.addEventListener("submit", async (event) => {
   const form = event.target;
   if (form.method !== "post") return;
@@ -92,6 +103,7 @@ document.addEventListener("submit", async (event) => {
     const answer = await (await fetch(form.action, { method: "POST", headers: OURS, body })).json();
     const card = form.closest("[data-poll] [data-live] .card");
     if (answer.location && card) return settle(card, answer.location);
+    if (form.matches(".composer") && answer.location === location.pathname + location.search) return sent(form, body.get("prompt"));
     if (answer.location) return location.assign(answer.location);
     complain(form, [answer.error.message, answer.error.hint].filter(Boolean).join(" "));
   } catch {
@@ -112,13 +124,17 @@ function replace(shown, fresh) {
   if (rendered.get(shown) === rendered.get(fresh) || shown.querySelector(":popover-open")) return;
   const folds = all("details", fresh);
   all("details", shown).forEach((fold, place) => folds[place] && (folds[place].open ||= fold.open));
+  const focused = document.activeElement;
+  for (const box of all("textarea[id]", shown)) if (!box.readOnly) fresh.querySelector(`#${box.id}`)?.replaceWith(box);
   shown.replaceWith(fresh);
+  if (focused !== document.activeElement && focused.isConnected) focused.focus();
 }
 
 // In a steady region nothing moves, so that no other call's Approve button can slide under the pointer.
 function retire(card) {
   all(":popover-open", card).forEach((dialog) => dialog.hidePopover());
   all("button", card).forEach((button) => (button.disabled = true));
+  all("textarea", card).forEach((box) => (box.readOnly = true));
   card.classList.add("gone");
   rendered.delete(card);
 }
@@ -148,8 +164,8 @@ async function load() {
   const asked = outcome;
   try {
     const response = await fetch(asked ?? location.href, { headers: OURS });
-    if (response.redirected) return location.assign(response.url);
-    if (!response.ok) throw new Error(response.statusText);
+    if (response.redirected && !all("textarea").some((box) => box.value)) return location.assign(response.url);
+    if (response.redirected || !response.ok) throw new Error(response.statusText);
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     await stillness();
     if (outcome !== asked) return; // This page is from before that was done, and a newer one is on its way.
@@ -191,11 +207,11 @@ let draft = "";
 
 function listen() {
   const place = document.querySelector("[data-stream]");
-  if (!place) {
-    stream?.close();
+  if (stream && !(place && stream.url.endsWith(place.dataset.stream))) {
+    stream.close();
     [stream, draft] = [null, ""];
-    return;
   }
+  if (!place) return;
   restingWhatMoves(() => keepingTheEnd(() => (place.textContent = draft)));
   if (stream) return;
   stream = new EventSource(place.dataset.stream);
@@ -214,7 +230,7 @@ let going = false;
 document.addEventListener("keydown", (event) => {
   const { key, target } = event;
   if (event.metaKey || event.ctrlKey || event.altKey || event.isComposing) return;
-  if (target.matches(".composer textarea") && key === "Enter" && !event.shiftKey) {
+  if (target.matches(":is(.composer, .reply) textarea") && key === "Enter" && !event.shiftKey) {
     event.preventDefault();
     return target.form.requestSubmit();
   }

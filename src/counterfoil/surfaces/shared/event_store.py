@@ -1,4 +1,4 @@
-"""Append-only storage for MCP streams and sessions, keyed by a name and a sequence number."""
+"""Append-only storage for MCP's streams and sessions and A2A's messages, keyed by a name and a sequence number."""
 
 import asyncio
 from dataclasses import dataclass, field
