@@ -96,9 +96,6 @@ class Resumed:
 class Owner(Protocol):
     """The person whose run it is."""
 
-    async def at_hand(self) -> bool:
-        """Whether they started the run themselves, and not a schedule or another run's tool."""
-
     async def ask(self, text: str, choices: Sequence[str]) -> str | None:
         """Ask while the call goes on running. `None` if no answer has come shortly before the call's time-out."""
 
@@ -118,7 +115,8 @@ class Host(Protocol):
     def progress(self) -> Callable[[str], None]: ...
 
     @property
-    def owner(self) -> Owner | None: ...
+    def owner(self) -> Owner | None:
+        """`None` if nobody is at hand, as in a scheduled run."""
 
     def record(self, references: Mapping[str, str]) -> None: ...
 

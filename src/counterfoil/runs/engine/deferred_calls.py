@@ -61,7 +61,7 @@ def settle(runtime: Runtime, writer: RunWriter, call: Call, event: Event) -> Non
 
 
 def advance(runtime: Runtime, writer: RunWriter, call: Call) -> Stop | None:
-    """Go on waiting, or end a wait whose answer or whose deadline has come. A call that is to be resumed stays pending."""
+    """Go on waiting, or end a wait whose answer or deadline has come. A call to be resumed stays pending."""
     deferred, spec = call.deferred, writer.manifest.tool(call.proposal.tool)
     assert deferred is not None
     assert spec is not None

@@ -11,14 +11,12 @@ from sqlalchemy import select
 
 from counterfoil.kernel.event_loop import blocking
 from counterfoil.kernel.progress import Asked
+from counterfoil.kernel.text import one_line
 from counterfoil.runs.engine import deferred_calls
 from counterfoil.runs.engine.lease import Lease
-from counterfoil.runs.engine.progress import one_line
 from counterfoil.runs.engine.watcher import Watch
 from counterfoil.runs.state.entries import QuestionAnswered
-from counterfoil.runs.storage import run_tree
 from counterfoil.runs.storage.tables import questions
-from counterfoil.runs.storage.writer import read_entries
 from counterfoil.store.transactions import Tx
 from counterfoil.tools.waits import Ask
 
@@ -30,14 +28,6 @@ TIME_TO_FINISH = timedelta(seconds=5)
 class RunOwner:
     lease: Lease
     call_id: str
-
-    async def at_hand(self) -> bool:
-        def read() -> bool:
-            with self.lease.runtime.store.read() as tx:
-                starter = read_entries(tx, run_tree.root_of(tx, self.lease.run_id))[0][0].by
-            return starter is not None and starter.via != "run"
-
-        return await blocking(read)
 
     async def ask(self, text: str, choices: Sequence[str]) -> str | None:
         if (asked := await blocking(self._record, text, tuple(choices))) is None:

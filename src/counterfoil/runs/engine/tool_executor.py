@@ -69,7 +69,7 @@ class CallHost:
     context: RunContext
     call_id: str
     progress: Callable[[str], None]
-    owner: Owner
+    owner: Owner | None
 
     @property
     def loop(self) -> AbstractEventLoop | None:

@@ -302,9 +302,9 @@ class ToolScheduler:
     ) -> CallSnapshot:
         run, spec = snapshot.run, snapshot.manifest.tool(proposal.tool)
         assert spec is not None
-        progress = partial(self._progress, proposal.call)
+        at_hand = None if run.accepted.unattended else RunOwner(self._lease, proposal.call)
         host = tool_executor.CallHost(
-            self._lease.context, proposal.call, progress, RunOwner(self._lease, proposal.call)
+            self._lease.context, proposal.call, partial(self._progress, proposal.call), at_hand
         )
         own = partial(self._kind(snapshot).tool, snapshot)
         return CallSnapshot(

@@ -57,7 +57,7 @@ class ClientRequests:
                 round_.responses[key] = _fields(sampled)
             elif not isinstance(request, types.ElicitRequest):
                 round_.responses[key] = _fields(types.ListRootsResult(roots=[]))
-            elif form := await self._form(request.params):
+            elif form := self._form(request.params):
                 round_.forms.append((key, form))
             else:
                 round_.responses[key] = _fields(DECLINED)
@@ -66,16 +66,15 @@ class ClientRequests:
     async def elicit(self, params: types.ElicitRequestParams) -> types.ElicitResult:
         """For a request in the middle of the call, which stays running meanwhile."""
         owner = self._ctx.host.owner
-        form: Form | types.ElicitResult = await self._form(params) or DECLINED
+        form: Form | types.ElicitResult = self._form(params) or DECLINED
         async with self._one_form_at_a_time:
             while isinstance(form, Form):
                 assert owner is not None
                 form = form.answered(await owner.ask(*form.question()))
         return form
 
-    async def _form(self, params: types.ElicitRequestParams) -> Form | None:
-        form, owner = Form.of(self._server, params), self._ctx.host.owner
-        return form if form and owner and await owner.at_hand() else None
+    def _form(self, params: types.ElicitRequestParams) -> Form | None:
+        return Form.of(self._server, params) if self._ctx.host.owner else None
 
 
 def _fields(response: BaseModel) -> dict[str, Any]:
