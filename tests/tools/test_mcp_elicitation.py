@@ -37,7 +37,7 @@ def reply(shop, run):
 
 
 def test_an_input_required_result_waits_through_restarts_and_the_call_is_carried_on_once(shop):
-    booking(shop, MODERN)
+    booking(shop, MODERN, more='tools."mcp:raw.act".limits = [{ calls = 1, per = "1h" }]')
     run, texts = shop.run("Book it"), []
     for answer in ANSWERS:
         (question,) = (run := shop.runs.show(run.id)).questions
