@@ -77,3 +77,13 @@ def test_a_collector_that_is_down_fails_no_run(sqlite_world, fleet, monkeypatch)
     fleet.configure(more=f'[telemetry]\nendpoint = "http://127.0.0.1:{free_port()}"')
 
     assert sqlite_world.cli("run", "Hello").status == 0
+
+
+def test_a_call_that_waits_is_not_marked_as_a_failure(sqlite_shop, collector):
+    more = f'telemetry.endpoint = "{collector.url}"'
+    sqlite_shop.configure([call("timers_sleep", duration="1d")], agent={"tools": ["timers.sleep"]}, more=more)
+
+    sqlite_shop.cli("run", "Rest")
+
+    assert [each.status.code for each in spans(collector)] == [0] * 3
+    assert attributes(spans(collector)[1])["counterfoil.tool.waits_for"] == "timer"

@@ -4,13 +4,15 @@ Each is a part of its owner's, with its lineage, so erasure destroys it like any
 can be deleted once its time is up.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import timedelta
+from typing import cast
 
 from sqlalchemy import select
 
 from counterfoil.journal.parts import Part, with_unchecked_content, write_parts
 from counterfoil.journal.tables import lineage, parts, retained
+from counterfoil.kernel.caller import Caller
 from counterfoil.store.transactions import Tx
 
 _SWEPT_AT_ONCE = 100
@@ -34,10 +36,25 @@ def kept(tx: Tx, name: str) -> dict[int, bytes | None]:
     return {row.place: row.content for row in tx.execute(query.where(*mine, retained.c.expires_at > tx.now))}
 
 
+def withdraw(tx: Tx, owner: Caller, name: str) -> bytes | None:
+    """Delete someone's list of one. Returns its content, unless that has expired or was erased."""
+    theirs = (retained.c.tenant == owner.tenant, retained.c.owner == owner.id, retained.c.name == name)
+    query = with_unchecked_content(select(retained.c.part)).join_from(retained, parts, parts.c.id == retained.c.part)
+    if (row := tx.execute(query.where(*theirs, retained.c.expires_at > tx.now)).first()) is None:
+        return None
+    tx.execute(retained.delete().where(*theirs))
+    _delete_parts(tx, [row.part])
+    return cast(bytes | None, row.content)
+
+
 def _sweep(tx: Tx) -> None:
     """Each write clears more than it adds, so nothing else has to run for the table to stay small."""
     due = select(retained.c.part).where(retained.c.expires_at <= tx.now).limit(_SWEPT_AT_ONCE)
     if expired := tx.execute(due.with_for_update(skip_locked=True)).scalars().all():
         tx.execute(retained.delete().where(retained.c.expires_at <= tx.now, retained.c.part.in_(expired)))
-        tx.execute(parts.delete().where(parts.c.id.in_(expired)))
-        tx.execute(lineage.delete().where(lineage.c.part.in_(expired)))
+        _delete_parts(tx, expired)
+
+
+def _delete_parts(tx: Tx, ids: Sequence[str]) -> None:
+    tx.execute(parts.delete().where(parts.c.id.in_(ids)))
+    tx.execute(lineage.delete().where(lineage.c.part.in_(ids)))

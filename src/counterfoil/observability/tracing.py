@@ -84,12 +84,17 @@ class _Spell(Tracer):
                     self._close(entry.number, {}, entry.code)
                 case e.CallDispatched():
                     self._dispatched(writer, entry)
+                case e.CallDeferred():
+                    self._close(entry.call, {"counterfoil.tool.waits_for": entry.wait})
                 case e.CallUnknown():
                     self._close(entry.call, {}, f"unknown_after_{entry.cause}")
                 case e.CallFinished():
                     shown = None if entry.hooks_due else self._text(writer, entry.result.text)  # A hook may replace it.
                     result = {"gen_ai.tool.call.result": shown}
                     self._close(entry.call, result, None if entry.ending == "succeeded" else "tool_error")
+        for call in [writer.run.calls[key] for key in self._open if key in writer.run.calls]:
+            if call.finished:  # By an event that came before its tool had returned.
+                self._close(call.id, {}, None if call.stage == "succeeded" else "tool_error")
 
     def end(self) -> None:
         self._now = None

@@ -1,5 +1,8 @@
+import json
+
 from counterfoil import DidNotHappen
 from counterfoil.testing import call, together
+from tests.support import waiting
 from tests.support.shop import MANAGERS, REFUND_A1
 from tests.support.shop_tools import find_refund, note
 
@@ -67,3 +70,22 @@ def test_an_agent_that_cannot_run_does_not_pass_a_drill(sqlite_shop):
 
     sqlite_shop.write("tools.py", "1 +")
     assert sqlite_shop.cli("drill", "--yes").status == 2
+
+
+def test_a_drill_answers_questions_skips_sleeps_meets_quorums_and_sends_events_even_in_a_child(sqlite_shop):
+    sqlite_shop.stock(more=[waiting.pay])
+    steps = together(call("questions_ask", text="Which?"), call("timers_sleep", duration="2h"), call("pay", amount=1))
+    sqlite_shop.write("payer.json", json.dumps([steps, "Paid."]))
+    payer = """
+        models.payer = { api = "scripted", script = "payer.json" }
+        agents.payer = { model = "payer", tools = ["questions.ask", "timers.sleep", "pay"] }
+    """
+    sqlite_shop.configure([call("agent_payer", prompt="Pay"), "Done."], agent={"tools": ["agent:payer"]}, more=payer)
+
+    wrong = sqlite_shop.cli("drill", "--yes", "--results", '{"pay": "Paid"}')
+    assert (wrong.status, "not what pay returns" in wrong.stderr) == (1, True)
+    report = sqlite_shop.cli("drill", "--yes", "--json").json
+
+    (pay,) = [each for each in report["tools"] if each["name"] == "pay"]
+    assert (report["ok"], report["states"]) == (True, {"succeeded": report["kills"]})
+    assert (pay["calls"], pay["ran_twice"], pay["reconciled"] > 0) == (report["kills"], 0, True)

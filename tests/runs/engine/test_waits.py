@@ -129,7 +129,7 @@ def test_an_event_that_races_the_tools_return_settles_it_once(shop, key):
 
         def twice_at_once(ctx):
             name = key or ctx.idempotency_key
-            receipts.extend(threads.submit(shop.calls.complete, name, result="Paid", detach=True) for _ in range(2))
+            receipts.extend(threads.submit(shop.calls.complete, name, result={}, detach=True) for _ in range(2))
 
         banking(shop, twice_at_once, key=key)
         run = shop.run("Pay I-7")
@@ -146,9 +146,9 @@ def test_only_an_admin_or_a_token_made_for_it_sends_events_and_that_token_does_n
     bank = sqlite_shop.as_token(sqlite_shop.tokens.create("bank", scope=["calls:complete"]).token)
 
     for requester in (clerk, sqlite_shop.as_token(sqlite_shop.tokens.create("clerk").token)):
-        assert refused(Forbidden, "missing_scope", lambda: requester.calls.complete(sent[0], result="Paid"))  # noqa: B023
+        assert refused(Forbidden, "missing_scope", lambda: requester.calls.complete(sent[0], result={}))  # noqa: B023
     assert refused(Forbidden, "missing_scope", bank.calls.list)
-    assert bank.calls.complete(sent[0], result="Paid").state == "succeeded"
+    assert bank.calls.complete(sent[0], result={}).state == "succeeded"
     assert clerk.runs.show(run.id).state == "succeeded"
 
 
@@ -160,7 +160,7 @@ def test_a_write_that_is_still_pending_at_the_end_has_an_unknown_outcome(sqlite_
 
     clock.set(run.wake_at) if how == "deadline" else sqlite_shop.runs.cancel(run.id)
 
-    assert refused(Conflict, "call_not_pending", lambda: sqlite_shop.calls.complete(sent[0], result="Late"))
+    assert refused(Conflict, "call_not_pending", lambda: sqlite_shop.calls.complete(sent[0], result={}))
     after = sqlite_shop.runs.wait(run.id)
     assert (after.state, len(after.unknown_calls), len(sent)) == ("held" if how == "deadline" else "cancelled", 1, 1)
 

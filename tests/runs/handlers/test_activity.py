@@ -147,3 +147,23 @@ def test_a_webhook_that_hangs_holds_up_no_episode(sqlite_shop, hook, monkeypatch
             assert [message.error for message in sqlite_shop.outbox.list().items] == [None]
         finally:
             hook.closing.set()
+
+
+@pytest.mark.parametrize("arguments", [False, True])
+def test_the_webhook_announces_questions_and_decisions_with_content_only_if_asked(sqlite_shop, hook, arguments):
+    script = [call("questions_ask", text="Order-77?"), call("refund", order="Order-77", amount=40), "Done."]
+    tables = '[notify]\nurl_env = "HOOK_URL"' + "\narguments = true" * arguments
+    sqlite_shop.configure(script, agent={"tools": ["questions.ask", "refund"]}, more=tables)
+    clerk, manager = sqlite_shop.staff()
+    (question,) = clerk.run("Refund").questions
+    deliver(sqlite_shop)
+    clerk.questions.answer(question.id, "Yes")
+    denied = manager.approvals.deny(manager.approvals.list().items[0].id, reason="Something private")
+    deliver(sqlite_shop)
+
+    asked, decided = (json.loads(each.body) for each in hook.received)
+    assert (asked["type"], asked["data"]["id"], asked["data"]["owner"]) == ("question.asked", question.id, "clerk")
+    assert (decided["type"], decided["data"]["id"]) == ("approval.decided", denied.id)
+    assert (decided["data"]["verdict"], decided["data"]["decided_by"]) == ("denied", "manager")
+    assert ["Order-77" in json.dumps(each) for each in (asked, decided)] == [arguments] * 2
+    assert "private" not in json.dumps(decided)

@@ -171,3 +171,41 @@ def test_a_tier_that_cannot_be_met_is_refused(sqlite_shop, table, words):
 
     with pytest.raises(Invalid, match=words):
         sqlite_shop.run("Hi")
+
+
+def test_an_edit_cannot_overrule_a_denial(sqlite_shop):
+    office = Office(sqlite_shop)
+    asked = office.ask(20_000)
+    sqlite_shop.as_user("dan").approvals.deny(asked["directors"].id, reason="Never this supplier")
+
+    with pytest.raises(Conflict, match="was denied"):
+        office.approve("mia", asked["managers"], arguments={"amount": 9_000})
+
+    assert (sqlite_shop.runs.wait(office.run.id).state, office.paid) == ("succeeded", [])
+
+
+def test_a_field_cannot_be_edited_once_the_policy_no_longer_allows_it(sqlite_shop):
+    office = Office(sqlite_shop, toml=True)
+    asked = office.ask(2_000)
+    settings = sqlite_shop.root / "counterfoil.toml"
+    settings.write_text(settings.read_text().replace(', may_edit = ["amount"]', ""))
+
+    with pytest.raises(Forbidden, match="change amount"):
+        office.approve("mia", asked["managers"], arguments={"amount": 9_000})
+
+    assert (office.approve("mia", asked["managers"]).run_state, office.paid) == ("succeeded", [2_000])
+
+
+def test_a_quorum_that_cannot_be_met_says_so_at_once_and_keeps_whom_it_needs(sqlite_shop):
+    office = Office(sqlite_shop)
+    for name in ("dee", "don"):
+        sqlite_shop.users.disable(name)
+    assert "needs 2 more people from directors" in office.ask(20_000)["directors"].hint
+
+    sqlite_shop.users.add("max", group=["managers", "directors"])
+    with pytest.raises(Forbidden, match="needs you for directors"):
+        office.approve("max", office.pending()["managers"])
+
+    for name, group in (("max", "directors"), ("mia", "managers"), ("dan", "directors")):
+        office.approve(name, office.pending()[group])
+    assert office.paid == [20_000]

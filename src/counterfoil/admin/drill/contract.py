@@ -1,10 +1,10 @@
 """The requests and reports of `demo` and `drill`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
-from counterfoil.kernel.contract import Contract, FilePath, Name, Positional, View
+from counterfoil.kernel.contract import Contract, FilePath, JsonText, Name, Positional, View
 from counterfoil.kernel.operation import Verdict
 
 
@@ -36,6 +36,8 @@ class Drill(Contract):
     """An agent in counterfoil.toml or in code, if not the default one."""
     model: Name | None = None
     """A model to use instead of the agent's, such as a scripted one."""
+    results: Annotated[dict[str, Any] | None, JsonText()] = None
+    """By tool, what to complete a pending call with. By default, a placeholder of the tool's result type."""
 
 
 class DrilledTool(View):

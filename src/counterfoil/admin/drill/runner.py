@@ -26,7 +26,8 @@ def drill(folder: Folder, app: str | None, caller: Caller, observe: Observer, re
             scratch=Path(scratch),
             user=caller.name,
             groups=sorted(caller.groups),
-            start=request.model_dump(exclude_none=True),
+            start=request.model_dump(exclude_none=True, exclude={"results"}),
+            results=request.results or {},
         )
         with _children(config) as child:
             # Trial 0 is never killed. It shows that the agent works, and how many boundaries it has.

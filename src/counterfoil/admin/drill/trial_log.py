@@ -18,6 +18,7 @@ class Orders(Record):
     groups: list[str]
     start: dict[str, Any]
     """The fields of `runs.start`."""
+    results: dict[str, Any]
     finish: int | None = None
     """See this trial's run through."""
     kill: int | None = None
@@ -45,6 +46,10 @@ class Ending(Record):
 class TrialLog:
     returns: list[str] = field(default_factory=list)
     """A call's id, each time that its tool returned."""
+    keys: dict[str, str] = field(default_factory=dict)
+    """The key of each call that has been pending."""
+    skipped: float = 0
+    """The seconds by which the scratch store's clock has been put forward."""
     endings: list[Ending] = field(default_factory=list)
     kills: int = 0
     verified: bool = False
@@ -62,6 +67,10 @@ def read_log(scratch: Path) -> TrialLog:
         match json.loads(line):
             case ["returned", call]:
                 found.returns.append(call)
+            case ["pending", [call, key]]:
+                found.keys[call] = key
+            case ["skipped", seconds]:
+                found.skipped = seconds
             case ["ended", ending]:
                 found.endings.append(Ending.model_validate(ending))
             case ["killed", _]:

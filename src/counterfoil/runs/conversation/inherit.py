@@ -1,18 +1,19 @@
 """Gives a new run the history of an earlier one. It refers to those messages, and copies none of them."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from counterfoil.journal import objects
-from counterfoil.journal.entries import ObjectRef
+from counterfoil.journal.entries import ObjectRef, PartRef
 from counterfoil.journal.keys import Keyring
 from counterfoil.kernel import patches
 from counterfoil.kernel.errors import Conflict, Corrupt, Error, Invalid
 from counterfoil.models.contract import TOO_LONG
 from counterfoil.models.formats.registry import wire_for
 from counterfoil.project.model_settings import ModelSettings
-from counterfoil.runs.conversation.history import envelope_of, messages_of, results_message
+from counterfoil.runs.conversation.history import add_user_message, envelope_of, messages_of, results_message
 from counterfoil.runs.conversation.rewrite import Rewrite
 from counterfoil.runs.state.entries import Message, MessagesAdded
 from counterfoil.runs.state.fold import Call, Run
@@ -36,6 +37,8 @@ class Inheritance:
     open_calls: list[Call]
     """Those of the last reply, if they never got their results."""
     untrusted: tuple[str, ...]
+    unread: Sequence[PartRef] = ()
+    """What the owner sent, and the model was never given."""
 
     @property
     def model(self) -> ModelSettings:
@@ -56,6 +59,8 @@ class Inheritance:
             results = results_message(writer, self.open_calls)[0]
             shows = tuple(call.shows for call in self.open_calls)
             writer.add(MessagesAdded(messages=(results.model_copy(update={"shows": shows}),)))
+        for text in self.unread:
+            add_user_message(writer, text)
         old, new = self.model, writer.snapshot.model
         another_model = (old.api, old.model, old.base_url) != (new.api, new.model, new.base_url)
         if another_model or envelope_of(self.source.run, self.candidate) != writer.run.accepted.envelope:
@@ -85,7 +90,7 @@ def for_next_turn(tx: Tx, keys: Keyring, source: RunSnapshot) -> Inheritance | N
 
 def _whole(tx: Tx, source: RunSnapshot) -> Inheritance:
     run = source.run
-    return Inheritance(source, messages_of(tx, source).copy(), run.candidate, run.open_calls, run.untrusted)
+    return Inheritance(source, messages_of(tx, source).copy(), run.candidate, run.open_calls, run.untrusted, run.inbox)
 
 
 def for_fork(tx: Tx, keys: Keyring, source: RunSnapshot, step: int) -> Inheritance:

@@ -1,9 +1,12 @@
 """Calls whose result comes later: from an event, from the owner's answer, or with time. Each has a deadline."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
+
+from pydantic import TypeAdapter
 
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.clock import parse_duration
+from counterfoil.kernel.contract import Name
 from counterfoil.kernel.errors import Error
 from counterfoil.kernel.ids import new_id
 from counterfoil.project.folder import Folder
@@ -20,21 +23,22 @@ from counterfoil.runs.storage.contents import as_text
 from counterfoil.runs.storage.event_keys import Event
 from counterfoil.runs.storage.writer import RunWriter
 from counterfoil.tools.interface import Pending, Resumed
+from counterfoil.tools.schemas import Schema
 from counterfoil.tools.waits import Ask, Sleep
 
 Deferral = Pending | Ask | Sleep
 
 
 def defer(runtime: Runtime, call_id: str, attempt: int, returned: Deferral) -> Outcome:
-    """Raises `ValueError` for a `Pending` whose `ttl` cannot be read."""
-    length = returned.duration if isinstance(returned, Sleep) else parse_duration(returned.ttl)
+    """Raises `ValueError` for a `Pending` that no event could settle."""
+    length = length_of(returned)
 
     def record(writer: RunWriter) -> None:
         call, deadline = writer.run.calls[call_id], writer.tx.now + length
         if call.stage != "running" or call.dispatches != attempt:
             return  # Its event came first.
         if isinstance(returned, Pending):
-            _await_event(runtime, writer, call, returned.key, deadline)
+            await_event(runtime, writer, call, returned.key, deadline)
         elif isinstance(returned, Ask):
             ask(writer, runtime.folder, call, returned)
             sources = [ref.part for each in call.questions for ref in (each.asked.content, each.answer) if ref]
@@ -46,12 +50,26 @@ def defer(runtime: Runtime, call_id: str, attempt: int, returned: Deferral) -> O
     return record
 
 
+def length_of(wait: Deferral) -> timedelta:
+    if isinstance(wait, Pending) and wait.key is not None:
+        TypeAdapter(Name).validate_python(str(wait.key))
+    return wait.duration if isinstance(wait, Sleep) else parse_duration(wait.ttl)
+
+
 def ask(writer: RunWriter, folder: Folder, call: Call, question: Ask) -> None:
     assert call.accepted is not None
     text, *choices = map(jsontext.well_formed, (question.text, *question.choices))
     id, content = new_id("qst"), writer.put({"text": text, "choices": choices}, [call.accepted.arguments.part])
     writer.add(e.QuestionAsked(call=call.id, question=id, content=content, expires_at=writer.tx.now + question.ttl))
     announce(writer, folder, QUESTION_ASKED, id)
+
+
+def misfit(writer: RunWriter, call: Call, event: Event) -> str | None:
+    """How an event's result differs from what the tool is declared to return."""
+    spec = writer.manifest.tool(call.proposal.tool)
+    if event.ending == "failed" or spec is None or spec.output_schema is None:
+        return None
+    return Schema(spec.output_schema, "The output schema").problem(event.value)
 
 
 def settle(runtime: Runtime, writer: RunWriter, call: Call, event: Event) -> None:
@@ -100,12 +118,12 @@ def give_up(writer: RunWriter, call: Call, why: str) -> None:
         writer.finish(call, "failed", why)
 
 
-def _await_event(runtime: Runtime, writer: RunWriter, call: Call, key: object, deadline: datetime) -> None:
+def await_event(runtime: Runtime, writer: RunWriter, call: Call, key: object, deadline: datetime) -> None:
     assert call.accepted is not None
     writer.add(e.CallDeferred(call=call.id, wait="event", deadline=deadline))
     try:
         name = call.accepted.idempotency_key if key is None else str(key)
-        if early := event_keys.take(writer.tx, writer.run.tenant, name, call):
+        if (early := event_keys.take(writer.tx, writer.run.tenant, name, call)) and not misfit(writer, call, early):
             settle(runtime, writer, call, early)
     except event_keys.KeyInUse:
         give_up(writer, call, "It returned Pending with the key of another call that is still unsettled.")

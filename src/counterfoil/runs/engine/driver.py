@@ -223,7 +223,8 @@ class Driver:
                 add_results(writer)
         if MODEL in self.pool:
             return []
-        for text in run.inbox.copy() if not run.summary_due else ():
+        # A reply that is still to be fetched did not see them, so it must come first.
+        for text in () if run.summary_due or run.unanswered else run.inbox.copy():
             add_user_message(writer, text)
         if ended := self.kind(writer.snapshot).proceed(writer):
             return ended

@@ -48,6 +48,8 @@ Preflight = Callable[[RunSnapshot, Caller, Sequence[tuple[e.Proposal, ProposedCa
 
 _FAULTS_OF_THE_REQUEST = ("provider_refused", "reply_too_large", THINKING_REJECTED)
 """These do not show that a model is down."""
+BUDGET_PAUSE = timedelta(seconds=1)
+_BUDGET_IN_USE = Error("budget_in_use", "Other child runs have reserved what is left of the budget that they share.")
 CRASHED = Failure("lost", REPLY_UNRECORDED, "The run stopped before the model's reply was recorded.")
 
 
@@ -89,6 +91,8 @@ class ModelTurns:
         body, sent = assembled.whole()
         spans = ((0, len(assembled.messages)),)
         attempt = reserve(writer, runtime.folder, writer.snapshot.model, assembled.weight, spans=spans, digest=sent)
+        if isinstance(attempt, pool_spend.Contended):
+            return Stop(State.RETRY_WAIT, _BUDGET_IN_USE, Wait("timer", writer.tx.now + BUDGET_PAUSE))
         return Stop(State.FAILED, attempt) if isinstance(attempt, Error) else [self._step(writer, owner, attempt, body)]
 
     def _summarise(self, writer: RunWriter, owner: Caller, withheld: Withheld) -> list[Step] | Stop | None:

@@ -18,7 +18,7 @@ from counterfoil.kernel.clock import format_duration
 from counterfoil.models.attachments import MeasuredAttachment
 from counterfoil.runs.engine.call_snapshot import CallSnapshot
 from counterfoil.runs.engine.child_runs import Suspended
-from counterfoil.runs.engine.deferred_calls import Deferral, defer
+from counterfoil.runs.engine.deferred_calls import Deferral, await_event, defer, length_of
 from counterfoil.runs.engine.kinds import RunContext
 from counterfoil.runs.engine.lease import Replaced
 from counterfoil.runs.engine.process_lock import Holder
@@ -39,6 +39,7 @@ from counterfoil.tools.interface import (
     Happened,
     OutcomeUnknown,
     Owner,
+    Pending,
     Tool,
     ToolContext,
     ToolError,
@@ -193,6 +194,9 @@ def query_status(runtime: Runtime, call_info: CallSnapshot, query: str) -> Step:
             writer.add(answered(verdict="happened"))
             more: dict[str, Any] = {"structured": result.structured, "attachments": result.measured()}
             writer.finish(call, "succeeded", result.text, hooks_due=hooks_due, **more)
+        elif isinstance(answer, Pending) and call.deferred is None:  # It was cut off before it could say so itself.
+            writer.add(answered(verdict="happened"))
+            await_event(runtime, writer, call, answer.key, writer.tx.now + length_of(answer))
         elif isinstance(answer, DidNotHappen):
             writer.add(answered(verdict="did_not_happen"))
         else:
@@ -210,7 +214,9 @@ def query_status(runtime: Runtime, call_info: CallSnapshot, query: str) -> Step:
             if isinstance(tool, Changed) or tool.reconcile is None:
                 how = tool.how if isinstance(tool, Changed) else "it no longer has one"
                 return [partial(record, answer=None, detail=f"The tool's status query could not be made: {how}.")]
-            answer = tool.reconcile(call_info.context(stop))
+            if isinstance(answer := tool.reconcile(call_info.context(stop)), Pending):
+                length_of(answer)
+                return [partial(record, answer=answer, detail="The status query says that it is still pending.")]
         except BaseException as error:
             return [partial(record, answer=None, **_described("The status query", error))]
         detail = f"The status query returned {type(answer).__name__}, and not Happened(...) or DidNotHappen()."

@@ -22,7 +22,7 @@ from counterfoil.runs.storage.labels import recorded_labels
 from counterfoil.runs.storage.writer import RunSnapshot, RunWriter
 from counterfoil.store.transactions import Tx
 from counterfoil.tools.interface import Errored
-from counterfoil.tools.policy import Need
+from counterfoil.tools.policy import Need, approvals_needed
 from counterfoil.tools.toolbox import Toolbox
 
 
@@ -31,6 +31,7 @@ class Proposed:
     call_info: CallSnapshot
     before: dict[str, Any]
     changes: dict[str, Any]
+    group: str | None
     may_edit: tuple[str, ...]
     replaces: PartRef
 
@@ -76,7 +77,7 @@ def propose(
         raise Conflict(OWNER_GONE.code, OWNER_GONE.message, "Deny the call instead.")
     about = (run.id, call.id, snapshot.manifest, spec, owner, run.accepted.scopes, _Host(runtime.toolbox))
     call_info = CallSnapshot(*about, lambda _: None, labels=recorded_labels(contents, run))
-    return Proposed(call_info, before, changes, may_edit, call.accepted.arguments)
+    return Proposed(call_info, before, changes, approval.request.group, may_edit, call.accepted.arguments)
 
 
 def check(runtime: Runtime, proposed: Proposed) -> Edit | None:
@@ -92,7 +93,9 @@ def check(runtime: Runtime, proposed: Proposed) -> Edit | None:
         message = f"The edit cannot be checked here, since the tool is not as the run has it: {verdict.how}."
         raise Conflict("tool_changed", message, "Make the edit where the tool is loaded.")
     changed = _differing(proposed.before, verdict.call_info.arguments)  # A validator or a hook may change more.
-    _require_editable(changed, proposed.may_edit)
+    # The policy may have been narrowed since the approval was asked for.
+    need = approvals_needed(proposed.call_info.spec, verdict.tool, proposed.before).get(proposed.group)
+    _require_editable(changed, tuple(name for name in proposed.may_edit if need and name in need.may_edit))
     return Edit(proposed, verdict) if changed else None
 
 
@@ -101,6 +104,11 @@ def record(writer: RunWriter, folder: Folder, approval: Approval, edit: Edit, re
     call, group, edited = writer.run.calls[approval.request.call], approval.request.group, edit.allowed.call_info
     if call.accepted is None or call.accepted.arguments != edit.proposed.replaces:
         raise Conflict("approval_decided", "Someone else has just edited the call.", "Look at it again.")
+    for other in call.approvals:  # To void a refusal would overrule it.
+        if other.state in ("denied", "expired") or writer.tx.now >= other.request.expires_at:
+            how = "was denied" if other.state == "denied" else "has expired"
+            message = f"{other.request.approval} {how}, so the call will not run."
+            raise Conflict("approval_decided", message, "The model is told so, and may ask again.")
     told = f"An approver changed this call before it ran, to {signature(call.proposal.tool, edited.arguments)}."
     arguments = writer.put(edited.arguments, writer.lineage(call.accepted.arguments))
     note = writer.put_text(f"{told} Their note: {reason}" if reason else told, [arguments.part])

@@ -34,28 +34,40 @@ def deliver(
     else:
         event = Event("succeeded", _as_json(request.result), caller)
     with runtime.store.write(caller) as tx:
-        receipt, resumes = _record(runtime, tx, request.key, event)
+        found = _call_or_receipt(tx, request.key, event)
+    if isinstance(found, EventReceipt):
+        return found
+    with runtime.store.write(caller) as tx:
+        receipt, resumes = _record(runtime, tx, found, event)
     if request.detach or not (waiter.drives and resumes and receipt.run):
         return receipt
     wait = root_wait(runtime, waiter, receipt.run, observed=False)
     return wait.after_signal("event", lambda: receipt)
 
 
-def _record(runtime: Runtime, tx: Tx, key: str, event: Event) -> tuple[EventReceipt, bool]:
+def _call_or_receipt(tx: Tx, key: str, event: Event) -> Any:
+    """The row of the call that the key names, or else the receipt for an early event."""
+    if row := event_keys.call_named(tx, key):
+        return row
+    if (outcome := event_keys.keep_early(tx, key, event)) in ("kept", "repeated"):
+        return EventReceipt(state="early", repeated=outcome == "repeated")
+    if outcome == "taken" and (row := event_keys.call_named(tx, key)):
+        return row
+    hint = "Check the key: it is the one that the tool gave to Pending, or else ctx.idempotency_key."
+    raise NotFound("key_not_found", "No call is waiting under that key.", hint)
+
+
+def _record(runtime: Runtime, tx: Tx, row: Any, event: Event) -> tuple[EventReceipt, bool]:
     """Also says whether that has queued the run."""
-    if (row := event_keys.call_named(tx, key)) is None:
-        outcome = event_keys.keep_early(tx, key, event)
-        if outcome == "unwanted":
-            hint = "Check the key: it is the one that the tool gave to Pending, or else ctx.idempotency_key."
-            raise NotFound("key_not_found", "No call is waiting under that key.", hint)
-        if outcome == "kept" or (row := event_keys.call_named(tx, key)) is None:
-            return EventReceipt(state="early", repeated=outcome == "known"), False
     with edit_run(tx, runtime.keys, row.run) as writer:
         call = writer.run.calls[row.id]
         receipt = EventReceipt(state=event.ending, call=call.id, run=row.run)
         if call.finished and (call.stage, writer.contents.value(call.finished.result)) == (event.ending, event.value):
             return receipt.model_copy(update={"repeated": True}), False
         _require_open(writer, call)
+        if problem := deferred_calls.misfit(writer, call, event):
+            message = f"The result is not what {call.proposal.tool} returns: {problem}."
+            raise Invalid("invalid_result", message, "Nothing was changed. Correct it, and send it again.")
         deferred_calls.settle(runtime, writer, call, event)
         if writer.run.state is State.HELD and writer.run.last_move.reason == "outcome_unknown":
             writer.move(State.QUEUED, by=event.sender)

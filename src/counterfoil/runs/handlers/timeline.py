@@ -121,7 +121,8 @@ def _of_call(
 ) -> dict[str, Any]:
     arguments = call.accepted.arguments if call.accepted else None
     result = call.result if call.settled else None  # A hook may yet replace it.
-    marks = [each for each in group if isinstance(each.entry, e.CallDispatched | e.CallUnknown | e.CallFinished)]
+    bounds = (e.CallDispatched, e.CallDeferred, e.CallUnknown, e.CallFinished)
+    marks = [each for each in group if isinstance(each.entry, bounds)]
     # Nobody knows how long an attempt that ended in a crash had run for.
     attempts = [
         _between(start.at, end.at)

@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, Literal
 
 from sqlalchemy import ColumnElement, select
@@ -13,6 +13,7 @@ from counterfoil.journal.tables import event_keys
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.caller import Caller, Role
 from counterfoil.kernel.digests import digest
+from counterfoil.kernel.errors import Conflict
 from counterfoil.runs.state.fold import Call
 from counterfoil.runs.storage.tables import calls
 from counterfoil.store.prepared_statements import insert_if_absent
@@ -40,19 +41,14 @@ def take(tx: Tx, tenant: str, key: str, call: Call) -> Event | None:
     """Let `key` name a call, and return the event that has come for it already, if one has."""
     assert call.accepted is not None
     mine = {"call": call.id, "part": call.accepted.arguments.part, "sender": None, "created_at": tx.now}
-    if tx.run(_INSERT, {"tenant": tenant, "key": _hashed(key), **mine}):
+    if (row := _insert_or_lock(tx, tenant, key, mine)) is None:
         return None
-    row = tx.execute(select(event_keys).where(*_named(tenant, key)).with_for_update()).one()
     other = select(calls.c.id).where(calls.c.id == row.call, calls.c.id != call.id)
     if tx.execute(other.where(calls.c.state.in_(("running", "pending", "unknown")))).first():
         raise KeyInUse
     tx.execute(event_keys.update().where(*_named(tenant, key)).values(mine))
-    if row.sender is None or row.created_at < call.at:  # One from before the call is not about it.
-        return None
-    actor = Actor(**row.sender)
-    tx.caller = Caller(tenant, actor.user, "", Role.MEMBER, frozenset(), actor.via, None, issuers=actor.issuers)
-    kept = retained_replies.kept(tx, _name(key, row.created_at.timestamp())).get(0)
-    return Event(*json.loads(kept), sender=tx.caller) if kept else None  # type: ignore[misc]
+    early = _withdraw(tx, key, row) if row.sender else None
+    return early if row.created_at >= call.at else None  # One from before the call is not about it.
 
 
 def call_named(tx: Tx, key: str) -> Any:
@@ -61,21 +57,46 @@ def call_named(tx: Tx, key: str) -> Any:
     return tx.execute(named).first()
 
 
-def keep_early(tx: Tx, key: str, event: Event) -> Literal["kept", "known", "unwanted"]:
-    """Keep an event whose key no call has, if a tool that is still running might yet choose that key."""
+def keep_early(tx: Tx, key: str, event: Event) -> Literal["kept", "repeated", "taken", "unwanted"]:
+    """Keep an event whose key no call has, if a tool that is still running might yet choose that key.
+
+    A driver locks its run before a key, so this transaction must lock no run.
+    """
     tenant = tx.caller.tenant
-    stale = (event_keys.c.call.is_(None), event_keys.c.created_at <= tx.now - EARLY_FOR)
-    tx.execute(event_keys.delete().where(*stale))
     running = select(calls.c.id).join(event_keys, event_keys.c.call == calls.c.id)
     if not tx.execute(running.where(calls.c.tenant == tenant, calls.c.state == "running").limit(1)).first():
-        return "known" if call_named(tx, key) else "unwanted"
-    sender = Actor.of(event.sender).model_dump(mode="json")
-    row = {"tenant": tenant, "key": _hashed(key), "call": None, "part": None, "sender": sender, "created_at": tx.now}
-    if not tx.run(_INSERT, row):
-        return "known"
-    content = jsontext.encode([event.ending, event.value])
-    retained_replies.keep(tx, _name(key, tx.now.timestamp()), 0, content, EARLY_FOR)
-    return "kept"
+        return "taken" if call_named(tx, key) else "unwanted"
+    mine = {"call": None, "part": None, "sender": Actor.of(event.sender).model_dump(mode="json"), "created_at": tx.now}
+    earlier = None
+    if row := _insert_or_lock(tx, tenant, key, mine):
+        if row.call:
+            return "taken"
+        if (earlier := _withdraw(tx, key, row)) and (earlier.ending, earlier.value) != (event.ending, event.value):
+            raise Conflict("call_settled", "Another event has already come under that key.", "Nothing was changed.")
+        tx.execute(event_keys.update().where(*_named(tenant, key)).values(mine))  # The call may have begun since.
+    retained_replies.keep(tx, _name(key, tx.now), 0, jsontext.encode([event.ending, event.value]), EARLY_FOR)
+    unmatched = (event_keys.c.tenant == tenant, event_keys.c.call.is_(None))
+    stale = select(event_keys.c.key).where(*unmatched, event_keys.c.created_at <= tx.now - EARLY_FOR)
+    tx.execute(event_keys.delete().where(*unmatched, event_keys.c.key.in_(stale.with_for_update(skip_locked=True))))
+    return "repeated" if earlier else "kept"
+
+
+def _insert_or_lock(tx: Tx, tenant: str, key: str, values: dict[str, Any]) -> Any:
+    """The key's row if it had one, which an erasure or a sweep may delete between the two statements."""
+    while not tx.run(_INSERT, {"tenant": tenant, "key": _hashed(key), **values}):
+        if row := tx.execute(select(event_keys).where(*_named(tenant, key)).with_for_update()).first():
+            return row
+    return None
+
+
+def _withdraw(tx: Tx, key: str, row: Any) -> Event | None:
+    """No copy of an early event stays behind, since erasing its run would not find that."""
+    actor = Actor(**row.sender)
+    sender = Caller(row.tenant, actor.user, "", Role.MEMBER, frozenset(), actor.via, None, issuers=actor.issuers)
+    if (kept := retained_replies.withdraw(tx, sender, _name(key, row.created_at))) is None:
+        return None
+    ending, value = json.loads(kept)
+    return Event(ending, value, sender)
 
 
 def _named(tenant: str, key: str) -> tuple[ColumnElement[bool], ...]:
@@ -86,5 +107,5 @@ def _hashed(key: str) -> str:
     return digest(key.encode("utf-8", "replace"))
 
 
-def _name(key: str, at: float) -> str:
-    return f"event {digest(f'{at} {key}'.encode('utf-8', 'replace'))}"
+def _name(key: str, at: datetime) -> str:
+    return f"event {digest(f'{at.timestamp()} {key}'.encode('utf-8', 'replace'))}"

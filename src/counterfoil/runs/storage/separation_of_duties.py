@@ -8,6 +8,7 @@ import shlex
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from functools import cache, partial
+from itertools import combinations
 from typing import Any, TypeAlias
 
 from sqlalchemy import Row, select
@@ -29,6 +30,12 @@ def same_person(one: Actor, other: Actor) -> bool:
 
 def as_requester(owner: str, issuers: Collection[str] | None) -> Actor:
     return Actor(user=owner, via="run", issuers=tuple(issuers or ()))
+
+
+def _places(row: Listed) -> list[Listed]:
+    """A pending approval, once for each member of its quorum who has yet to give it."""
+    more: int = (row.terms or {}).get("more", 0)
+    return [row] * (1 + more)
 
 
 class Separation:
@@ -56,12 +63,12 @@ class Separation:
         if other := next((each for each in earlier if same_person(approver, each)), None):
             return self._not_independent(approver, other, "approved this call")
 
-        others = [each for each in self._pending(row) if each.id != row.id]
+        others = self._pending(row, but=row)
         if not self._can_fill(others, [*involved, approver]):
             for instead in others:
-                rest = [each for each in self._pending(row) if each is not instead]
+                rest = self._pending(row, but=instead)
                 asked = any(member.user == approver.user for member in self._members(instead.group_name))
-                if asked and self._can_fill(rest, [*involved, approver]):
+                if asked and instead.id != row.id and self._can_fill(rest, [*involved, approver]):
                     message = f"Each group needs a different person, and this call needs you for {instead.group_name}."
                     return Forbidden("needed_for_another_group", message, f"Approve {instead.id} instead.")
         return None
@@ -73,7 +80,9 @@ class Separation:
             return None
         add = f"Add someone: counterfoil users add NAME --group {shlex.quote(row.group_name)}"
         if self._can_fill([row], involved):
-            alone = all(self._can_fill([each], involved) for each in self._pending(row))
+            if not self._can_fill(places := _places(row), involved):
+                return f"It needs {len(places)} more people from {row.group_name}, and there are too few. {add}"
+            alone = all(self._can_fill(_places(each), involved) for each in self._pending(row))
             return f"Each group needs a different person, and there are too few. {add}" if alone else None
         taken = {user for each in involved for user in (each.user, *each.issuers)}
         if any(member.user not in taken for member in self._members(row.group_name)):
@@ -83,8 +92,10 @@ class Separation:
             )
         return f"Nobody can approve this yet. {add}"
 
-    def _pending(self, row: Listed) -> list[Listed]:
-        return [each for each in self._of_call[row.call] if each.state == "pending"]
+    def _pending(self, row: Listed, but: Listed | None = None) -> list[Listed]:
+        """The call's pending approvals, once for each person who is still needed, and one fewer for `but`."""
+        pending = (each for each in self._of_call[row.call] if each.state == "pending")
+        return [place for each in pending for place in _places(each)[bool(but and but.id == each.id) :]]
 
     def _involved(self, row: Listed) -> list[Actor]:
         """The requester, then those who have approved the call."""
@@ -94,11 +105,16 @@ class Separation:
 
     def _can_fill(self, wanted: Sequence[Listed], involved: Sequence[Actor]) -> bool:
         """Whether each of these approvals could be given by a different person, none of whom is involved already."""
-        smallest_first = sorted(wanted, key=lambda each: len(self._members(each.group_name)))
-        return not wanted or any(
-            self._can_fill(smallest_first[1:], [*involved, member])
-            for member in self._members(smallest_first[0].group_name)
-            if not any(same_person(member, each) for each in involved)
+        if not wanted:
+            return True
+        group = min((each.group_name for each in wanted), key=lambda name: len(self._members(name)))
+        rest = [each for each in wanted if each.group_name != group]
+        free = [member for member in self._members(group) if not any(same_person(member, each) for each in involved)]
+        count = len(wanted) - len(rest)
+        return len({member.user for member in free}) >= count and any(
+            self._can_fill(rest, [*involved, *chosen])
+            for chosen in combinations(free, count)
+            if not any(same_person(*pair) for pair in combinations(chosen, 2))
         )
 
     def _not_independent(self, approver: Actor, other: Actor, did: str) -> Forbidden:
