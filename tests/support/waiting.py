@@ -5,6 +5,7 @@ from decimal import Decimal
 from pydantic import BaseModel
 
 from counterfoil import Approval, DidNotHappen, Pending, ToolContext
+from counterfoil.kernel import crash_points
 from counterfoil.testing import call, say, together
 from tests.support.shop_tools import note, notes, tool_options
 
@@ -35,6 +36,13 @@ def model(request):
         children = (call("agent_checker", prompt=what) for what in ("The order", "The supplier"))
         return together(*children, call("questions_ask", text="Which?"), call("timers_sleep", duration="1m"))
     return call("pay", amount=100) if len(request.calls) == 4 else say("Done.")
+
+
+def see_through_until_killed(key, project):
+    """A kill just before a commit leaves what one at the boundary before it does, so those are passed over."""
+    (kill,) = crash_points.listeners
+    crash_points.listeners[:] = [lambda point: point == "before_commit" or kill(point)]
+    see_through(key, project)
 
 
 def see_through(key, project):

@@ -1,6 +1,7 @@
 """Timelines, totals and the approval webhook."""
 
 import base64
+import json
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
