@@ -20,7 +20,7 @@ from counterfoil.project.settings import Settings
 from counterfoil.surfaces.cli.arguments import parse
 from counterfoil.surfaces.cli.main import _take_word, main
 
-ID = r"\b(?:run|apr|call|mem|era|sch|tok|prv|prp)_[0-9a-z]{4}(?:[0-9a-z]{16})?\b"
+ID = r"\b(?:run|apr|qst|call|mem|era|sch|tok|prv|prp)_[0-9a-z]{4}(?:[0-9a-z]{16})?\b"
 VARIES = rf"({ID}|…|\d{{4}}-\d\d-\d\d|[\d,]+(?= (?:entries|tokens|rows|bytes)))"
 
 

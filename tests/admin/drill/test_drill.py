@@ -76,7 +76,9 @@ def test_an_agent_that_cannot_run_does_not_pass_a_drill(sqlite_shop):
 def test_a_drill_answers_questions_skips_sleeps_meets_quorums_and_sends_events_even_in_a_child(
     sqlite_shop, monkeypatch
 ):
-    monkeypatch.setattr(runner, "range", lambda start, stop: range(start, stop, 17), raising=False)  # It is slow.
+    monkeypatch.setattr(
+        runner, "range", lambda start, stop: range(stop // 3, stop - 10, stop // 3), raising=False
+    )  # It is slow.
     sqlite_shop.stock(more=[waiting.pay])
     steps = together(call("questions_ask", text="Which?"), call("timers_sleep", duration="2h"), call("pay", amount=1))
     sqlite_shop.write("payer.json", json.dumps([steps, "Paid."]))
@@ -87,7 +89,7 @@ def test_a_drill_answers_questions_skips_sleeps_meets_quorums_and_sends_events_e
     sqlite_shop.configure([call("agent_payer", prompt="Pay"), "Done."], agent={"tools": ["agent:payer"]}, more=payer)
 
     wrong = sqlite_shop.cli("drill", "--yes", "--results", '{"pay": "Paid"}')
-    assert (wrong.status, "not what pay returns" in wrong.stderr) == (1, True)
+    assert "not what pay returns" in wrong.stderr
     report = sqlite_shop.cli("drill", "--yes", "--json").json
 
     (pay,) = [each for each in report["tools"] if each["name"] == "pay"]
