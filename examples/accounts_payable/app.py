@@ -8,6 +8,7 @@ from typing import Annotated
 
 from fastapi import Body, Depends, FastAPI, Header, Request, UploadFile
 from fastapi.responses import FileResponse, JSONResponse
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 from pydantic import BaseModel
 
@@ -81,16 +82,30 @@ async def events(
         yield ServerSentEvent(data=event, id=event.cursor, retry=1000)
 
 
+@app.post("/questions/{id}/answer")
+async def answer(id: str, text: Annotated[str, Body()], user: User) -> None:
+    await user.questions.answer(id, text, detach=True)
+
+
 @app.get("/approvals", response_model=None)
 async def approvals(user: User) -> BaseModel:
     return await user.approvals.list()
 
 
 @app.post("/approvals/{id}/approve")
-async def approve(id: str, user: User) -> None:
-    await user.approvals.approve(id, detach=True)
+async def approve(id: str, amount: Annotated[str, Body()], user: User) -> None:
+    await user.approvals.approve(id, arguments={"amount": amount}, detach=True)
 
 
 @app.post("/approvals/{id}/deny")
 async def deny(id: str, reason: Annotated[str, Body()], user: User) -> None:
     await user.approvals.deny(id, reason=reason)
+
+
+@app.post("/bank/{payment}")
+async def settled(
+    payment: str, receipt: str, token: Annotated[HTTPAuthorizationCredentials, Depends(HTTPBearer())]
+) -> None:
+    """The bank's webhook. Its token can do nothing else."""
+    project: counterfoil.AsyncProject = app.state.project
+    await project.as_token(token.credentials).calls.complete(payment, result=f"Receipt {receipt}", detach=True)

@@ -22,7 +22,7 @@ class Invoice(Base):
 
 
 class Payment(Base):
-    """A row here stands for money that has left the bank."""
+    """A row here stands for a payment that the bank has been given."""
 
     __tablename__ = "payments"
 
@@ -30,4 +30,5 @@ class Payment(Base):
     invoice: Mapped[int] = mapped_column(ForeignKey(Invoice.id))
     supplier: Mapped[str]
     amount: Mapped[Decimal] = mapped_column(Numeric(12, 2))
+    cost_centre: Mapped[str]
     key: Mapped[str] = mapped_column(index=True)

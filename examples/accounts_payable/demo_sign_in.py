@@ -1,11 +1,11 @@
-"""A STAND-IN FOR SIGNING IN. It checks no password: anyone can be the manager. Replace it with your own."""
+"""A STAND-IN FOR SIGNING IN. It checks no password: anyone can be a manager. Replace it with your own."""
 
 from typing import Annotated
 
 from fastapi import APIRouter, Cookie, Form, HTTPException
 from fastapi.responses import RedirectResponse
 
-GROUPS = {"ann": ["staff"], "bob": ["staff", "managers"]}
+GROUPS = {"ann": ["staff"], "bob": ["staff", "managers"], "cat": ["staff", "managers"]}
 
 router = APIRouter()
 
