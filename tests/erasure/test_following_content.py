@@ -27,9 +27,9 @@ def serve():
     """Gives a shop's agent a model that reacts to what it is sent, and returns its provider."""
     with ExitStack() as stack:
 
-        def serve(shop, model, **agent):
+        def serve(shop, model, more="", **agent):
             provider = stack.enter_context(LoopbackProvider(model))
-            shop.configure(provider=provider, agent={"memory": True} | agent)
+            shop.configure(provider=provider, agent={"memory": True} | agent, more=more)
             return provider
 
         yield serve
@@ -161,7 +161,8 @@ def test_a_memory_that_quotes_a_withdrawn_document_is_not_sent(shop, serve, with
             return call("memory_recall", query="subsidiary")
         return reader(request)
 
-    provider = serve(shop, model, tools=["knowledge.search", "memory.add", "memory.recall"])
+    trusting = 'tools."knowledge.search".trusted = true'  # Or a colleague's document would keep episodes out of recall.
+    provider = serve(shop, model, trusting, tools=["knowledge.search", "memory.add", "memory.recall"])
     clerk, manager = shop.staff()
     clerk.knowledge.upload("report.md", text=REPORT, allow=["user:manager"])
     manager.run("Search for the subsidiary, and quote it.")

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from counterfoil.kernel.digests import digest
@@ -163,9 +164,13 @@ class Toolbox:
         if pattern.startswith(agents.PREFIX):
             return agents.agent_tools(settings)
         if "." in pattern:
-            offered = (each for each in self._operations().values() if each.as_tool)
-            return {each.name: operation_tool(each, self._dispatch) for each in offered} | WAITING_TOOLS
+            return self._built_in
         return own
+
+    @cached_property
+    def _built_in(self) -> dict[str, Tool]:
+        offered = (each for each in self._operations().values() if each.as_tool)
+        return {each.name: operation_tool(each, self._dispatch) for each in offered} | WAITING_TOOLS
 
     def _left_out(self, pattern: str) -> dict[str, str]:
         return {} if (server := _server_of(pattern)) is None else self._mcp().left_out(server)

@@ -13,6 +13,7 @@ from counterfoil.journal import outbox
 from counterfoil.journal.tables import outbox as messages
 from counterfoil.journal.tables import parts
 from counterfoil.surfaces.console import routes, safe_html, sign_in
+from counterfoil.testing import call
 from tests.support.serving import bearer, serving, token_of
 from tests.support.shop import MANAGERS
 
@@ -239,6 +240,17 @@ def test_invisible_characters_in_arguments_are_spelled_out_here_and_on_the_comma
         assert not set(shown) & {"\u202e", "\u200b", "\U000e0041"}
         assert all(spelled in shown for spelled in (r"\u202e", r"\u200b", r"\U000e0041"))
     assert safe_html.exact("é <i> 中") == "é &lt;i&gt; 中"
+
+
+def test_an_approver_sees_what_untrusted_text_was_read_here_and_on_the_command_line(shop, served):
+    script = [call("look_up", order="A1"), call("refund", order="A1", amount=40)]
+    shop.configure(script, more="tools.look_up.untrusted = true")
+    (approval,) = shop.clerk.run("Refund A1").approvals
+    page = re.sub("<[^>]*>", "", Tab(served, token_of(shop, "manager")).get("/inbox").text)
+
+    for shown in (page, shop.cli("approvals", "show", approval.id).text, shop.cli("runs", "show", approval.run).text):
+        assert "had read untrusted text, from look_up." in shown
+        assert re.search(r"order:? appears in the request\s+amount:? appears only in untrusted text", shown)
 
 
 def test_forgetting_first_lists_the_other_memories_that_would_go(shop, served):

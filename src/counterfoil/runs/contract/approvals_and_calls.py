@@ -11,6 +11,13 @@ from counterfoil.kernel.operation import Authenticated, Effect, Operation, Trans
 from counterfoil.runs.state.states import ApprovalState, CallState, State, verdict_of
 
 Origin: TypeAlias = Literal["prompt", "trusted", "untrusted", "nowhere"]
+WHERE_SEEN: dict[Origin, str] = {
+    "prompt": "appears in the request",
+    "trusted": "appears in a trusted result",
+    "untrusted": "appears only in untrusted text",
+    "nowhere": "was not found in anything that the run had read",
+}
+"""An argument's origin, in words for its approver."""
 Reason: TypeAlias = Annotated[str, Field(max_length=4000, pattern=r"\S")]
 
 

@@ -68,7 +68,8 @@ def untrusted_among(tx: Tx, reader: Run, quoted: Collection[str]) -> list[str]:
     """What a member wrote is untrusted for anyone else, and so is whatever a run made after it read such text."""
     of_kind = {kind: [id for id in quoted if id.startswith(kind)] for kind in ("rev_", "mem_", "prt_")}
     owner = reader.accepted.owner
-    writers = tx.run_in(_WRITERS, of_kind["rev_"])
+    # Memories name the documents that they may quote, for erasure. Their own mark says whether those were trusted.
+    writers = [] if of_kind["mem_"] else tx.run_in(_WRITERS, of_kind["rev_"])
     found = [row.id for row in writers if row.user != owner and row.role not in (Role.ADMIN, Role.EDITOR)]
     found += [row.id for row in tx.run_in(_MEMORIES, of_kind["mem_"])]
     for row in tx.run_in(_RUNS, of_kind["prt_"]):

@@ -12,7 +12,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response
 
 from counterfoil.kernel.digests import digest
-from counterfoil.runs.contract.approvals_and_calls import signature
+from counterfoil.runs.contract.approvals_and_calls import WHERE_SEEN, signature
 from counterfoil.runs.handlers.instruction_access import READERS
 from counterfoil.search.snippets import snippet
 from counterfoil.surfaces.console import safe_html
@@ -83,6 +83,7 @@ def _environment() -> Environment:
         auto_reload=False,
     )
     environment.globals.update(url=url, asset=_asset_url, signature=signature, instruction_readers=READERS)
+    environment.globals.update(where_seen=WHERE_SEEN)
     environment.filters.update(
         exact=safe_html.exact,
         hint=safe_html.hint,

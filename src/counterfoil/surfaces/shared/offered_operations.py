@@ -93,6 +93,8 @@ def _apart_from_questions(run: RunView) -> str:
             for call in each.like_calls
             if call.identical
         ]
+        if read := dict.fromkeys(source for each in run.approvals for source in each.untrusted):
+            hints.append(f"It follows untrusted text, from {', '.join(read)}.")
         return " ".join([f"{run.id} is waiting for {' and '.join(needs)}. That call has not run yet.", *hints])
     where = {State.HELD: "is held for a person", State.CANCELLED: "was cancelled"}
     summary = where.get(run.state, f"has {run.state}" if run.state.final else f"is {run.state}")

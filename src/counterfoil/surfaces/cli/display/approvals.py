@@ -1,7 +1,9 @@
 """Terminal output of the `approvals` commands."""
 
+import json
+
 from counterfoil.kernel.contract import Page
-from counterfoil.runs.contract.approvals_and_calls import ApprovalView, signature
+from counterfoil.runs.contract.approvals_and_calls import WHERE_SEEN, ApprovalView, signature
 from counterfoil.runs.state.states import State
 from counterfoil.surfaces.cli.formatting import until, waiting_for
 from counterfoil.surfaces.cli.terminal import Terminal
@@ -22,7 +24,7 @@ def on_list(terminal: Terminal, page: Page[ApprovalView]) -> None:
     for each in page.items:
         if each.damage:
             terminal.line(f"{each.id}: {each.hint or each.damage}")
-        print_similar_calls(terminal, each)
+        print_warnings(terminal, each)
 
 
 def on_show(terminal: Terminal, approval: ApprovalView) -> None:
@@ -45,7 +47,7 @@ def on_show(terminal: Terminal, approval: ApprovalView) -> None:
             "Digest": approval.digest,
         }
     )
-    print_similar_calls(terminal, approval)
+    print_warnings(terminal, approval)
     if approval.state == "pending":
         terminal.line(approval.hint or f"Next: {terminal.command(f'approvals approve {approval.id}')}")
 
@@ -64,7 +66,16 @@ def on_deny(terminal: Terminal, approval: ApprovalView) -> None:
     print_run_status(terminal, approval.run, approval.run_state, approval.requester, approval.run_reason)
 
 
-def print_similar_calls(terminal: Terminal, approval: ApprovalView) -> None:
+def print_warnings(terminal: Terminal, approval: ApprovalView) -> None:
+    """What its approver should know first."""
+    if approval.untrusted:
+        terminal.line(f"The run of {approval.id} had read untrusted text, from {', '.join(approval.untrusted)}.")
+    for name, origin in approval.origins.items():
+        terminal.line(f"  {name if name.isidentifier() else json.dumps(name)}: {WHERE_SEEN[origin]}")
+    _print_similar_calls(terminal, approval)
+
+
+def _print_similar_calls(terminal: Terminal, approval: ApprovalView) -> None:
     """Warn the approver of earlier calls to the same tool in this conversation."""
     if approval.like_calls:
         terminal.line(f"Before you approve {approval.id}: this conversation has already called {approval.tool}.")

@@ -29,7 +29,7 @@ from counterfoil.runs.contract.stream import (
     TextEvent,
 )
 from counterfoil.runs.state.states import State
-from counterfoil.surfaces.cli.display.approvals import needs_of, print_similar_calls
+from counterfoil.surfaces.cli.display.approvals import needs_of, print_warnings
 from counterfoil.surfaces.cli.display.questions import print_questions
 from counterfoil.surfaces.cli.formatting import brief, count, until, waiting_for
 from counterfoil.surfaces.cli.terminal import Terminal
@@ -243,7 +243,7 @@ def print_approvals(terminal: Terminal, approvals: list[ApprovalView]) -> None:
         if each.may_edit:
             terminal.line(f"    may be edited: {', '.join(each.may_edit)}")
     for each in approvals:
-        print_similar_calls(terminal, each)
+        print_warnings(terminal, each)
         if each.hint:
             terminal.line(each.hint)
         decider = "APPROVER" if each.group else each.requester
