@@ -5,8 +5,8 @@ from alembic import op
 
 from counterfoil.store.schema import Instant, Key, tenant_column
 
-revision = "0022"
-down_revision = "0021"
+revision = "0021"
+down_revision = "0020"
 
 
 def upgrade() -> None:

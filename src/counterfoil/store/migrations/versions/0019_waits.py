@@ -5,8 +5,8 @@ from alembic import op
 
 from counterfoil.store.schema import Instant, Key, tenant_column
 
-revision = "0020"
-down_revision = "0019"
+revision = "0019"
+down_revision = "0018"
 
 
 def upgrade() -> None:

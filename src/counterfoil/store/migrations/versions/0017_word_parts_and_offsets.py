@@ -12,8 +12,8 @@ from counterfoil.store.transactions import Tx
 if TYPE_CHECKING:
     from counterfoil.search.segments import Segment
 
-revision = "0018"
-down_revision = "0017"
+revision = "0017"
+down_revision = "0016"
 
 _PASSAGES = sa.text("""
     SELECT d.first_row + p.ordinal AS place, r.title, p.heading, p.text

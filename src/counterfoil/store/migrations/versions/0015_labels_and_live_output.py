@@ -5,7 +5,7 @@ from alembic import op
 
 from counterfoil.store.schema import Instant, Key, tenant_column
 
-revision = "0016"
+revision = "0015"
 down_revision = "0014"
 
 
