@@ -248,6 +248,8 @@ def _build(
 
 
 def _rule(approval: Approval, place: int) -> ApprovalRule:
+    if not (approval.when is None or callable(approval.when)):
+        raise TypeError('when must be a function, such as lambda arguments: arguments["amount"] > 100')
     # Two predicates can have one fingerprint, if they differ only in an object that they refer to.
     when = approval.when and fingerprint(approval.when) + (f"/{place}" if place else "")
     return ApprovalRule.of(approval.group, parse_duration(approval.ttl), approval.count, approval.may_edit, when=when)

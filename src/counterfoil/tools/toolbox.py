@@ -13,6 +13,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from counterfoil.kernel.comparison import Comparison
 from counterfoil.kernel.digests import digest
 from counterfoil.kernel.errors import Invalid, suggest
 from counterfoil.kernel.operation import AnyOperation
@@ -245,6 +246,7 @@ def _with_policy(found: Tool, settings: Settings) -> Tool:
 def _check_named_arguments(spec: ToolSpec) -> None:
     fields = spec.input_schema.get("properties", {})
     named = [("may_edit", name) for rule in spec.approvals for name in rule.may_edit]
+    named += [("when", Comparison.parse(rule.condition).path[0]) for rule in spec.approvals if rule.condition]
     named += [("once_per", path.partition(".")[0]) for paths in spec.once_per for path in paths]
     named += [("limits", limit.sum.partition(".")[0]) for limit in spec.limits if limit.sum]
     for key, name in (each for each in named if fields and each[1] not in fields):

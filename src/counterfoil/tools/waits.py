@@ -48,17 +48,17 @@ def _spec(name: str, description: str, timeout: timedelta, **properties: dict[st
 
 
 _CHOICE = {"type": "string", "pattern": r"\S", "maxLength": 200}
-_ASK = _spec(
+ASK = _spec(
     "questions.ask",
     "Ask the user a question, and wait for the answer. It approves nothing.",
     timedelta(hours=24),
     text={"type": "string", "pattern": r"\S", "maxLength": 4000},
     choices={"type": "array", "items": _CHOICE, "maxItems": 50, "description": "If only these answers will do."},
 )
-_SLEEP = _spec(
+SLEEP = _spec(
     "timers.sleep",
     "Wait for a time, and then carry on.",
     timedelta(days=366),
     duration={"type": "string", "description": "A number and a unit, such as 90s, 15m, 2h or 30d."},
 )
-WAITING_TOOLS = {spec.name: Tool(spec=spec, invoke=invoke) for spec, invoke in ((_ASK, _ask), (_SLEEP, _sleep))}
+WAITING_TOOLS = {spec.name: Tool(spec=spec, invoke=invoke) for spec, invoke in ((ASK, _ask), (SLEEP, _sleep))}

@@ -9,7 +9,7 @@ from functools import partial
 import pytest
 from sqlalchemy import select
 
-from counterfoil import Approval, Invalid, Pending, ToolContext, ToolError
+from counterfoil import Approval, Error, Invalid, Pending, ToolContext, ToolError
 from counterfoil.runs.storage.tables import counted_calls
 from counterfoil.testing import call, together
 from tests.support.fleet import until
@@ -216,9 +216,17 @@ def test_an_amount_that_an_approver_may_edit_is_asked_about_and_counts_as_edited
     limits = [{"sum": "amount", "max": 30, "per": "1d"}]
     shop.stock(limits=limits, approval=Approval(group="managers", may_edit=["amount"]))
     clerk, manager = shop.staff()
-    for order, amount in (("A", 31), ("B", 25), ("C", 5), ("D", 1)):
-        refund(clerk, order)
+
+    def approve(amount):
         manager.approvals.approve(manager.approvals.list(state="pending").items[0].id, arguments={"amount": amount})
+
+    for order, too_much, amount in (("B", 31, 25), ("C", 6, 5)):
+        refund(clerk, order)
+        with pytest.raises(Error, match="The edit was not made: it would take refund past its limit"):
+            approve(too_much)
+        approve(amount)
+    refund(clerk, "D")
+    manager.approvals.approve(manager.approvals.list(state="pending").items[0].id)
 
     assert refunded(shop) == ["B", "C"]
 

@@ -81,6 +81,29 @@ def test_an_answer_settles_no_approval(sqlite_shop):
     assert (after.reason, len(after.approvals), sqlite_shop.effects()) == ("approval", 1, [])
 
 
+def test_a_write_that_was_made_before_the_answer_came_goes_back_to_the_model(sqlite_shop):
+    sqlite_shop.stock()
+    question = call("questions_ask", text="Shall I refund A1?")
+    sqlite_shop.configure([together(question, REFUND_A1), "Left."], agent={"tools": ["refund", "questions.ask"]})
+    run = sqlite_shop.run("Look at A1")
+
+    sqlite_shop.questions.answer(run.questions[0].id, "No")
+
+    answer, refusal = sqlite_shop.told(run)
+    assert (answer, sqlite_shop.effects()) == ("No", [])
+    assert "before your question was answered" in refusal
+
+
+def test_a_failure_that_is_delivered_again_does_not_fail_a_later_write_under_its_key(shop):
+    banking(shop, key="payment-I-7")
+    shop.run("Pay I-7")
+    shop.calls.fail("payment-I-7", reason="The account is closed")
+    second = shop.run("Pay I-7")
+
+    assert shop.calls.fail("payment-I-7", reason="The account is closed").repeated
+    assert shop.runs.show(second.id).reason == "outcome_unknown"
+
+
 def test_a_sleep_holds_back_what_follows_it_and_costs_none_of_the_runs_time(sqlite_shop):
     shop, clock = sqlite_shop, sqlite_shop.stop_the_clock()
     agent = {"tools": ["timers.sleep", "refund"], "max_time": "1m"}

@@ -79,6 +79,11 @@ class ActLimits:
         return Stop(State.HELD, Error("stopped", message, f"An admin carries it on: counterfoil stops release {id}"))
 
 
+def breach_of_limits(writer: RunWriter, keys: Keyring, call: Call, allowed: Allowed) -> str | None:
+    """Why the call would now be refused for its `limits`. It tells nothing of any other call."""
+    return _Check(writer, keys, call, allowed).breach()
+
+
 def is_counted(allowed: Allowed) -> bool:
     pinned, live = allowed.call_info.spec, allowed.tool.spec
     return bool(pinned.limits or pinned.once_per or live.limits or live.once_per)
@@ -107,10 +112,12 @@ class _Check:
         for paths, use in self._once.items():
             if first := counted_calls.first_with(self._writer.tx, self._call, str(use.digest)):
                 return self._repeat_of(first, paths)
-        for limit in self._limits:
-            if not (limit.sum and limit.sum.partition(".")[0] in editable) and (why := self._breach_of(limit)):
-                return Refused(f"The call did not run: {why}")
-        return None
+        why = self.breach(editable)
+        return Refused(f"The call did not run: {why}") if why else None
+
+    def breach(self, editable: Collection[str] = ()) -> str | None:
+        fixed = (limit for limit in self._limits if not (limit.sum and limit.sum.partition(".")[0] in editable))
+        return next(filter(None, map(self._breach_of, fixed)), None)
 
     def uses(self) -> list[Use]:
         amounts = {_measure_of(limit): str(self._amount_for(limit)) for limit in self._limits}

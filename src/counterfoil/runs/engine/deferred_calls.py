@@ -126,7 +126,7 @@ def await_event(runtime: Runtime, writer: RunWriter, call: Call, key: object, de
         if (early := event_keys.take(writer.tx, writer.run.tenant, name, call)) and not misfit(writer, call, early):
             settle(runtime, writer, call, early)
     except event_keys.KeyInUse:
-        give_up(writer, call, "It returned Pending with the key of another call that is still unsettled.")
+        give_up(writer, call, "It returned Pending with the key of another call. Each call needs a key of its own.")
 
 
 def _why_waiting(call: Call, deferred: e.CallDeferred) -> Error:

@@ -46,6 +46,7 @@ from counterfoil.runs.storage.labels import recorded_labels
 from counterfoil.runs.storage.writer import RunSnapshot, RunWriter
 from counterfoil.tools.policy import permits
 from counterfoil.tools.toolbox import Changed
+from counterfoil.tools.waits import ASK
 
 MAX_CALLS_PER_REPLY = 64
 MAX_CHILDREN_AT_ONCE = 8
@@ -72,7 +73,9 @@ class ToolScheduler:
     ) -> list[Outcome]:
         """Vet those calls of a fresh reply that need no waiting. The rest get steps once the reply is recorded."""
         verdicts: dict[str, PreflightResult] = {}
+        has_asked = False
         for place, (proposal, call) in enumerate(proposed):
+            spec = snapshot.manifest.tool(proposal.tool)
             if call.problem:
                 verdicts[proposal.call] = Refused(call.problem)
             elif place >= MAX_CALLS_PER_REPLY:
@@ -82,6 +85,10 @@ class ToolScheduler:
                 names = [each.wire_name for each in snapshot.manifest.tools]
                 why = f"There is no tool {call.name[:100]}. {suggest(call.name[:100], names)}"
                 verdicts[proposal.call] = Refused(why)
+            elif has_asked and spec and (spec.effect != "read" or spec.kind == "agent"):
+                why = "The call did not run, since you made it before your question was answered. If it is still right,"
+                verdicts[proposal.call] = Refused(f"{why} make it again.")
+            has_asked |= proposal.tool == ASK.name
 
         def vet_the_rest() -> None:
             for proposal, call in proposed:

@@ -8,9 +8,9 @@ from typing import Any, NoReturn
 from counterfoil.journal.entries import PartRef
 from counterfoil.kernel import jsontext
 from counterfoil.kernel.errors import Conflict, Forbidden, Invalid
-from counterfoil.project.folder import Folder
 from counterfoil.runs.contract.approvals_and_calls import signature
 from counterfoil.runs.engine import approval_gate
+from counterfoil.runs.engine.act_limits import breach_of_limits
 from counterfoil.runs.engine.call_snapshot import CallSnapshot
 from counterfoil.runs.engine.runtime import Runtime
 from counterfoil.runs.engine.tool_preflight import Allowed, Refused, preflight
@@ -99,7 +99,7 @@ def check(runtime: Runtime, proposed: Proposed) -> Edit | None:
     return Edit(proposed, verdict) if changed else None
 
 
-def record(writer: RunWriter, folder: Folder, approval: Approval, edit: Edit, reason: str | None) -> Approval:
+def record(writer: RunWriter, runtime: Runtime, approval: Approval, edit: Edit, reason: str | None) -> Approval:
     """Void the call's approvals and ask for those that it now needs. Returns the one that the editor is to give."""
     call, group, edited = writer.run.calls[approval.request.call], approval.request.group, edit.allowed.call_info
     if call.accepted is None or call.accepted.arguments != edit.proposed.replaces:
@@ -113,9 +113,11 @@ def record(writer: RunWriter, folder: Folder, approval: Approval, edit: Edit, re
     arguments = writer.put(edited.arguments, writer.lineage(call.accepted.arguments))
     note = writer.put_text(f"{told} Their note: {reason}" if reason else told, [arguments.part])
     writer.add(CallEdited(call=call.id, arguments=arguments, idempotency_key=edited.key, told=note), writer.tx.caller)
+    if why := breach_of_limits(writer, runtime.keys, call, edit.allowed):
+        raise Invalid("edit_refused", f"The edit was not made: {why}", "Correct it, or deny the call.")
     # Whatever tier the new values fall in, the editor answers for them.
     needs = {group: Need(approval.request.expires_at - writer.tx.now)} | edit.allowed.needs
-    approval_gate.request_approvals(writer, folder, call, needs)
+    approval_gate.request_approvals(writer, runtime.folder, call, needs)
     return next(each for each in call.approvals if each.request.group == group)
 
 

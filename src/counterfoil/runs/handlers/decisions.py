@@ -117,7 +117,7 @@ def _decide(
                 if verdict == "approved":
                     _check_approver(writer, approval, editing=edit is not None)
                 if edit:
-                    approval = approval_edits.record(writer, runtime.folder, approval, edit, reason)
+                    approval = approval_edits.record(writer, runtime, approval, edit, reason)
                 _record(writer, runtime.folder, approval, verdict, reason)
             writer.signal(by=caller)
         return lists.approval_by_id(tx, approval.request.approval), writer.run.accepted.owner

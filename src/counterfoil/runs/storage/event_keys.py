@@ -34,7 +34,7 @@ class Event:
 
 
 class KeyInUse(Exception):
-    """Another call is waiting under the same key."""
+    """An event under this key could be about another call."""
 
 
 def take(tx: Tx, tenant: str, key: str, call: Call) -> Event | None:
@@ -44,7 +44,9 @@ def take(tx: Tx, tenant: str, key: str, call: Call) -> Event | None:
     if (row := _insert_or_lock(tx, tenant, key, mine)) is None:
         return None
     other = select(calls.c.id).where(calls.c.id == row.call, calls.c.id != call.id)
-    if tx.execute(other.where(calls.c.state.in_(("running", "pending", "unknown")))).first():
+    if not call.has_effect:  # For a write, the other's failure might be delivered again, and taken for its own.
+        other = other.where(calls.c.state.in_(("running", "pending", "unknown")))
+    if tx.execute(other).first():
         raise KeyInUse
     tx.execute(event_keys.update().where(*_named(tenant, key)).values(mine))
     early = _withdraw(tx, key, row) if row.sender else None
