@@ -162,6 +162,7 @@ def test_an_approval_that_races_an_edit_never_stands_for_the_edited_call(shop):
     ("table", "words"),
     [
         ('{ group = "g", when = "amount is large" }', "must compare"),
+        ('{ group = "g", when = "amout > 100" }', "when names amout"),
         ('[{ group = "g", may_edit = ["amuont"] }]', "may_edit names amuont"),
         ("{ count = 2 }", "count needs a group"),
     ],

@@ -37,7 +37,8 @@ def drill(folder: Folder, app: str | None, caller: Caller, observe: Observer, re
                 raise Error("drill_not_possible", message, "Make `counterfoil run` succeed with this prompt first.")
             for boundary in range(1, whole.boundaries + 1):
                 observe(Progress("Killing at each boundary", boundary, whole.boundaries))
-                child(kill=boundary)
+                if child(kill=boundary).kills < boundary:
+                    break  # Steps that end together share a commit, so this trial had fewer boundaries.
                 child(finish=boundary)
             return _report(child(verify=True))
 
