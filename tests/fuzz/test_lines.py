@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -64,13 +65,13 @@ def test_every_line_of_memories_is_accounted_for(world, data):
 
 @cases(40)
 @given(written=damaged_text(*TIMES, more=["am", "Z", "T", "UTC", "h", "May", "nan", "inf", "+99"]))
-def test_a_time_is_in_utc_or_is_refused_with_an_example(written):
+def test_a_time_has_an_offset_or_is_refused_with_an_example(written):
     try:
         with no_hang():
             said = parse_time(written).isoformat()
     except ValueError as refusal:
         said = str(refusal)
-    assert said.endswith(("+00:00", "2024-03-08T14:30:00+01:00"))
+    assert re.fullmatch(r"[\d-]{10}T[\d:.]+[+-][\d:.]+", said) or said.endswith("2024-03-08T14:30:00+01:00")
 
 
 @cases(10)

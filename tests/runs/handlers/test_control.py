@@ -1,13 +1,13 @@
 """Whoever waits for a run, and whatever befalls them, the run is unaffected."""
 
 import os
-import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import Context, ContextVar
 
 import pytest
 
 from counterfoil import Approval, Error, Invalid, tool
+from counterfoil.runs.handlers.wait import RunWait
 from counterfoil.testing import call
 from tests.support import postgres
 from tests.support.reacting import reporting, use
@@ -104,13 +104,17 @@ def test_a_wait_outlasts_a_restart_of_postgres_or_names_its_run_and_never_the_ad
     with postgres.running(postgres.find_binaries()) as database:
         monkeypatch.setenv("COUNTERFOIL_DATABASE_URL", database.url())
         shop = Shop(World(tmp_path.resolve(), database.url()))
-        token, backend, troubled = token_of(shop, "clerk"), shop.services.store.backend, []
+        token, troubled = token_of(shop, "clerk"), []
 
-        def explain(error, explain=backend.explain):
-            troubled.append(threading.current_thread().name)
-            return explain(error)
+        def look(wait, viewer, look=RunWait._look):
+            try:
+                return look(wait, viewer)
+            except Error as error:
+                troubled.append(error.code)
+                raise
 
-        monkeypatch.setattr(backend, "explain", explain)
+        monkeypatch.setattr(RunWait, "_look", look)
+        monkeypatch.setattr("counterfoil.runs.handlers.wait.BACKSTOP_SECONDS", 0.2)
         with serving(shop) as served, ThreadPoolExecutor(1) as pool:
 
             def interrupted_wait(until):
@@ -122,7 +126,7 @@ def test_a_wait_outlasts_a_restart_of_postgres_or_names_its_run_and_never_the_ad
                 shop.runs.wait(run.id)
                 return run.id, reply.result(60)
 
-            id, reply = interrupted_wait(lambda _: any(name.startswith("counterfoil-wait") for name in troubled))
+            id, reply = interrupted_wait(lambda _: "database_unavailable" in troubled)
             assert (reply.json()["id"], reply.json()["state"], len(shop.effects())) == (id, "succeeded", 1)
 
             monkeypatch.setattr("counterfoil.runs.handlers.wait.OUTAGE_PATIENCE_SECONDS", 0.1)
