@@ -1,6 +1,6 @@
 """One thread that watches the store for all of a process's runs, and renews all its leases with one statement.
 
-It looks when the store announces a change, and otherwise so seldom that looking takes a hundredth of a core.
+It looks when the store announces a change, and otherwise so seldom that looking takes 0.5% of a core.
 """
 
 import threading
@@ -143,7 +143,7 @@ class Watcher:
                 changed = True
                 for listener in self._listeners.copy():
                     listener()
-            poll = min(max(100 * cost, QUICKEST_POLL_SECONDS), SLOWEST_POLL_SECONDS)
+            poll = min(max(200 * cost, QUICKEST_POLL_SECONDS), SLOWEST_POLL_SECONDS)
             if now >= looked_at + (min(20 * cost, LONGEST_DELAY_SECONDS) if changed else poll):
                 began = time.thread_time()
                 self._look()
