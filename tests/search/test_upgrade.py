@@ -21,7 +21,7 @@ def test_a_stored_index_is_rebuilt_without_what_was_removed(world, monkeypatch):
 
     with world.tx() as tx, Operations.context(MigrationContext.configure(tx.connection)) as operations:
         operations.execute("ALTER TABLE memories DROP COLUMN utc_offset")
-        import_module("counterfoil.store.migrations.versions.0018_word_parts_and_offsets").upgrade()
+        import_module("counterfoil.store.migrations.versions.0017_word_parts_and_offsets").upgrade()
 
     assert (found(world, "Frist"), len(world.memory.recall("Frist").items)) == (["docs/a.md"], 1)
     assert world.knowledge.check().problems == []

@@ -80,8 +80,8 @@ def test_a_drill_answers_questions_skips_sleeps_meets_quorums_and_sends_events_e
         runner, "range", lambda start, stop: range(stop // 3, stop - 10, stop // 3), raising=False
     )  # It is slow.
     sqlite_shop.stock(more=[waiting.pay])
-    steps = together(call("questions_ask", text="Which?"), call("timers_sleep", duration="2h"), call("pay", amount=1))
-    sqlite_shop.write("payer.json", json.dumps([steps, "Paid."]))
+    waits = together(call("questions_ask", text="Which?"), call("timers_sleep", duration="2h"))
+    sqlite_shop.write("payer.json", json.dumps([waits, call("pay", amount=1), "Paid."]))
     payer = """
         models.payer = { api = "scripted", script = "payer.json" }
         agents.payer = { model = "payer", tools = ["questions.ask", "timers.sleep", "pay"] }

@@ -35,9 +35,9 @@ def drill(folder: Folder, app: str | None, caller: Caller, observe: Observer, re
             if whole.state != "succeeded":
                 message = f"Even with no kill, the run ended as {whole.state}. {whole.detail or ''}".strip()
                 raise Error("drill_not_possible", message, "Make `counterfoil run` succeed with this prompt first.")
-            for boundary in range(1, whole.boundaries + 1):
+            for trials, boundary in enumerate(range(1, whole.boundaries + 1), 1):
                 observe(Progress("Killing at each boundary", boundary, whole.boundaries))
-                if child(kill=boundary).kills < boundary:
+                if child(kill=boundary).kills < trials:
                     break  # Steps that end together share a commit, so this trial had fewer boundaries.
                 child(finish=boundary)
             return _report(child(verify=True))
