@@ -18,12 +18,12 @@ on_postgres = pytest.mark.parametrize("database_url", ["postgres"], indirect=Tru
 
 DIE_AFTER_THE_TOOL = "from counterfoil.kernel import crash_points; crash_points.kill_at(1, 'after_tool')"
 FREEZE_BEFORE_SENDING = """
-    import os, signal
+    import signal
     from counterfoil.runs.engine.steps import StepPool
     start = StepPool.start
     async def frozen_first(self, steps, **options):
         if any(step.unwanted for step in steps):
-            os.kill(os.getpid(), signal.SIGSTOP)
+            signal.raise_signal(signal.SIGSTOP)  # Sent to the process, it would let this thread run on for a moment.
         await start(self, steps, **options)
     StepPool.start = frozen_first
 """
