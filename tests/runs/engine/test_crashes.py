@@ -180,14 +180,14 @@ def test_a_tool_that_outlasts_three_leases_is_dispatched_once(shop):
 
 
 FREEZE_AFTER_THE_INTENT = """
-    import os, signal
+    import signal
     from counterfoil.kernel import crash_points
     commits = []
     def freeze(point):
         commits.append(point)
         if point == "after_commit" and commits.count(point) == 2:
             open("frozen", "w").close()
-            os.kill(os.getpid(), signal.SIGSTOP)
+            signal.raise_signal(signal.SIGSTOP)
     crash_points.listeners.append(freeze)
 """
 
